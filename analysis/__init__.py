@@ -1,0 +1,1 @@
+"""Likelihoods, bounds, metrics and figures: what a network is measured against."""

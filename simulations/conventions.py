@@ -1,0 +1,40 @@
+"""The one convention used inside cmbforge. Files in any other are converted on reading.
+
+maps          float32 `(sample, field, cell)`: NESTED, µK_CMB, Galactic, COSMO polarisation.
+              The fields are T, QU or TQU. Several channels stand one after another on that axis.
+coefficients  `(sample, field, mode)`, real, of T, EB or TEB. Mode ℓ² + ℓ + m holds a_ℓ0 at m = 0,
+              √2 Re a_ℓm at m > 0 and √2 Im a_ℓ|m| at m < 0, so that each has variance C_ℓ.
+spectra       C_ℓ in µK², from ℓ = 0. All of a sky's spectra together are a covariance between
+              the harmonic fields, `(..., ℓ, field, field)`.
+mask          bool `(cell,)`, true where the sky is kept.
+"""
+
+from math import isqrt
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Fields = Literal["T", "QU", "TQU"]
+
+HARMONIC_FIELDS: dict[Fields, str] = {"T": "T", "QU": "EB", "TQU": "TEB"}
+T_CMB = 2.7255e6  # µK
+
+
+def cell_count(nside: int) -> int:
+    return 12 * nside * nside
+
+
+def nside_of(maps: Array) -> int:
+    return isqrt(maps.shape[-1] // 12)
+
+
+def lmax_of(coefficients: Array) -> int:
+    return isqrt(coefficients.shape[-1]) - 1
+
+
+def multipoles(lmax: int) -> Array:
+    """The ℓ of each mode, `(mode,)`."""
+    ell = np.arange(lmax + 1)
+    return np.repeat(ell, 2 * ell + 1)
