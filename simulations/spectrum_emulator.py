@@ -1,0 +1,200 @@
+"""Spectra anywhere in a prior, interpolated from a few runs of a Boltzmann code."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Self
+
+import numpy as np
+from scipy.linalg import hadamard
+
+from cmbforge.simulations import sparse_grid
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.sparse_grid import Term
+
+SpectraAt = Callable[[dict[str, float]], Array]
+Mapper = Callable[[SpectraAt, list[dict[str, float]]], Iterable[Array]]
+
+TOLERANCE = 0.005
+MAX_RUNS = 600
+_LOWEST_R_NODE = 0.25  # of r's range: nearer to its floor, the tensors are lost in rounding
+
+
+@dataclass(frozen=True)
+class SpectrumEmulator:
+    """A polynomial in the parameters for ln TT, ln EE, ln BB and artanh of the TE correlation.
+
+    So every spectrum is smooth and positive semi-definite. As B may vanish at r = 0, where it has
+    no logarithm, a prior on r gets two such surfaces, which are mixed linearly in r: the spectra
+    at r's floor, and those that the slope from there to r would give at its ceiling.
+    """
+
+    names: tuple[str, ...]
+    bounds: Array  # (parameter, 2)
+    terms: Array  # (term, parameter)
+    coefficients: Array  # (term, surface, ℓ, 4)
+    present: Array  # (surface, ℓ, field), false where the spectrum is exactly zero
+
+    @classmethod
+    def fit(
+        cls, spectra_at: SpectraAt, bounds: Mapping[str, tuple[float, float]], *, map: Mapper = map
+    ) -> Self:
+        """Add points until the prior's corners, and fresh points inside it, are within 0.5%.
+
+        `spectra_at(values)` gives `(lmax + 1, 3, 3)`, and `map` may run it in parallel. Beyond
+        three parameters, eight corners are tried, which hold every pair of extremes.
+        """
+        runs = _Runs(spectra_at, bounds, map)
+        corners = _corners(len(bounds))
+        runs.spectra(corners)
+        probes = np.concatenate([corners, _fresh_points(len(bounds))])
+        truth = runs.spectra(probes)
+        probe_values = dict(zip(runs.names, runs.values(probes).T, strict=True))
+
+        terms = _first_terms(runs.names)
+        while True:
+            emulator = cls._interpolate(runs, np.array(terms, dtype=np.int64))
+            error = relative_error(emulator(probe_values), truth)
+            # The margin is for the places that no probe has seen.
+            if error <= 0.7 * TOLERANCE:
+                return emulator
+            added = _next_terms(terms, emulator.coefficients)
+            if not added or len(runs.results) >= MAX_RUNS:
+                break
+            terms += added
+        if error <= TOLERANCE:
+            return emulator
+        raise InputError(
+            f"After {len(runs.results)} runs the interpolated spectra are still {error:.1%} off, "
+            f"where {TOLERANCE:.1%} is needed: narrow the prior on {', '.join(runs.names)}."
+        )
+
+    @classmethod
+    def _interpolate(cls, runs: "_Runs", terms: Array) -> Self:
+        nodes = sparse_grid.nodes_of(terms)
+        surfaces = runs.surfaces((nodes + 1) / 2)
+        power = surfaces.diagonal(axis1=-2, axis2=-1)
+        present = np.all(power > 0, axis=0)
+        power = np.where(present, power, 1.0)
+        correlation = surfaces[..., 0, 1] / np.sqrt(power[..., 0] * power[..., 1])
+        angle = np.arctanh(correlation.clip(-1 + 1e-12, 1 - 1e-12))
+        targets = np.concatenate([np.log(power), angle[..., None]], axis=-1)
+        solution = np.linalg.solve(sparse_grid.basis(terms, nodes), targets.reshape(len(terms), -1))
+        return cls(runs.names, runs.bounds, terms, solution.reshape(targets.shape), present)
+
+    def __call__(self, values: Mapping[str, Array]) -> Array:
+        """Spectra `(n, lmax + 1, 3, 3)` at `n` values of each parameter, inside the bounds.
+
+        Other names in `values` only set `n`, which is 1 if there are none.
+        """
+        count = max((np.size(value) for value in values.values()), default=1)
+        fractions = np.empty((count, len(self.names)))
+        for column, (name, (low, high)) in enumerate(zip(self.names, self.bounds, strict=True)):
+            fractions[:, column] = (np.asarray(values[name], np.float64) - low) / (high - low)
+            # A little room, for rounding and for finite differences at an edge.
+            if not np.all(np.abs(fractions[:, column] - 0.5) <= 0.52):
+                raise InputError(
+                    f"The spectra are known for {name} in [{low:g}, {high:g}] only: "
+                    "widen the prior to go beyond it."
+                )
+
+        shares = np.ones((count, 1))
+        if "r" in self.names:
+            r = fractions[:, self.names.index("r")]
+            shares = np.stack([1 - r, r], axis=1).clip(min=0)
+            r[:] = (r - _LOWEST_R_NODE) / (1 - _LOWEST_R_NODE)
+        basis = sparse_grid.basis(self.terms, 2 * fractions - 1)
+        fitted = np.tensordot(basis, self.coefficients, axes=1)
+        power = np.exp(fitted[..., :3]) * self.present * shares[:, :, None, None]
+        cross = np.tanh(fitted[..., 3]) * np.sqrt(power[..., 0] * power[..., 1])
+        spectra: Array = power.sum(axis=1)[..., None] * np.eye(3)
+        spectra[..., 0, 1] = spectra[..., 1, 0] = cross.sum(axis=1)
+        return spectra
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: value for name, value in vars(self).items() if name != "names"}
+
+    @classmethod
+    def from_arrays(cls, names: Iterable[str], arrays: Mapping[str, Array]) -> Self:
+        """The inverse of `arrays`. `names` are in the order of the bounds that were fitted."""
+        return cls(tuple(names), **{name: np.asarray(value) for name, value in arrays.items()})
+
+
+def relative_error(spectra: Array, truth: Array) -> float:
+    """The largest error of any C^XY_ℓ, relative to the true √(C^XX_ℓ C^YY_ℓ)."""
+    amplitude = np.sqrt(truth.diagonal(axis1=-2, axis2=-1))
+    scale = amplitude[..., :, None] * amplitude[..., None, :]
+    return float(np.max(np.abs(spectra - truth) / np.where(scale > 0, scale, 1.0)))
+
+
+class _Runs:
+    """The Boltzmann code at points given as fractions of each range, each point run once."""
+
+    def __init__(
+        self, spectra_at: SpectraAt, bounds: Mapping[str, tuple[float, float]], mapper: Mapper
+    ) -> None:
+        for name, (low, high) in bounds.items():
+            if not low < high:
+                raise InputError(f"The prior on {name} is empty: give [low, high] with low < high.")
+        self.names = tuple(bounds)
+        self.bounds = np.array(list(bounds.values()), dtype=np.float64).reshape(-1, 2)
+        self.results: dict[tuple[float, ...], Array] = {}
+        self._spectra_at = spectra_at
+        self._mapper = mapper
+
+    def values(self, fractions: Array) -> Array:
+        values: Array = (1 - fractions) * self.bounds[:, 0] + fractions * self.bounds[:, 1]
+        return values
+
+    def spectra(self, fractions: Array) -> Array:
+        points = [tuple(point) for point in self.values(fractions).tolist()]
+        missing = [point for point in dict.fromkeys(points) if point not in self.results]
+        if missing:
+            settings = [dict(zip(self.names, point, strict=True)) for point in missing]
+            self.results.update(zip(missing, self._mapper(self._spectra_at, settings), strict=True))
+        return np.stack([self.results[point] for point in points])
+
+    def surfaces(self, fractions: Array) -> Array:
+        """What the emulator interpolates, `(point, surface, ℓ, 3, 3)`."""
+        if "r" not in self.names:
+            return self.spectra(fractions)[:, None]
+        is_r = np.array(self.names) == "r"
+        r = _LOWEST_R_NODE + (1 - _LOWEST_R_NODE) * fractions[:, is_r]
+        both = np.concatenate([np.where(is_r, 0.0, fractions), np.where(is_r, r, fractions)])
+        floor, raised = np.split(self.spectra(both), 2)
+        return np.stack([floor, floor + (raised - floor) / r[..., None, None]], axis=1)
+
+
+def _corners(dimensions: int) -> Array:
+    if dimensions <= 3:
+        return np.array(list(product((0.0, 1.0), repeat=dimensions)))
+    signs: Array = hadamard(2 ** dimensions.bit_length())[:, 1 : dimensions + 1]
+    return (signs + 1) / 2
+
+
+def _fresh_points(dimensions: int) -> Array:
+    """A Latin hypercube with a fixed seed, so that a fit can be repeated exactly."""
+    rng = np.random.default_rng(0)
+    count = 2 + 2 * dimensions
+    strata = rng.random((count, dimensions)).argsort(axis=0)
+    return (strata + rng.random((count, dimensions))) / count
+
+
+def _first_terms(names: Sequence[str]) -> list[Term]:
+    """Each parameter on its own. τ moves the wiggles of the reionisation bump, so needs most."""
+    terms = [(0,) * len(names)]
+    for name in names:
+        for degree in range(1, 7 if name == "tau" else 3):
+            terms.append(tuple(degree * (other == name) for other in names))
+    return terms
+
+
+def _next_terms(terms: Sequence[Term], coefficients: Array) -> list[Term]:
+    """The terms that promise most, judged by the smallest of the terms just below each."""
+    sizes = dict(zip(terms, np.abs(coefficients).max(axis=(1, 2, 3)), strict=True))
+    promise = {
+        term: min(sizes[below] for below in sparse_grid.predecessors(term))
+        for term in sparse_grid.successors(terms)
+    }
+    return sorted(promise, key=lambda term: -promise[term])[: max(2, len(terms) // 4)]
