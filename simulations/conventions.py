@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Fields = Literal["T", "QU", "TQU"]
+Split = Literal["train", "val", "test"]
 
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 HARMONIC_FIELDS: dict[Fields, str] = {"T": "T", "QU": "EB", "TQU": "TEB"}
 T_CMB = 2.7255e6  # µK
 
@@ -38,3 +40,8 @@ def multipoles(lmax: int) -> Array:
     """The ℓ of each mode, `(mode,)`."""
     ell = np.arange(lmax + 1)
     return np.repeat(ell, 2 * ell + 1)
+
+
+def per_field(temperature_and_polarisation: Array, fields: Fields) -> Array:
+    """Spread a pair of rows, one for T and one for polarisation, over the fields."""
+    return temperature_and_polarisation[[int(field != "T") for field in fields]]

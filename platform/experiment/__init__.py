@@ -1,0 +1,1 @@
+"""Experiment files: their schema, and how one is read, extended, overridden and compared."""

@@ -1,0 +1,79 @@
+"""What the sections of an experiment file share."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The cure for a misspelt word: the closest choice, or all of them if none is close."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    if close:
+        return f"did you mean '{by_lower[close[0]]}'?"
+    return f"use one of {', '.join(by_lower.values())}."
+
+
+def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("give [low, high] with low below high")
+    return bounds
+
+
+def _as_range(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
+Bounds = Annotated[tuple[float, float], AfterValidator(_increasing)]
+FixedOrBounds = Annotated[
+    tuple[float, float],
+    BeforeValidator(_as_range),
+    AfterValidator(lambda pair: tuple(sorted(pair))),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_nearest_key(cls, given: Any) -> Any:
+        if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
+            for key in given.keys() - cls.model_fields.keys():
+                raise ValueError(f"there is no key '{key}'; {nearest(str(key), cls.model_fields)}")
+        return given
+
+
+class File(Section):
+    """A file, written as its path alone or as a section with what its header leaves out."""
+
+    path: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+
+class MapFile(File):
+    unit: str | None = None
+    ordering: Annotated[Literal["ring", "nested", "nest"], Lower] | None = None
+    frame: str | None = None
+    frequency_ghz: float | None = None
+
+
+class SpectrumFile(File):
+    kind: Literal["Cl", "Dl"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _require_the_kind(cls, given: Any) -> Any:
+        if isinstance(given, str) or (isinstance(given, dict) and "kind" not in given):
+            raise ValueError("say what the table holds, as {path: FILE, kind: Cl} or kind: Dl")
+        if isinstance(given, dict):
+            return given | {"kind": str(given["kind"]).replace("_", "").capitalize()}
+        return given

@@ -1,0 +1,142 @@
+"""The experiment file's sections. `docs/experiments.md` explains each key."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from cmbforge.platform.experiment.base import Bounds, Lower, Section, SpectrumFile, Upper
+from cmbforge.platform.experiment.instrument import InstrumentSettings
+from cmbforge.platform.limits import MAX_EXPERIMENT_NSIDE, MAX_LMAX
+
+
+class SkySettings(Section):
+    model: str = "cmb"
+    fields: Annotated[Literal["T", "QU", "TQU"], Upper] = "T"
+    nside: int = Field(16, ge=1, le=MAX_EXPERIMENT_NSIDE)
+    lmax: int | None = Field(None, ge=2, le=MAX_LMAX)
+    cosmology: Annotated[str, Lower] | dict[str, float] = "planck2018"
+    priors: dict[str, Bounds] = Field(min_length=1)
+    hold: Literal["As", "As_exp_minus_2tau"] = "As"
+    lensing: bool = False
+    spectrum: SpectrumFile | None = None
+    path: str | None = None
+    options: dict[str, Any] = {}
+
+    @field_validator("nside")
+    @classmethod
+    def _power_of_two(cls, nside: int) -> int:
+        if nside & (nside - 1):
+            raise ValueError(f"{nside} is not a power of two; use 16, 32, 64 and so on")
+        return nside
+
+    @field_validator("priors")
+    @classmethod
+    def _in_one_order(cls, priors: dict[str, Bounds]) -> dict[str, Bounds]:
+        """Files that list the same priors in another order are the same experiment."""
+        return dict(sorted(priors.items(), key=lambda item: _parameter_rank(item[0])))
+
+    @property
+    def band_limit(self) -> int:
+        return self.lmax or 3 * self.nside - 1
+
+
+def _parameter_rank(name: str) -> tuple[int, str]:
+    known = ["ell_p", "ell_p_e", "ell_p_b", "tau", "amplitude", "r"]
+    return (known.index(name) if name in known else len(known)), name
+
+
+class DataSettings(Section):
+    train: PositiveInt = 100_000
+    val: PositiveInt = 10_000
+    test: int = Field(10_000, ge=2)
+
+
+class ModelSettings(Section):
+    """Keys other than `name` are the network's own options."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str = "harmonic"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+class TrainingSettings(Section):
+    epochs: PositiveInt = 10
+    batch_size: PositiveInt = 128
+    learning_rate: PositiveFloat = 3e-3
+    weight_decay: NonNegativeFloat = 0
+    loss: Annotated[Literal["posterior", "mse", "mae", "huber"], Lower] = "posterior"
+    schedule: Annotated[Literal["one_cycle", "plateau", "constant"], Lower] = "one_cycle"
+    patience: PositiveInt | None = None
+    checkpoint_seconds: NonNegativeFloat = 30
+    init_from: str | None = None
+
+
+class EvaluationSettings(Section):
+    classical: bool = True
+    sampler: Annotated[Literal["auto", "emcee"], Lower] = "auto"
+    subset: int | None = Field(None, ge=2)
+
+
+class Experiment(Section):
+    seed: NonNegativeInt = 1
+    sky: SkySettings
+    instrument: InstrumentSettings = InstrumentSettings()
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+
+    @model_validator(mode="after")
+    def _check_noise_levels(self) -> Self:
+        for channel in self.instrument.all_channels:
+            for level in (channel.noise.sigma, channel.noise.uk_arcmin):
+                if isinstance(level, list) and len(level) != len(self.sky.fields):
+                    raise ValueError(f"give one noise level, or one for each of {self.sky.fields}")
+        return self
+
+    @property
+    def channel_count(self) -> int:
+        """The length of the maps' field axis."""
+        return len(self.instrument.all_channels) * len(self.sky.fields)
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting, defaults included, as plain data."""
+        settings = self.model_dump(mode="json", exclude_none=True)
+        settings["sky"]["lmax"] = self.sky.band_limit
+        return settings
+
+    def differences(self, other: "Experiment", sections: tuple[str, ...]) -> list[str]:
+        """The settings that differ within `sections`, each as 'key (other's, now ours)'."""
+        ours, theirs = (
+            dict(_flatten({key: experiment.resolved()[key] for key in sections}))
+            for experiment in (self, other)
+        )
+        return [
+            f"{key} (was {theirs.get(key, 'unset')}, now {ours.get(key, 'unset')})"
+            for key in sorted(ours.keys() | theirs.keys())
+            if ours.get(key) != theirs.get(key)
+        ]
+
+
+def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _flatten(item, f"{key}.{name}".lstrip("."))
+    else:
+        yield key, value

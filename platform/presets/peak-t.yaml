@@ -1,0 +1,10 @@
+# The position of a peak in a temperature spectrum (Krachmalnicoff & Tomasi 2019, Table 1)
+seed: 1
+sky:
+  model: peak
+  fields: T
+  nside: 16
+  priors: {ell_p: [5, 20]}
+data: {train: 100000, val: 10000, test: 10000}
+model: {name: harmonic}
+training: {epochs: 20, batch_size: 256}

@@ -1,0 +1,44 @@
+"""Galactic emission: a template, scaled in frequency, with an uncertain amplitude."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from cmbforge.simulations.conventions import T_CMB, Array
+
+Emission = Literal["dust", "synchrotron"]
+
+KELVIN_PER_GHZ = 0.04799243  # h / k
+DUST_KELVIN = 19.6
+SPECTRAL_INDEX: dict[Emission, float] = {"dust": 1.53, "synchrotron": -3.1}  # Planck 2018 IV
+
+
+@dataclass(frozen=True)
+class Foreground:
+    template: Array
+    """As the instrument sees it at amplitude 1, `(channel × field, cell)`."""
+    amplitude: tuple[float, float]
+    """The uniform prior of its amplitude, a nuisance parameter."""
+
+    def draw(self, count: int, *, rng: np.random.Generator) -> Array:
+        amplitude = rng.uniform(*self.amplitude, (count, 1, 1))
+        maps: Array = np.multiply(amplitude, self.template, dtype=np.float32)
+        return maps
+
+
+def frequency_scaling(
+    emission: Emission, from_ghz: float, to_ghz: float, index: float | None = None
+) -> float:
+    """The factor between two frequencies, in CMB temperature, for a narrow band.
+
+    In Rayleigh-Jeans temperature, synchrotron is the power law ν^index, and dust is the modified
+    black body ν^(index + 1) / (exp(hν / kT) − 1) at 19.6 K.
+    """
+    frequency = np.array([from_ghz, to_ghz])
+    brightness = frequency ** (SPECTRAL_INDEX[emission] if index is None else index)
+    if emission == "dust":
+        brightness *= frequency / np.expm1(KELVIN_PER_GHZ * frequency / DUST_KELVIN)
+    half_x = KELVIN_PER_GHZ * frequency / (T_CMB * 1e-6) / 2
+    before, after = brightness * (np.sinh(half_x) / half_x) ** 2
+    return float(after / before)

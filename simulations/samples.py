@@ -1,0 +1,41 @@
+"""Labelled maps, and a collection of them too large to hold at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from cmbforge.simulations.conventions import Array
+
+
+@dataclass(frozen=True)
+class Samples:
+    maps: Array
+    """`(sample, channel × field, cell)`."""
+    parameters: Array
+    """`(sample, parameter)`."""
+    sky: Array
+    """The id of each map's underlying realisation, `(sample,)`."""
+    response: Array | None = None
+    """The derivative of maps that are linear in their only parameter, shaped like them."""
+
+
+class Chunks(Protocol):
+    """One split of a data set, read a chunk at a time."""
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        """The number of samples in each chunk."""
+
+    def read(self, index: int) -> Samples: ...
+
+
+@dataclass(frozen=True)
+class ChunksInMemory:
+    chunks: Sequence[Samples]
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return [len(chunk.maps) for chunk in self.chunks]
+
+    def read(self, index: int) -> Samples:
+        return self.chunks[index]

@@ -1,0 +1,28 @@
+"""The Gaussian CMB, from CAMB's spectra or from a table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields
+from cmbforge.simulations.priors import Parameters
+from cmbforge.simulations.skies import GaussianSky
+
+CAMB_PARAMETERS = ("tau", "ns", "r", "H0", "ombh2", "omch2")
+
+
+@dataclass(frozen=True)
+class CmbSky(GaussianSky):
+    """Spectra that depend on `CAMB_PARAMETERS`, all multiplied by the parameter `amplitude`."""
+
+    fields: Fields
+    theory: Array | Callable[[Parameters], Array]
+    """TEB spectra: fixed, `(lmax + 1, 3, 3)`, or a function that gives them for each sample."""
+
+    def spectra(self, parameters: Parameters) -> Array:
+        spectra = self.theory(parameters) if callable(self.theory) else self.theory
+        kept = np.array(["TEB".index(field) for field in HARMONIC_FIELDS[self.fields]])
+        amplitude = parameters.get("amplitude", np.ones(1))
+        scaled: Array = amplitude[:, None, None, None] * spectra[..., kept[:, None], kept]
+        return scaled
