@@ -1,0 +1,67 @@
+"""The rings of constant latitude on which HEALPix cells lie."""
+
+from dataclasses import dataclass
+
+import healpy
+import numpy as np
+
+from cmbforge.simulations.conventions import Array, cell_count
+from cmbforge.simulations.errors import InputError
+
+
+@dataclass(frozen=True)
+class Rings:
+    """The 4 nside - 1 rings, from north to south. Each attribute is `(ring,)`."""
+
+    nside: int
+    colatitude: Array
+    first_cell: Array  # in RING order
+    length: Array
+    first_longitude: Array
+
+    @classmethod
+    def of(cls, nside: int) -> "Rings":
+        number = np.arange(1, 4 * nside)
+        length = 4 * np.minimum(nside, np.minimum(number, number[::-1]))
+        first_cell = np.cumsum(length) - length
+        colatitude, first_longitude = healpy.pix2ang(nside, first_cell)
+        return cls(nside, colatitude, first_cell, length, first_longitude)
+
+    def cells(self, ring: int) -> Array:
+        """The NESTED cells of one ring, eastwards."""
+        start = self.first_cell[ring]
+        return np.asarray(healpy.ring2nest(self.nside, np.arange(start, start + self.length[ring])))
+
+    def waves(self, ring: int, order_count: int) -> Array:
+        """What the real and imaginary parts of each order m add to a ring, `(cell, 2 m + part)`.
+
+        These are √2 cos mφ and -√2 sin mφ, or 1 and 0 at m = 0.
+        """
+        length = self.length[ring]
+        longitude = self.first_longitude[ring] + 2 * np.pi * np.arange(length) / length
+        phases = np.sqrt(2) * np.exp(-1j * np.outer(longitude, np.arange(order_count)))
+        phases[:, 0] = 1
+        return np.asarray(phases.view(np.float64))
+
+
+def check_nside(nside: int) -> None:
+    if not isinstance(nside, int | np.integer) or nside < 1 or nside & (nside - 1):
+        raise InputError(f"nside is {nside!r}, but NESTED maps need a power of two, such as 16.")
+
+
+def checked_nside_of(cells: int) -> int:
+    """The nside of a map with this many cells."""
+    nside = 1 << max((cells // 12).bit_length() // 2, 0)
+    if cell_count(nside) != cells:
+        raise InputError(
+            f"A map has {cells} cells: give a HEALPix map, with 12 nside² for a power of two."
+        )
+    return nside
+
+
+def spin_groups(field_count: int) -> list[slice]:
+    """The fields that transform together: T on its own, and Q with U."""
+    groups = {1: [slice(0, 1)], 2: [slice(0, 2)], 3: [slice(0, 1), slice(1, 3)]}
+    if field_count not in groups:
+        raise InputError(f"There are {field_count} fields: give 1 (T), 2 (QU) or 3 (TQU).")
+    return groups[field_count]

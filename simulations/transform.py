@@ -1,0 +1,131 @@
+"""Spherical harmonic synthesis on HEALPix, and its transpose, for batches of maps.
+
+Small transforms are matrix products over many maps at once; large ones go to ducc0 a map at a
+time. The choice rests on nside and lmax alone, so the same input always gives the same bits.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import healpy
+import numpy as np
+
+from cmbforge.simulations import matrix_transform
+from cmbforge.simulations.conventions import Array, cell_count, lmax_of
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.harmonics import from_healpy, to_healpy
+from cmbforge.simulations.rings import Rings, check_nside, checked_nside_of, spin_groups
+from cmbforge.simulations.transform_tables import build_tables
+
+LARGEST_MATRIX_NSIDE = 64
+LARGEST_MATRIX_LMAX = 256
+COLUMNS_PER_BATCH = 32
+
+_tables = lru_cache(maxsize=6)(build_tables)
+
+
+def synthesise(coefficients: Array, nside: int) -> Array:
+    """Maps `(sample, field, cell)` of T, QU or TQU from `(sample, field, mode)` of T, EB or TEB.
+
+    The field is sampled at the centres of the cells, with healpy's signs and no pixel window. Any
+    lmax will do: modes that the grid cannot resolve alias. E and B are ignored below ℓ = 2.
+    float32 stays float32, and float64 stays float64.
+    """
+    check_nside(nside)
+    coefficients = _as_batch(coefficients, "coefficients")
+    count, field_count, mode_count = coefficients.shape
+    lmax = lmax_of(coefficients)
+    if mode_count == 0 or mode_count != (lmax + 1) ** 2:
+        raise InputError(f"There are {mode_count} modes a field: give (lmax + 1)² of them.")
+    maps = np.empty((count, field_count, cell_count(nside)), coefficients.dtype)
+    if _suits_matrices(nside, lmax):
+        tables = _tables(nside, lmax, field_count, maps.dtype)
+        for batch in _batches(count, field_count):
+            maps[batch] = matrix_transform.synthesise(tables, coefficients[batch], np)
+    else:
+        _synthesise_with_ducc(coefficients, maps, nside, lmax)
+    return maps
+
+
+def adjoint(maps: Array, lmax: int) -> Array:
+    """The exact transpose of `synthesise`: `(sample, field, cell)` to `(sample, field, mode)`.
+
+    Times 4π / cells it is only roughly the inverse; `analyse` gives the best-fitting coefficients.
+    """
+    maps = _as_batch(maps, "maps")
+    count, field_count, cells = maps.shape
+    nside = checked_nside_of(cells)
+    if lmax < 0:
+        raise InputError(f"lmax is {lmax}: choose 0 or more.")
+    coefficients = np.zeros((count, field_count, (lmax + 1) ** 2), maps.dtype)
+    if _suits_matrices(nside, lmax):
+        tables = _tables(nside, lmax, field_count, maps.dtype)
+        for batch in _batches(count, field_count):
+            coefficients[batch] = matrix_transform.adjoint(tables, maps[batch], np)
+    else:
+        _adjoint_with_ducc(maps, coefficients, nside, lmax)
+    return coefficients
+
+
+def _as_batch(values: Array, name: str) -> Array:
+    values = np.asarray(values)
+    if values.ndim != 3 or np.iscomplexobj(values):
+        raise InputError(
+            f"The {name} are {values.dtype} of shape {values.shape}: give a real array with three "
+            "axes, the samples first and the fields second."
+        )
+    return values.astype(np.result_type(values, np.float32), copy=False)
+
+
+def _suits_matrices(nside: int, lmax: int) -> bool:
+    return nside <= LARGEST_MATRIX_NSIDE and lmax <= LARGEST_MATRIX_LMAX
+
+
+def _batches(count: int, field_count: int) -> Iterator[slice]:
+    size = COLUMNS_PER_BATCH // min(field_count, 2)
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def _synthesise_with_ducc(coefficients: Array, maps: Array, nside: int, lmax: int) -> None:
+    from ducc0.sht import synthesis
+
+    for fields in spin_groups(maps.shape[1]):
+        spin = 2 * (fields.stop - fields.start - 1)
+        if lmax < spin:
+            maps[:, fields] = 0
+            continue
+        for source, target in zip(coefficients[:, fields], maps[:, fields], strict=True):
+            ring_map = synthesis(alm=to_healpy(source), lmax=lmax, spin=spin, **_geometry(nside))
+            ring_map.take(_ring_numbers(nside), axis=1, out=target, mode="clip")
+
+
+def _adjoint_with_ducc(maps: Array, coefficients: Array, nside: int, lmax: int) -> None:
+    from ducc0.sht import adjoint_synthesis
+
+    for fields in spin_groups(maps.shape[1]):
+        spin = 2 * (fields.stop - fields.start - 1)
+        if lmax < spin:
+            continue
+        for source, target in zip(maps[:, fields], coefficients[:, fields], strict=True):
+            ring_map = np.empty(source.shape, source.dtype)
+            ring_map[:, _ring_numbers(nside)] = source
+            alm = adjoint_synthesis(map=ring_map, lmax=lmax, spin=spin, **_geometry(nside))
+            target[:] = from_healpy(alm)
+
+
+@lru_cache(maxsize=2)
+def _geometry(nside: int) -> dict[str, Any]:
+    rings = Rings.of(nside)
+    return {
+        "theta": rings.colatitude,
+        "nphi": rings.length.astype(np.uint64),
+        "phi0": rings.first_longitude,
+        "ringstart": rings.first_cell.astype(np.uint64),
+    }
+
+
+@lru_cache(maxsize=2)
+def _ring_numbers(nside: int) -> Array:
+    """The RING number of each NESTED cell."""
+    return np.asarray(healpy.nest2ring(nside, np.arange(cell_count(nside))))
