@@ -1,0 +1,1 @@
+"""Users' files, converted to the convention used inside cmbforge."""

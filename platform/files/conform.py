@@ -1,0 +1,103 @@
+"""Maps as read, brought to the grid, frame, beam and mask that a model was trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cmbforge.platform.files.map_options import setting
+from cmbforge.platform.files.maps import SkyMaps
+from cmbforge.simulations.conventions import Array, nside_of
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.regrid import mask_in_frame
+
+_SAME_BEAM = 1e-3
+_MOST_SHARPENING = 1.01
+
+
+@dataclass(frozen=True)
+class MapTarget:
+    """What a model expects.
+
+    `transfer` is its beam, times its pixel window if `pixel_window`, for temperature and
+    polarisation: `(2, lmax + 1)`, or `(channel, 2, lmax + 1)`.
+    """
+
+    nside: int
+    lmax: int
+    mask: Array | None
+    transfer: Array
+    pixel_window: bool
+
+
+def conform(sky: SkyMaps, target: MapTarget) -> Array:
+    """Float32 `(sample, field, cell)` at the target's nside, Galactic, zero where its mask cuts.
+
+    Nothing under the mask is read. A map at the target's nside with no stated beam is taken to
+    have the target's.
+    """
+    nside = nside_of(sky.maps)
+    if nside < target.nside:
+        raise InputError(
+            f"{sky.source} has nside {nside}, coarser than the model's {target.nside}; give a map "
+            f"of nside {target.nside} or more, or train a model at nside {nside}."
+        )
+    change = _change_of_beam(sky, target)
+    kept = None if target.mask is None else mask_in_frame(target.mask, nside, sky.frame)
+    _refuse_unseen(sky, kept)
+    maps = sky.maps
+    if nside > target.nside or sky.frame != "galactic" or np.abs(change - 1).max() > _SAME_BEAM:
+        maps = _resample_each(sky, kept, change, target)
+    if target.mask is not None:
+        maps = np.where(target.mask, maps, 0)
+    return maps.astype(np.float32, copy=False)
+
+
+def _change_of_beam(sky: SkyMaps, target: MapTarget) -> Array:
+    """The target's transfer over the map's, `(channel, 2, lmax + 1)`, less a finer map's window."""
+    transfer = target.transfer.reshape(-1, 2, target.lmax + 1)
+    finer = nside_of(sky.maps) > target.nside
+    if sky.beam_arcmin is None:
+        if finer:
+            raise InputError(
+                f"{sky.source} is finer than the model's nside {target.nside} and its beam is "
+                f"unknown; give its FWHM with {setting('beam_arcmin')}."
+            )
+        return np.ones_like(transfer)
+
+    from cmbforge.simulations.beams import gaussian_beam
+    from cmbforge.simulations.pixel_window import pixel_window
+
+    beam = gaussian_beam(sky.beam_arcmin, target.lmax)
+    window = pixel_window(target.nside, target.lmax) if target.pixel_window else np.ones_like(beam)
+    # Polarisation has no ℓ < 2, where conventions for its windows differ.
+    if np.any((transfer > _MOST_SHARPENING * beam * window)[..., 2:] & (window[:, 2:] > 0)):
+        raise InputError(
+            f"{sky.source} has a beam of {sky.beam_arcmin:g}′, wider than the model's; give a "
+            "sharper map, or train a model with that beam."
+        )
+    own = beam if finer else beam * window
+    change: Array = np.divide(transfer, own, out=np.ones_like(transfer), where=own != 0)
+    change[:, 1, :2] = 1
+    return change
+
+
+def _refuse_unseen(sky: SkyMaps, kept: Array | None) -> None:
+    unseen = np.isnan(sky.maps).any(axis=(0, 1))
+    if count := np.count_nonzero(unseen if kept is None else unseen & kept):
+        raise InputError(
+            f"{sky.source} has {count} unseen pixels (UNSEEN or NaN) where the model keeps the "
+            "sky; fill them, or train a model with a mask that covers them."
+        )
+
+
+def _resample_each(sky: SkyMaps, kept: Array | None, change: Array, target: MapTarget) -> Array:
+    from cmbforge.simulations.resample import resample
+
+    channels = sky.maps.reshape(len(sky.maps), -1, len(sky.fields), sky.maps.shape[-1])
+    changes = np.broadcast_to(change, (channels.shape[1], *change.shape[1:]))
+    resampled = [
+        resample(maps, kept, sky.frame, change, target.nside)
+        for sample in channels
+        for maps, change in zip(sample, changes, strict=True)
+    ]
+    return np.reshape(resampled, (*sky.maps.shape[:2], -1))

@@ -1,0 +1,122 @@
+"""What the user says about a map, reconciled with what its header says."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.frames import Frame
+from cmbforge.simulations.units import parse_unit
+
+Meaning = TypeVar("Meaning")
+
+_ORDERINGS = {"ring": "ring", "nest": "nested", "nested": "nested"}
+_FRAMES: dict[Frame, tuple[str, ...]] = {
+    "galactic": ("g", "gal", "galactic"),
+    "ecliptic": ("e", "ecl", "ecliptic"),
+    "equatorial": ("c", "q", "equ", "equatorial", "celestial", "icrs", "fk5", "j2000"),
+}
+
+
+@dataclass(frozen=True)
+class MapOptions:
+    """Facts that a file may lack. One that contradicts the file's header is refused."""
+
+    unit: str | None = None
+    ordering: str | None = None
+    frame: str | None = None
+    beam_arcmin: float | None = None
+    frequency_ghz: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.beam_arcmin is not None and not 0 <= self.beam_arcmin < math.inf:
+            raise InputError(f"a beam of {self.beam_arcmin}′ is impossible; give 0 or more.")
+        if self.frequency_ghz is not None and not 0 < self.frequency_ghz <= 10_000:
+            raise InputError(
+                f"a frequency of {self.frequency_ghz:g} GHz is outside 0 to 10,000; give it in GHz."
+            )
+
+    def is_nested(self, stated: str | None, path: Path) -> bool:
+        choices = "ring or nested"
+        ordering = _reconcile(
+            "ordering", stated, self.ordering, lambda x: _ORDERINGS.get(x.lower()), choices, path
+        )
+        if ordering is None:
+            raise InputError(
+                f"{path} does not state its pixel ordering; give {setting('ordering')}: {choices}."
+            )
+        return ordering == "nested"
+
+    def resolve_frame(self, stated: str | None, path: Path) -> Frame:
+        choices = "galactic, ecliptic or equatorial"
+        return _reconcile("frame", stated, self.frame, _parse_frame, choices, path) or "galactic"
+
+    def resolve_beam(self, stated: float | None, path: Path) -> float | None:
+        if stated is None or self.beam_arcmin is None:
+            return self.beam_arcmin if stated is None else stated
+        if not math.isclose(stated, self.beam_arcmin, rel_tol=0.01):
+            raise _contradiction("beam_arcmin", f"{stated:g}′", f"{self.beam_arcmin:g}′", path)
+        return stated
+
+    def to_microkelvin(self, stated: str | None, path: Path, *, squared: bool = False) -> float:
+        """The factor to µK_CMB, or with `squared` to µK_CMB²."""
+        choices = "K, mK, uK, uK_RJ or MJy/sr"
+        unit = _reconcile(
+            "unit", stated, self.unit, lambda x: parse_unit(x, squared=squared), choices, path
+        )
+        if unit is None:
+            raise InputError(f"{path} does not state its unit; give {setting('unit')}: {choices}.")
+        if unit.kind == "thermodynamic":
+            factor = unit.scale
+        elif self.frequency_ghz is None:
+            raise InputError(
+                f"{path} is in {self.unit or stated}, whose conversion to µK_CMB depends on the "
+                f"frequency; give {setting('frequency_ghz')}."
+            )
+        else:
+            factor = unit.to_cmb(self.frequency_ghz)
+        return factor**2 if squared else factor
+
+
+NO_OPTIONS = MapOptions()
+
+
+def setting(name: str) -> str:
+    """An option's name, for messages that serve the command line and experiment files alike."""
+    return f"--{name.replace('_', '-')} (in an experiment, `{name}`)"
+
+
+def _parse_frame(text: str) -> Frame | None:
+    return next((frame for frame, names in _FRAMES.items() if text.lower() in names), None)
+
+
+def _reconcile(
+    name: str,
+    stated: str | None,
+    given: str | None,
+    parse: Callable[[str], Meaning | None],
+    choices: str,
+    path: Path,
+) -> Meaning | None:
+    from_header = None if stated is None else parse(stated)
+    if given is None:
+        if stated is not None and from_header is None:
+            raise InputError(
+                f"{path} has the unknown {name} '{stated}'; give {setting(name)}: {choices}."
+            )
+        return from_header
+    from_user = parse(given)
+    if from_user is None:
+        raise InputError(f"the {name} '{given}' is unknown; use {choices}.")
+    if from_header not in (None, from_user):
+        raise _contradiction(name, str(stated), given, path)
+    return from_user
+
+
+def _contradiction(name: str, stated: str, given: str, path: Path) -> InputError:
+    return InputError(
+        f"the header of {path} says {stated}, but {setting(name)} says {given}; "
+        "leave the setting out or correct the header."
+    )
