@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cmbforge.training.layers.faces import FaceLayout
+from cmbforge.training.layers.shapes import check_maps
 
 # The paper's tap (self, NW, N, NE, E, SE, S, SW, W) at each (y, x) of a 3×3 kernel on a face.
 KERNEL_TAPS = ((6, 5, 4), (7, 0, 3), (8, 1, 2))
@@ -25,13 +26,24 @@ class HealpixConv(nn.Module):
         super().__init__()
         self.layout = FaceLayout(nside)
         bound = (9 * in_channels) ** -0.5
-        self.weight = nn.Parameter(torch.empty(out_channels, in_channels, 9).uniform_(-bound, bound))
+        self.weight = nn.Parameter(
+            torch.empty(out_channels, in_channels, 9).uniform_(-bound, bound)
+        )
         self.bias = nn.Parameter(torch.empty(out_channels).uniform_(-bound, bound))
-        self.register_buffer("taps", torch.tensor(KERNEL_TAPS), persistent=False)
+        self.register_buffer("taps", torch.tensor(KERNEL_TAPS).flatten(), persistent=False)
 
     def forward(self, maps: Tensor) -> Tensor:
+        check_maps(maps, self.layout.nside, self.weight.shape[1])
         return self.layout.to_maps(self.on_faces(self.layout.to_faces(maps)))
 
     def on_faces(self, faces: Tensor) -> Tensor:
         """The same convolution, from and to the face layout."""
-        return functional.conv2d(self.layout.pad(faces), self.weight[:, :, self.taps], self.bias)
+        return functional.conv2d(self.layout.pad(faces), self.kernel(), self.bias)
+
+    def kernel(self) -> Tensor:
+        """The weights as they lie on a face, `(out, in, y, x)`."""
+        return self.weight.index_select(2, self.taps).unflatten(2, (3, 3))
+
+    def extra_repr(self) -> str:
+        out_channels, in_channels, _ = self.weight.shape
+        return f"nside={self.layout.nside}, {in_channels=}, {out_channels=}"

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.conventions import Array, cell_count
+from cmbforge.simulations.conventions import Array
 
 # The (x, y) step to each neighbour, in healpy's order: SW, W, NW, N, NE, E, SE, S.
 NEIGHBOUR_STEPS = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1))
@@ -67,6 +67,7 @@ class FaceLayout(nn.Module):
         return _as_rows(faces).index_select(1, self.places).transpose(1, 2)
 
     def pad(self, faces: Tensor) -> Tensor:
+        """Add a one-pixel halo from the adjoining faces, zero at the 24 missing corners."""
         rows = _as_rows(faces).index_select(1, self.sources).index_fill_(1, self.missing, 0)
         return _as_images(rows, self.nside + 2)
 

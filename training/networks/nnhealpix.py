@@ -1,13 +1,27 @@
 """The network of Krachmalnicoff & Tomasi (2019), section 4.2."""
 
+import torch
 from torch import Tensor, nn
 
+from cmbforge.simulations.conventions import cell_count
+from cmbforge.simulations.errors import InputError
 from cmbforge.training.layers import FaceLayout, HealpixConv, HealpixPool
 from cmbforge.training.layers.initialisation import initialise_as_keras
+from cmbforge.training.layers.shapes import check_maps
+from cmbforge.training.layers.tiles import DirectBlock, WinogradBlock
+
+# The finest blocks take so many cells of a batch at a time, which keeps their arrays in the cache.
+CELLS_AT_ONCE = 8 * cell_count(16)
+FINE_BLOCKS = 2
 
 
 class NNHealpix(nn.Module):
-    """Blocks of convolution, ReLU and average pooling down to nside 1, then one dense layer."""
+    """Blocks of convolution, ReLU and average pooling down to nside 1, then one hidden layer.
+
+    Maps NESTED `(batch, channels, cells)`, of about unit variance, to `(batch, outputs)`. The
+    defaults are the paper's. A CPU in full precision computes the blocks in tiles; a GPU, or half
+    precision, computes the same function of the same weights on faces.
+    """
 
     def __init__(
         self,
@@ -20,23 +34,49 @@ class NNHealpix(nn.Module):
         hidden: int = 48,
     ) -> None:
         super().__init__()
+        if nside < 2:
+            raise InputError(f"nside {nside} leaves nnhealpix nothing to pool: use 2 or more.")
+        self.nside, self.channels = nside, channels
         self.layout = FaceLayout(nside)
-        self.convolutions = nn.ModuleList()
-        while nside > 1:
-            self.convolutions.append(HealpixConv(nside, channels, filters))
-            nside, channels = nside // 2, filters
         self.pool = HealpixPool("average")
+        convolutions = [HealpixConv(nside, channels, filters)]
+        blocks: list[DirectBlock | WinogradBlock] = [DirectBlock(nside, channels)]
+        for level in range(1, nside.bit_length() - 1):
+            convolutions.append(HealpixConv(nside >> level, filters, filters))
+            blocks.append(WinogradBlock(nside >> level, blocks[-1].cells))
+        self.convolutions = nn.ModuleList(convolutions)
+        self.blocks = nn.ModuleList(blocks)
         self.head = nn.Sequential(
             nn.Dropout(dropout),
             nn.Flatten(),
-            nn.Linear(12 * channels, hidden),
+            nn.Linear(12 * filters, hidden),
             nn.ReLU(),
             nn.Linear(hidden, outputs),
         )
         initialise_as_keras(self)
 
     def forward(self, maps: Tensor) -> Tensor:
+        check_maps(maps, self.nside, self.channels)
+        full_precision = maps.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
+        features = self.by_tiles(maps) if maps.is_cpu and full_precision else self.by_faces(maps)
+        outputs: Tensor = self.head(features)
+        return outputs
+
+    def by_faces(self, maps: Tensor) -> Tensor:
+        """The output of the last block, `(batch, filters, 12)`."""
         faces = self.layout.to_faces(maps)
         for convolution in self.convolutions:
+            assert isinstance(convolution, HealpixConv)
             faces = self.pool.on_faces(convolution.on_faces(faces).relu_())
-        return self.head(faces.reshape(len(maps), 12, -1).transpose(1, 2))
+        return faces.reshape(len(maps), 12, faces.shape[1]).transpose(1, 2)
+
+    def by_tiles(self, maps: Tensor) -> Tensor:
+        """The output of the last block, `(batch, filters, 12)`."""
+        parts = maps.split(max(1, CELLS_AT_ONCE // maps.shape[-1]))
+        rows = torch.cat([self._through(slice(FINE_BLOCKS), part) for part in parts], dim=1)
+        return self._through(slice(FINE_BLOCKS, None), rows).permute(1, 2, 0)
+
+    def _through(self, levels: slice, values: Tensor) -> Tensor:
+        for block, convolution in list(zip(self.blocks, self.convolutions, strict=True))[levels]:
+            values = block(values, convolution)
+        return values
