@@ -1,0 +1,87 @@
+"""Gaps in a map filled with a constrained realisation of the map's own spectrum."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+from scipy.sparse.linalg import LinearOperator, cg
+
+from cmbforge.simulations.conventions import Array, lmax_of, multipoles, nside_of
+from cmbforge.simulations.harmonics import cross_spectra
+from cmbforge.simulations.rings import spin_groups
+from cmbforge.simulations.transform import adjoint, synthesise
+
+_PASSES = 2
+_SMOOTHING = 3.0  # in ℓ
+_DYNAMIC_RANGE = 1e5
+_TOLERANCE = 1e-4
+_MOST_ITERATIONS = 150
+SEED = 0
+
+def fill_gaps(maps: Array, kept: Array, lmax: int) -> Array:
+    """`(field, cell)` with the cells that are not kept replaced, without ever being read.
+
+    The fill is a draw from a Gaussian sky conditioned on the kept cells (Hoffman & Ribak 1991),
+    good for scales up to `lmax`. Its spectrum is measured on the kept sky, and again on the filled
+    one, so it pulls toward no model. A Wiener fill would lack power and a zero fill would ring.
+    The random numbers are the same at every call, so that one sky always gets one fill.
+    """
+    band = min(3 * lmax // 2, 3 * nside_of(maps) - 1)
+    cut = np.where(kept, maps, 0)
+    return np.concatenate([_fill(cut[fields], kept, band) for fields in spin_groups(len(maps))])
+
+
+def _fill(cut: Array, kept: Array, band: int) -> Array:
+    if not cut.any():
+        return cut
+    offset = cut[:, kept].mean() if len(cut) == 1 else 0.0
+    cut = np.where(kept, cut - offset, 0)
+    rng = np.random.default_rng(SEED)
+    modes = rng.standard_normal((len(cut), (band + 1) ** 2))
+    white = rng.standard_normal(cut.shape)
+    filled = cut / np.sqrt(kept.mean())
+    for _ in range(_PASSES):
+        spectrum = _smooth_spectrum(filled, band)
+        # The spectrum's floor stands for noise and for all that lies beyond the band.
+        floor = max(spectrum[:, 2:].min(), spectrum.max() / _DYNAMIC_RANGE)
+        deviation = np.sqrt(np.maximum(spectrum - floor, 0))[:, multipoles(band)]
+        noise = np.sqrt(floor * kept.size / (4 * np.pi))
+        draw = _to_map(deviation * modes, kept) + noise * white
+        correction = _wiener_filter(cut - draw, kept, deviation, noise)
+        filled = np.where(kept, cut, draw + correction)
+    return filled + offset
+
+
+def _smooth_spectrum(maps: Array, band: int) -> Array:
+    """`(field, ℓ)`, smoothed where ℓ² C_ℓ is nearly flat."""
+    coefficients = adjoint(maps[None], band)[0] * (4 * np.pi / maps.shape[-1])
+    spectrum = np.einsum("lff->fl", cross_spectra(coefficients))
+    flattening = (np.arange(2, band + 1) + 0.5) ** 2
+    smooth = gaussian_filter1d(spectrum[:, 2:] * flattening, _SMOOTHING) / flattening
+    return np.hstack([np.maximum(spectrum[:, :2], smooth[:, :1]), smooth])
+
+
+def _wiener_filter(maps: Array, kept: Array, deviation: Array, noise: float) -> Array:
+    """The mean signal given the kept cells, for modes of these deviations under white noise."""
+    scale = (deviation / noise).astype(np.float32)
+
+    def project(values: Array) -> Array:
+        masked = (values * kept).astype(np.float32)
+        return np.ravel(scale * adjoint(masked[None], lmax_of(scale))[0])
+
+    def to_map(whitened: Array) -> Array:
+        return _to_map((scale * whitened.reshape(scale.shape)).astype(np.float32), kept)
+
+    diagonal = 1 + scale.ravel() ** 2 * kept.sum() / (4 * np.pi)
+    shape = (scale.size, scale.size)
+    whitened, _ = cg(
+        LinearOperator(shape, lambda x: x + project(to_map(x)), dtype=np.float64),
+        project(maps).astype(np.float64),
+        M=LinearOperator(shape, lambda x: x / diagonal, dtype=np.float64),
+        rtol=_TOLERANCE,
+        maxiter=_MOST_ITERATIONS,
+    )
+    return to_map(whitened)
+
+
+def _to_map(coefficients: Array, like: Array) -> Array:
+    maps: Array = synthesise(coefficients[None], nside_of(like))[0]
+    return maps

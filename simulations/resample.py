@@ -1,0 +1,37 @@
+"""A map taken to another grid, frame and beam in harmonic space."""
+
+import numpy as np
+
+from cmbforge.simulations.conventions import Array, multipoles, nside_of
+from cmbforge.simulations.frames import Frame, rotate_to_galactic
+from cmbforge.simulations.gap_filling import fill_gaps
+from cmbforge.simulations.least_squares import analyse
+from cmbforge.simulations.pixel_window import pixel_window
+from cmbforge.simulations.regrid import average_to, mask_at
+from cmbforge.simulations.transform import synthesise
+
+_ROWS = {1: [0], 2: [1, 1], 3: [0, 1, 1]}  # of a (temperature, polarisation) window
+
+
+def resample(maps: Array, kept: Array | None, frame: Frame, change: Array, nside: int) -> Array:
+    """One sky `(field, cell)` in `frame` as a Galactic map at `nside`, no finer than its own.
+
+    Its coefficients up to lmax are multiplied by `change`, `(2, lmax + 1)`, and the rest dropped.
+    A finer map also loses its own pixel window. Cells that are not `kept` are never read: they
+    are filled with a sky that continues the kept one, so that the cut leaves no edge to ring.
+    """
+    lmax = change.shape[-1] - 1
+    own = nside_of(maps)
+    # Averaging cells only widens the pixel window, and aliases little with 2 nside beyond 4 lmax.
+    working = min(own, max(2 * nside, 1 << (2 * lmax).bit_length()))
+    maps = average_to(maps, working).astype(np.float64)
+    if kept is not None and not kept.all():
+        maps = fill_gaps(maps, mask_at(kept, working), lmax)
+    if own > nside:
+        window = pixel_window(working, lmax)
+        change = np.divide(change, window, out=np.zeros_like(change), where=window > 0)
+    coefficients = analyse(maps[None], lmax) * change[_ROWS[len(maps)]][:, multipoles(lmax)]
+    if frame != "galactic":
+        coefficients = rotate_to_galactic(coefficients, frame)
+    resampled: Array = synthesise(coefficients, nside)[0]
+    return resampled
