@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from cmbforge.simulations.conventions import Array
 
 
@@ -17,6 +19,20 @@ class Samples:
     """The id of each map's underlying realisation, `(sample,)`."""
     response: Array | None = None
     """The derivative of maps that are linear in their only parameter, shaped like them."""
+
+    def __getitem__(self, rows: slice | Array) -> "Samples":
+        response = None if self.response is None else self.response[rows]
+        return Samples(self.maps[rows], self.parameters[rows], self.sky[rows], response)
+
+    @staticmethod
+    def join(parts: Sequence["Samples"]) -> "Samples":
+        responses = [part.response for part in parts if part.response is not None]
+        return Samples(
+            np.concatenate([part.maps for part in parts]),
+            np.concatenate([part.parameters for part in parts]),
+            np.concatenate([part.sky for part in parts]),
+            np.concatenate(responses) if responses else None,
+        )
 
 
 class Chunks(Protocol):

@@ -1,19 +1,10 @@
 """What the sections of an experiment file share."""
 
-import difflib
-from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
-
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """The cure for a misspelt word: the closest choice, or all of them if none is close."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    if close:
-        return f"did you mean '{by_lower[close[0]]}'?"
-    return f"use one of {', '.join(by_lower.values())}."
+from cmbforge.simulations.plugins import nearest
 
 
 def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:

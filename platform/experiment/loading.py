@@ -7,13 +7,13 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from cmbforge.platform.experiment.base import nearest
 from cmbforge.platform.experiment.instrument import BEAM_KINDS, MASK_KINDS, NOISE_KINDS
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.yaml_text import parse_yaml
 from cmbforge.platform.limits import MAX_EXPERIMENT_BYTES
 from cmbforge.platform.presets import preset_files
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.plugins import nearest
 
 Settings = dict[str, Any]
 

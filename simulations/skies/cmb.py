@@ -9,12 +9,10 @@ from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields
 from cmbforge.simulations.priors import Parameters
 from cmbforge.simulations.skies import GaussianSky
 
-CAMB_PARAMETERS = ("tau", "ns", "r", "H0", "ombh2", "omch2")
-
 
 @dataclass(frozen=True)
 class CmbSky(GaussianSky):
-    """Spectra that depend on `CAMB_PARAMETERS`, all multiplied by the parameter `amplitude`."""
+    """Spectra that depend on cosmological parameters, all multiplied by the parameter `amplitude`."""
 
     fields: Fields
     theory: Array | Callable[[Parameters], Array]

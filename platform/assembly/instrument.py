@@ -1,0 +1,95 @@
+"""The instrument that an experiment describes."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from cmbforge.platform.assembly.inputs import options_of
+from cmbforge.platform.assembly.noise import build_noise
+from cmbforge.platform.assembly.tables import Tables, keep
+from cmbforge.platform.experiment.instrument import ChannelSettings, ForegroundSettings
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.files.conform import MapTarget, conform
+from cmbforge.platform.files.maps import read_maps, read_mask
+from cmbforge.platform.files.tables import read_beam
+from cmbforge.simulations.beams import gaussian_beam
+from cmbforge.simulations.conventions import Array, cell_count, per_field
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.foregrounds import Foreground, frequency_scaling
+from cmbforge.simulations.instrument import Channel, Instrument
+from cmbforge.simulations.masks import cap_mask, galactic_mask
+from cmbforge.simulations.pixel_window import pixel_window
+from cmbforge.simulations.preparation import Preparation
+
+FEWEST_CELLS = 8
+
+
+def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
+    settings, fields = experiment.instrument, experiment.sky.fields
+    target = map_target(experiment, tables)
+    channels = []
+    for number, channel in enumerate(settings.all_channels):
+        own = replace(target, transfer=target.transfer[number])
+        noise = build_noise(channel.noise, fields, own, tables, f"noise/{number}")
+        channels.append(Channel(per_field(own.transfer, fields), noise))
+    foregrounds = []
+    for number, foreground in enumerate(settings.foregrounds):
+        read = partial(_template, foreground, experiment, target)
+        template = keep(tables, f"foregrounds/{number}", read)
+        foregrounds.append(Foreground(template, foreground.amplitude))
+    mask = build_mask(experiment, tables)
+    preparation = Preparation(fields, mask, settings.remove_dipole, settings.regularising_noise)
+    return Instrument(tuple(channels), preparation, tuple(foregrounds), settings.calibration)
+
+
+def build_mask(experiment: Experiment, tables: Tables) -> Array:
+    return keep(tables, "mask", lambda: _mask(experiment)).astype(bool)
+
+
+def map_target(experiment: Experiment, tables: Tables) -> MapTarget:
+    """What a map from outside must be brought to, to stand beside this experiment's."""
+    sky, settings = experiment.sky, experiment.instrument
+    channels = settings.all_channels
+    transfer = keep(
+        tables, "transfer", lambda: np.stack([_transfer(c, experiment) for c in channels])
+    )
+    mask = build_mask(experiment, tables)
+    kept = None if mask.all() else mask
+    return MapTarget(sky.nside, sky.band_limit, kept, transfer, settings.pixel_window)
+
+
+def _mask(experiment: Experiment) -> Array:
+    settings, nside = experiment.instrument.mask, experiment.sky.nside
+    mask = np.ones(cell_count(nside), dtype=bool)
+    if settings.path:
+        mask = read_mask(settings.path, nside, options_of(settings))
+    elif settings.fsky:
+        mask = cap_mask(nside, settings.fsky)
+    elif settings.galactic_cut_deg:
+        mask = galactic_mask(nside, settings.galactic_cut_deg)
+    if mask.sum() < FEWEST_CELLS:
+        raise InputError(f"The mask keeps only {mask.sum()} cells: keep more sky, or raise nside.")
+    return mask
+
+
+def _transfer(channel: ChannelSettings, experiment: Experiment) -> Array:
+    nside, lmax = experiment.sky.nside, experiment.sky.band_limit
+    if channel.beam_table:
+        beam = read_beam(channel.beam_table.path, lmax)
+    else:
+        beam = gaussian_beam(channel.beam_arcmin, lmax)
+    return beam * pixel_window(nside, lmax) if experiment.instrument.pixel_window else beam
+
+
+def _template(settings: ForegroundSettings, experiment: Experiment, target: MapTarget) -> Array:
+    """A foreground at each channel's frequency and through its beam, `(channel × field, cell)`."""
+    sky = read_maps(settings.path, experiment.sky.fields, options_of(settings))
+    sky = replace(sky, beam_arcmin=sky.beam_arcmin or 0.0)
+    seen = []
+    for channel, transfer in zip(experiment.instrument.all_channels, target.transfer, strict=True):
+        assert settings.frequency_ghz and channel.frequency_ghz  # the schema has seen to it
+        frequencies = settings.frequency_ghz, channel.frequency_ghz
+        scaling = frequency_scaling(settings.emission, *frequencies, settings.index)
+        seen.append(scaling * conform(sky, replace(target, transfer=transfer))[0])
+    return np.concatenate(seen)

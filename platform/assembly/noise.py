@@ -1,0 +1,76 @@
+"""The noise models that a channel's settings describe."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from cmbforge.platform.assembly.inputs import options_of
+from cmbforge.platform.assembly.tables import Tables, keep
+from cmbforge.platform.experiment.base import MapFile
+from cmbforge.platform.experiment.instrument import NoiseSettings
+from cmbforge.platform.files.conform import MapTarget
+from cmbforge.platform.files.map_options import MapOptions
+from cmbforge.platform.files.maps import read_variance
+from cmbforge.platform.files.noise_files import read_covariance, read_noise_maps
+from cmbforge.platform.files.tables import read_spectra
+from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields, cell_count
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.noise import Noise
+from cmbforge.simulations.noise.coloured import ColouredNoise, knee_spectrum
+from cmbforge.simulations.noise.dense import DenseNoise
+from cmbforge.simulations.noise.library import NoiseLibrary
+from cmbforge.simulations.noise.white import WhiteNoise, cell_sigma, scan_variance
+
+
+def build_noise(
+    settings: NoiseSettings, fields: Fields, target: MapTarget, tables: Tables, name: str
+) -> tuple[Noise, ...]:
+    """`name` is the key in `tables` for what is read from a file."""
+    nside, lmax = target.nside, target.lmax
+    if file := settings.maps:
+        maps = keep(tables, name, lambda: read_noise_maps(*_located(file), fields, target))
+        return (NoiseLibrary(maps),)
+    if file := settings.covariance:
+        matrix = keep(tables, name, lambda: read_covariance(*_located(file), fields, nside))
+        return (DenseNoise(matrix, len(fields)),)
+    pattern = scan_variance(nside, settings.scan_contrast)
+    if settings.spectrum or settings.half_rings:
+        spectrum = keep(tables, name, lambda: _spectrum(settings, fields, target))
+        return (ColouredNoise(spectrum, pattern),)
+
+    if file := settings.variance_map:
+        path, options = _located(file)
+        variance = keep(
+            tables, name, lambda: read_variance(path, nside, fields, options, target.mask)
+        )
+        pattern = variance.mean(axis=0) * np.mean(1 / variance.mean(axis=0))
+    else:
+        sigma = np.array(settings.sigma or 0) + cell_sigma(np.array(settings.uk_arcmin or 0), nside)
+        variance = np.broadcast_to(sigma**2, len(fields))[:, None] * pattern
+    if not variance.any():
+        return ()
+    if not settings.knee:
+        return (WhiteNoise(variance),)
+    level = 4 * np.pi / cell_count(nside) * np.mean(variance / pattern, axis=1)
+    excess = knee_spectrum(level, settings.knee, settings.slope, lmax)
+    return WhiteNoise(variance), ColouredNoise(excess, pattern)
+
+
+def _located(file: MapFile) -> tuple[Path, MapOptions]:
+    return Path(file.path), options_of(file)
+
+
+def _spectrum(settings: NoiseSettings, fields: Fields, target: MapTarget) -> Array:
+    read: Mapping[str, Array] = {}
+    if table := settings.spectrum:
+        read = read_spectra(table.path, table.kind, target.lmax)
+    elif halves := settings.half_rings:
+        from cmbforge.platform.noise_command import half_ring_spectra
+
+        paths = [half.path for half in halves]
+        read = half_ring_spectra(*paths, fields, target.lmax, options=options_of(halves[0]))
+    for field in HARMONIC_FIELDS[fields]:
+        if 2 * field not in read:
+            raise InputError(f"The noise spectrum has no {2 * field}, which {fields} maps need.")
+    return np.stack([read[2 * field] for field in HARMONIC_FIELDS[fields]])

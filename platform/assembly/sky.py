@@ -1,0 +1,91 @@
+"""The sky model that an experiment names."""
+
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cmbforge.platform.assembly.tables import Tables, keep, keep_group
+from cmbforge.platform.experiment.base import SpectrumFile
+from cmbforge.platform.experiment.schema import Experiment, SkySettings
+from cmbforge.platform.files.tables import read_spectra
+from cmbforge.platform.plugins import search_working_folder
+from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
+from cmbforge.simulations.cosmology import VARIABLE_PARAMETERS, cmb_spectra
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.plugins import construct, load_plugin, nearest
+from cmbforge.simulations.skies import Sky
+from cmbforge.simulations.skies.cmb import CmbSky
+from cmbforge.simulations.skies.peak import PEAK_PARAMETERS, PeakSky
+from cmbforge.simulations.spectrum_emulator import SpectrumEmulator
+
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+
+
+def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky:
+    sky = experiment.sky
+    if ":" in sky.model:
+        return _users_own(sky)
+    if sky.model not in SKIES:
+        raise InputError(f"There is no sky model '{sky.model}': {nearest(sky.model, SKIES)}")
+    if sky.options:
+        raise InputError(f"The sky model '{sky.model}' takes no sky.options: remove them.")
+    return SKIES[sky.model](experiment, tables, map)
+
+
+def _peak(experiment: Experiment, tables: Tables, map: Mapper) -> Sky:
+    sky = experiment.sky
+    names = [PEAK_PARAMETERS[field] for field in HARMONIC_FIELDS[sky.fields]]
+    if set(sky.priors) != set(names):
+        raise InputError(f"A peak sky of {sky.fields} needs priors on just {' and '.join(names)}.")
+    return PeakSky(sky.fields, sky.band_limit)
+
+
+def _cmb(experiment: Experiment, tables: Tables, map: Mapper) -> Sky:
+    sky = experiment.sky
+    _check_priors(sky, ["amplitude"] if sky.spectrum else ["amplitude", *VARIABLE_PARAMETERS])
+    if sky.priors.get("amplitude", (1, 1))[0] <= 0:
+        raise InputError("The amplitude multiplies the spectra: start its prior above 0.")
+    if table := sky.spectrum:
+        return CmbSky(sky.fields, keep(tables, "spectra", lambda: _tabulated(table, sky)))
+    bounds = {name: prior for name, prior in sky.priors.items() if name != "amplitude"}
+    camb = partial(cmb_spectra, sky.cosmology, sky.band_limit, hold=sky.hold, lensing=sky.lensing)
+    arrays = keep_group(
+        tables, "emulator", lambda: SpectrumEmulator.fit(camb, bounds, map=map).arrays()
+    )
+    return CmbSky(sky.fields, SpectrumEmulator.from_arrays(bounds, arrays))
+
+
+def _users_own(sky: SkySettings) -> Sky:
+    search_working_folder()
+    offered = {"nside": sky.nside, "lmax": sky.band_limit, "fields": sky.fields}
+    model: Sky = construct(load_plugin(sky.model), offered, sky.options)
+    if not hasattr(model, "draw"):
+        raise InputError(
+            f"'{sky.model}' is no sky model: derive it from cmbforge.simulations.skies."
+            "GaussianSky, or give it a draw method."
+        )
+    return model
+
+
+def _check_priors(sky: SkySettings, allowed: Collection[str]) -> None:
+    for name in sky.priors:
+        if name not in allowed:
+            kind = "a sky from a table" if sky.spectrum else f"the sky model '{sky.model}'"
+            raise InputError(f"'{name}' is no parameter of {kind}: {nearest(name, allowed)}")
+
+
+def _tabulated(table: SpectrumFile, sky: SkySettings) -> Array:
+    read = read_spectra(table.path, table.kind, sky.band_limit)
+    for name in {"T": ["TT"], "QU": ["EE"], "TQU": ["TT", "EE", "TE"]}[sky.fields]:
+        if name not in read:
+            raise InputError(f"{table.path} has no {name} column, which {sky.fields} maps need.")
+    spectra = np.zeros((sky.band_limit + 1, 3, 3))
+    for name, spectrum in read.items():
+        first, second = ("TEB".index(field) for field in name)
+        spectra[2:, first, second] = spectra[2:, second, first] = spectrum[2:]
+    return spectra
+
+
+SKIES: dict[str, Callable[[Experiment, Tables, Mapper], Sky]] = {"peak": _peak, "cmb": _cmb}

@@ -1,0 +1,64 @@
+"""A user's noise: a pixel covariance, or a folder of noise maps."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import healpy as hp
+import numpy as np
+
+from cmbforge.platform.files.conform import MapTarget, conform
+from cmbforge.platform.files.map_options import MapOptions
+from cmbforge.platform.files.maps import read_map_batches
+from cmbforge.platform.limits import check_file
+from cmbforge.simulations.conventions import Array, Fields, cell_count, nside_of
+from cmbforge.simulations.errors import InputError
+
+MAX_COVARIANCE_ROWS = 12_288  # T at nside 32
+MAP_SUFFIXES = (".fits", ".fits.gz", ".fit", ".npy")
+
+
+def read_covariance(path: Path, options: MapOptions, fields: Fields, nside: int) -> Array:
+    """A .npy matrix over `(field, cell)`, in µK² and NESTED order. It must be Galactic, COSMO."""
+    check_file(path)
+    rows = len(fields) * cell_count(nside)
+    if rows > MAX_COVARIANCE_ROWS:
+        raise InputError(
+            f"A pixel covariance is limited to {MAX_COVARIANCE_ROWS:,} rows, not {rows:,}: "
+            "use a variance map or noise maps at this resolution."
+        )
+    try:
+        matrix = np.lib.format.open_memmap(path, mode="r")
+    except ValueError:
+        raise InputError(f"{path} is no .npy file: save the covariance with numpy.save.") from None
+    if matrix.shape != (rows, rows) or not np.isfinite(matrix).all():
+        raise InputError(
+            f"{path} has shape {matrix.shape}: {fields} at nside {nside} needs {rows} × {rows} "
+            "finite values, one field after another, masked cells included."
+        )
+    if options.resolve_frame(None, path) != "galactic":
+        raise InputError(f"{path} cannot be rotated: give the covariance in the Galactic frame.")
+    cells = np.arange(cell_count(nside))
+    source = cells if options.is_nested(None, path) else hp.nest2ring(nside, cells)
+    order = (np.arange(len(fields))[:, None] * len(cells) + source).ravel()
+    factor = options.to_microkelvin(None, path, squared=True)
+    covariance: Array = factor * matrix[np.ix_(order, order)].astype(float)
+    return covariance
+
+
+def read_noise_maps(path: Path, options: MapOptions, fields: Fields, target: MapTarget) -> Array:
+    """Every map in a folder, or in one .npy file, `(sample, field, cell)`."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(item for item in path.iterdir() if item.name.lower().endswith(MAP_SUFFIXES))
+    if not files:
+        raise InputError(f"{path} holds no FITS or .npy files: give the folder of noise maps.")
+    maps = []
+    for file in files:
+        for batch in read_map_batches(file, fields, options):
+            if nside_of(batch.maps) != target.nside:
+                raise InputError(
+                    f"{file} has nside {nside_of(batch.maps)}: bring noise maps to nside "
+                    f"{target.nside} in the same way as your data."
+                )
+            maps.append(conform(replace(batch, beam_arcmin=None), target))
+    return np.concatenate(maps)

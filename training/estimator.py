@@ -1,0 +1,111 @@
+"""A network with all it needs to go from maps in µK to parameters in their own units."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cmbforge.simulations.conventions import Array, Fields
+from cmbforge.simulations.priors import Priors
+from cmbforge.training.heads import BOUND, Loss, build_head
+from cmbforge.training.networks import Staged, build_network
+from cmbforge.training.survey import Survey
+
+BATCH_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that is needed to build an estimator, as plain data."""
+
+    network: str
+    nside: int
+    fields: Fields
+    channels: int
+    """The length of the maps' field axis."""
+    priors: Mapping[str, tuple[float, float]]
+    loss: Loss = "posterior"
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Rescale(nn.Module):
+    scale: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(channels, 1))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps / self.scale
+
+
+class Estimator(nn.Module):
+    def __init__(self, design: Design) -> None:
+        super().__init__()
+        self.design = design
+        self.priors = Priors(design.priors)
+        self.head = build_head(design.loss, len(design.priors))
+        self.network = build_network(
+            design.network,
+            nside=design.nside,
+            channels=design.channels,
+            outputs=self.head.outputs,
+            fields=design.fields,
+            **design.options,
+        )
+        self.rescale = Rescale(design.channels)
+
+    def stages(self, *, linear: bool = False) -> tuple[nn.Module | None, nn.Module]:
+        """The part worth computing once for each map, if there is one, and the rest.
+
+        With `linear`, the first part must be linear in the maps.
+        """
+        network = self.network
+        if not isinstance(network, Staged):
+            return None, nn.Sequential(self.rescale, network)
+        if linear and not network.fixed_is_linear:
+            return None, network
+        return network.fixed, network.learned
+
+    def adapt(self, survey: Survey, maps: Array) -> None:
+        """Set what does not learn, from the survey and a sample of training maps."""
+        sample = torch.as_tensor(maps)
+        if isinstance(self.network, Staged):
+            self.network.adapt(survey, sample)
+        else:
+            variance = sample.square().mean((0, 2)) / float(survey.mask.mean())
+            self.rescale.scale = torch.where(variance > 0, variance.sqrt(), 1)[:, None]
+
+    def forward(self, maps: Tensor) -> Tensor:
+        outputs: Tensor = self.network(self.rescale(maps))
+        return outputs
+
+    def standardise(self, parameters: Array) -> Array:
+        standard: Array = (parameters - self.priors.centre) / self._unit
+        return standard.astype(np.float32)
+
+    @torch.inference_mode()
+    def estimate(self, maps: Array, draws: int = 512) -> Array:
+        """Posterior draws `(sample, draws, parameter)`, or points `(sample, parameter)`."""
+        self.eval()
+        device = self.rescale.scale.device
+        batches = torch.as_tensor(maps).float().split(max(1, BATCH_CELLS // maps[0].size))
+        outputs = torch.cat([self(batch.to(device)) for batch in batches])
+        values: Array = self.head.estimate(outputs, draws).cpu().numpy()
+        estimates: Array = self.priors.centre + self._unit * values
+        return estimates
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        """Load a state whose shapes `adapt` may have changed."""
+        for name, present in self.state_dict(keep_vars=True).items():
+            if name in tensors and present.shape != tensors[name].shape:
+                present.data = torch.empty_like(tensors[name])
+        self.load_state_dict(tensors)
+
+    @property
+    def _unit(self) -> Array:
+        unit: Array = (self.priors.high - self.priors.low) / (2 * BOUND)
+        return unit

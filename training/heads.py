@@ -1,0 +1,112 @@
+"""What a network's outputs mean: a point, or a posterior density.
+
+Both work on standardised parameters, whose uniform prior has mean 0 and variance 1.
+"""
+
+import math
+from typing import Literal, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Loss = Literal["posterior", "mse", "mae", "huber"]
+
+BOUND = math.sqrt(3)
+COMPONENTS = 3
+LOG_SIGMA_RANGE = (-9.0, 3.0)
+
+
+class Head(Protocol):
+    outputs: int
+
+    def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        """For each sample, `(batch,)`."""
+
+    def estimate(self, outputs: Tensor, draws: int) -> Tensor:
+        """Points `(batch, parameter)`, or posterior draws `(batch, draws, parameter)`."""
+
+
+def build_head(loss: Loss, parameters: int) -> Head:
+    return PosteriorHead(parameters) if loss == "posterior" else PointHead(parameters, loss)
+
+
+class PointHead:
+    def __init__(self, parameters: int, loss: str) -> None:
+        self.outputs = parameters
+        self.kind = loss
+
+    def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        losses = {"mse": functional.mse_loss, "mae": functional.l1_loss}
+        return losses.get(self.kind, functional.huber_loss)(outputs, truth, reduction="none").mean(
+            1
+        )
+
+    def estimate(self, outputs: Tensor, draws: int) -> Tensor:
+        return outputs
+
+
+class PosteriorHead:
+    """A mixture of correlated Gaussians, cut off at the prior's bounds.
+
+    Within a component, each parameter is a truncated normal whose centre moves linearly with the
+    parameters before it. That is normalised in closed form, and it is the very shape that a
+    Gaussian likelihood takes against the edge of a uniform prior.
+    """
+
+    def __init__(self, parameters: int) -> None:
+        self.parameters = parameters
+        self.outputs = COMPONENTS * (1 + 2 * parameters + math.comb(parameters, 2))
+
+    def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        """Minus the log density, which is least when the density is the true posterior."""
+        logits, mean, log_sigma, slopes = self._unpack(outputs)
+        truth = truth[:, None]
+        centre = mean
+        if self.parameters > 1:
+            centre = mean + (slopes * (truth - mean)[..., None, :]).sum(-1)
+        precision = (-log_sigma).exp()
+        log_normal = -(((truth - centre) * precision) ** 2 + math.log(2 * math.pi)) / 2 - log_sigma
+        # Mirrored so that both limits lie toward the lower tail, where log Φ is accurate.
+        upper = torch.special.log_ndtr((BOUND - centre.abs()) * precision)
+        lower = torch.special.log_ndtr((-BOUND - centre.abs()) * precision)
+        log_inside = upper + (-(lower - upper).expm1()).log()
+        return -(logits.log_softmax(1) + (log_normal - log_inside).sum(-1)).logsumexp(1)
+
+    def estimate(self, outputs: Tensor, draws: int) -> Tensor:
+        """Draws from a fixed Sobol sequence, so that one map always gives one answer."""
+        logits, mean, log_sigma, slopes = self._unpack(outputs.double())
+        engine = torch.quasirandom.SobolEngine(self.parameters + 1, scramble=True, seed=0)  # type: ignore[no-untyped-call]
+        uniform = engine.draw(draws, dtype=torch.float64).to(outputs.device)
+        component = (uniform[:, :1] > logits.softmax(1).cumsum(1)[:, None, :-1]).sum(-1)
+        values: list[Tensor] = []
+        offsets: list[Tensor] = []
+        for index in range(self.parameters):
+            own_mean = centre = mean[..., index].gather(1, component)
+            for earlier, offset in enumerate(offsets):
+                centre = centre + slopes[..., index, earlier].gather(1, component) * offset
+            sigma = log_sigma[..., index].exp().gather(1, component)
+            values.append(_truncated_normal(centre, sigma, uniform[:, index + 1]))
+            offsets.append(values[-1] - own_mean)
+        return torch.stack(values, dim=-1)
+
+    def _unpack(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        count = self.parameters
+        components = outputs.unflatten(1, (COMPONENTS, -1))
+        logits, mean, log_sigma, below = components.split(
+            [1, count, count, math.comb(count, 2)], -1
+        )
+        slopes = mean.new_zeros(*mean.shape, count)
+        rows, columns = torch.tril_indices(count, count, -1)
+        slopes[..., rows, columns] = below
+        return logits[..., 0], mean, log_sigma.clamp(*LOG_SIGMA_RANGE), slopes
+
+
+def _truncated_normal(centre: Tensor, sigma: Tensor, uniform: Tensor) -> Tensor:
+    """The quantile `uniform` of a normal cut at ±BOUND, mirrored where its centre is negative."""
+    distance = centre.abs()
+    upper = torch.erfc((distance - BOUND) / (sigma * math.sqrt(2))) / 2
+    lower = torch.erfc((distance + BOUND) / (sigma * math.sqrt(2))) / 2
+    value = distance + sigma * torch.special.ndtri(lower + uniform * (upper - lower))
+    value = torch.where(upper > 0, value, BOUND).clamp(-BOUND, BOUND)
+    return torch.where(centre < 0, -value, value)

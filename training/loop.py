@@ -1,0 +1,245 @@
+"""The training loop. Where `torch.distributed` is set up, it shares each batch among the workers."""
+
+import copy
+import io
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.training.estimator import Estimator
+from cmbforge.training.recipe import Recipe, build_schedule
+from cmbforge.training.spool import Spool
+from cmbforge.training.streams import (
+    Batches,
+    Prefetch,
+    Share,
+    even_split,
+    in_order,
+    shuffled_windows,
+)
+
+
+@dataclass
+class History:
+    epochs: list[dict[str, float]] = field(default_factory=list)
+    """Each has epoch, train_loss, val_loss, learning_rate and the seconds so far."""
+    steps: int = 0
+    seconds: float = 0.0
+    waiting_seconds: float = 0.0
+    """The part of `seconds` in which the network stood idle for want of data."""
+    loss_sum: float = 0.0
+    """Over the steps of the epoch under way."""
+
+    @property
+    def best_epoch(self) -> int:
+        return int(min(self.epochs, key=lambda epoch: epoch["val_loss"])["epoch"])
+
+
+def _ignore(*_: Any) -> None:
+    pass
+
+
+def fit(
+    estimator: Estimator,
+    train: Chunks,
+    val: Chunks,
+    recipe: Recipe,
+    *,
+    device: torch.device | str = "cpu",
+    checkpoint: bytes | None = None,
+    on_checkpoint: Callable[[bytes], None] | None = None,
+    on_progress: Callable[[str, float], None] = _ignore,
+) -> History:
+    """Train an adapted estimator, and leave it with the weights of its best epoch.
+
+    `on_checkpoint` receives a state that `checkpoint` resumes from. `on_progress` receives what
+    is being done, and the fraction of it that is.
+    """
+    loop = _Loop(estimator.to(device), recipe, train, torch.device(device), on_progress)
+    if checkpoint is not None:
+        loop.restore(checkpoint)
+    with ExitStack() as stack:
+        own_train = loop.prepare(train, "Transforming training maps", stack)
+        own_val = loop.prepare(val, "Transforming validation maps", stack)
+        loop.run(own_train, own_val, on_checkpoint)
+    return loop.history
+
+
+class _Loop:
+    def __init__(
+        self,
+        estimator: Estimator,
+        recipe: Recipe,
+        train: Chunks,
+        device: torch.device,
+        on_progress: Callable[[str, float], None],
+    ) -> None:
+        self.estimator, self.recipe, self.device = estimator, recipe, device
+        self.on_progress = on_progress
+        self.shared = distributed.is_available() and distributed.is_initialized()
+        self.rank = distributed.get_rank() if self.shared else 0
+        self.workers = distributed.get_world_size() if self.shared else 1
+        self.fixed, self.model = estimator.stages(linear=train.read(0).response is not None)
+        self.batch_sizes = _batch_sizes(sum(train.sizes), recipe.batch_size, self.workers)
+        self.optimiser = torch.optim.AdamW(
+            self.model.parameters(),
+            recipe.learning_rate,
+            weight_decay=recipe.weight_decay,
+            fused=True,
+        )
+        self.schedule = build_schedule(
+            recipe, self.optimiser, recipe.epochs * len(self.batch_sizes)
+        )
+        self.history = History()
+        self.best: dict[str, Tensor] = {}
+        self.prefetch: Prefetch[Any] = Prefetch()
+        self.clock = time.perf_counter()
+
+    def prepare(self, chunks: Chunks, label: str, stack: ExitStack) -> Chunks:
+        """This worker's share, already through the fixed stage if the network has one."""
+        share = Share(chunks, self.rank, self.workers)
+        if self.fixed is None:
+            return share
+        return stack.enter_context(closing(Spool(self._transformed(share, self.fixed, label))))
+
+    def run(self, train: Chunks, val: Chunks, save: Callable[[bytes], None] | None) -> None:
+        model = self.model
+        if self.workers > 1:
+            model = DistributedDataParallel(model, broadcast_buffers=False)
+        steps = len(self.batch_sizes)
+        first_epoch, done = divmod(self.history.steps, steps)
+        seed = [self.recipe.seed, self.rank]
+        windows = shuffled_windows(train, self.estimator.priors, seed, first_epoch)
+        with closing(self.prefetch(windows)) as ahead:
+            batches = Batches(ahead)
+            for sizes in self.batch_sizes[:done]:
+                batches.take(sizes[self.rank])
+            saved = time.perf_counter()
+            while not self._finished():
+                sizes = self.batch_sizes[self.history.steps % steps]
+                self._step(model, *batches.take(sizes[self.rank]), sum(sizes))
+                if self.history.steps % steps == 0:
+                    self._end_epoch(val)
+                due = time.perf_counter() - saved >= self.recipe.checkpoint_seconds
+                if save and due and self.rank == 0:
+                    save(self._state())
+                    saved = time.perf_counter()
+                self.on_progress("Training", self.history.steps / (steps * self.recipe.epochs))
+        self.model.load_state_dict(self.best)
+
+    def restore(self, checkpoint: bytes) -> None:
+        state = torch.load(io.BytesIO(checkpoint), self.device, weights_only=True)
+        self.model.load_state_dict(state["model"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.schedule.load_state_dict(state["schedule"])
+        self.history, self.best = History(**state["history"]), state["best"]
+        if self.rank == 0:
+            torch.set_rng_state(state["random"].cpu())
+
+    def _state(self) -> bytes:
+        self._read_clock()
+        state = {
+            "model": self.model.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "schedule": self.schedule.state_dict(),
+            "history": asdict(self.history),
+            "best": self.best,
+            "random": torch.get_rng_state(),
+        }
+        buffer = io.BytesIO()
+        torch.save(state, buffer)
+        return buffer.getvalue()
+
+    def _finished(self) -> bool:
+        epochs, patience = len(self.history.epochs), self.recipe.patience
+        stalled = patience and epochs and epochs - self.history.best_epoch >= patience
+        return bool(stalled) or epochs >= self.recipe.epochs
+
+    def _losses(self, model: nn.Module, inputs: Array, parameters: Array) -> Tensor:
+        truth = torch.as_tensor(self.estimator.standardise(parameters), device=self.device)
+        return self.estimator.head.loss(model(torch.as_tensor(inputs, device=self.device)), truth)
+
+    def _step(self, model: nn.Module, inputs: Array, parameters: Array, total: int) -> None:
+        if not model.training:
+            model.train()
+        self.optimiser.zero_grad()
+        losses = self._losses(model, inputs, parameters)
+        # Gradients are averaged over workers, whose parts of the batch may differ in size.
+        (losses.sum() * (self.workers / total)).backward()  # type: ignore[no-untyped-call]
+        if self.estimator.design.loss == "posterior":
+            # A sample far outside a narrow posterior has an unbounded gradient.
+            nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], 1, foreach=True)
+        self.optimiser.step()
+        if self.recipe.schedule != "plateau":
+            self.schedule.step()
+        self.history.steps += 1
+        self.history.loss_sum += losses.detach().mean().item()
+
+    def _end_epoch(self, val: Chunks) -> None:
+        history = self.history
+        val_loss = self._validate(val)
+        if not math.isfinite(val_loss):
+            raise InputError("Training diverged: lower training.learning_rate.")
+        self._read_clock()
+        history.epochs.append(
+            {
+                "epoch": len(history.epochs) + 1,
+                "train_loss": history.loss_sum / len(self.batch_sizes),
+                "val_loss": val_loss,
+                "learning_rate": self.optimiser.param_groups[0]["lr"],
+                "seconds": history.seconds,
+            }
+        )
+        history.loss_sum = 0.0
+        if history.best_epoch == len(history.epochs):
+            self.best = copy.deepcopy(self.model.state_dict())
+        if isinstance(self.schedule, torch.optim.lr_scheduler.ReduceLROnPlateau):
+            self.schedule.step(val_loss)
+
+    @torch.no_grad()
+    def _validate(self, val: Chunks) -> float:
+        self.model.eval()
+        totals = torch.zeros(2, dtype=torch.float64, device=self.device)
+        for samples in self.prefetch(in_order(val)):
+            totals[0] += self._losses(self.model, samples.maps, samples.parameters).sum()
+            totals[1] += len(samples.maps)
+        if self.shared:
+            distributed.all_reduce(totals)
+        return float(totals[0] / totals[1])
+
+    def _transformed(self, chunks: Chunks, stage: nn.Module, label: str) -> Iterator[Samples]:
+        @torch.no_grad()
+        def transform(maps: Array) -> Array:
+            return np.ascontiguousarray(stage(torch.as_tensor(maps, device=self.device)).cpu())
+
+        for done, samples in enumerate(self.prefetch(in_order(chunks))):
+            self.on_progress(label, done / len(chunks.sizes))
+            response = None if samples.response is None else transform(samples.response)
+            yield replace(samples, maps=transform(samples.maps), response=response)
+
+    def _read_clock(self) -> None:
+        now = time.perf_counter()
+        self.history.seconds += now - self.clock
+        self.history.waiting_seconds += self.prefetch.waited
+        self.clock, self.prefetch.waited = now, 0.0
+
+
+def _batch_sizes(samples: int, batch_size: int, workers: int) -> list[list[int]]:
+    """How many samples each worker takes at each step of an epoch. None ever takes none."""
+    shares = np.diff(even_split(samples, workers))
+    steps = min(math.ceil(samples / batch_size), shares.min())
+    if steps == 0:
+        raise InputError(f"{workers} workers cannot share {samples} maps: use fewer workers.")
+    sizes = np.transpose([np.diff(even_split(share, steps)) for share in shares])
+    return list(sizes.tolist())

@@ -1,0 +1,57 @@
+"""Networks, one a file or folder.
+
+A network is a `torch.nn.Module` built as `Class(nside=, channels=, outputs=, **options)` that
+maps `(batch, channels, cells)` to `(batch, outputs)`. It receives maps of about unit variance,
+unless it is `Staged` and so sees to that itself. If it asks for `fields`, it is given them.
+"""
+
+from typing import Any, Protocol, runtime_checkable
+
+from torch import Tensor, nn
+
+from cmbforge.simulations.conventions import Fields
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.plugins import construct, load_plugin, nearest
+from cmbforge.training.survey import Survey
+
+NETWORKS = {
+    "harmonic": "cmbforge.training.networks.harmonic:Harmonic",
+    "nnhealpix": "cmbforge.training.networks.nnhealpix:NNHealpix",
+    "planar": "cmbforge.training.networks.planar:Planar",
+}
+_USUAL_FIELDS: dict[int, Fields] = {2: "QU", 3: "TQU"}
+
+
+@runtime_checkable
+class Staged(Protocol):
+    """A network whose first stage has nothing to learn, so that a map need pass it only once."""
+
+    fixed: nn.Module
+    learned: nn.Module
+    fixed_is_linear: bool
+
+    def adapt(self, survey: Survey, maps: Tensor) -> None:
+        """Set up both stages for a survey and a sample of its maps, before training."""
+
+
+def build_network(
+    name: str,
+    *,
+    nside: int,
+    channels: int,
+    outputs: int,
+    fields: Fields | None = None,
+    **options: Any,
+) -> nn.Module:
+    """A network by name, or a class of the user's own as `package.module:Name`.
+
+    Unless `fields` says otherwise, two channels are Q and U, and three are T, Q and U.
+    """
+    if ":" not in name and name not in NETWORKS:
+        raise InputError(f"There is no network '{name}': {nearest(name, NETWORKS)}")
+    fields = fields or _USUAL_FIELDS.get(channels, "T")
+    offered = {"nside": nside, "channels": channels, "outputs": outputs, "fields": fields}
+    network = construct(load_plugin(NETWORKS.get(name, name)), offered, options)
+    if not isinstance(network, nn.Module):
+        raise InputError(f"'{name}' is no network: make it a subclass of torch.nn.Module.")
+    return network

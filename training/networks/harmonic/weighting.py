@@ -1,0 +1,168 @@
+"""From masked, noisy maps to harmonic coefficients `(batch, weighting, channel × field, mode)`."""
+
+from abc import ABC, abstractmethod
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy.cluster.vq import kmeans2
+from scipy.linalg import inv
+from torch import Tensor, nn
+
+from cmbforge.simulations.conventions import Array, Fields, cell_count, multipoles
+from cmbforge.simulations.coupling import mode_coupling
+from cmbforge.simulations.inpainting import Inpainter
+from cmbforge.training.networks.harmonic.blocks import BlockMatrices
+from cmbforge.training.networks.harmonic.second_order import mean_over_m
+from cmbforge.training.survey import Survey
+from cmbforge.training.transform import SphericalTransform
+
+MAX_COUPLED_MODES = 5000  # Q and U to ℓ = 47 fit
+WHITE_FLOOR = 3e-6  # of the maps' variance; below it single precision rounds the signal away
+MAX_WEIGHTINGS = 4
+JACOBI_STEPS = 2
+
+
+class Weighting(nn.Module, ABC):
+    cell_weights: Tensor
+
+    def __init__(self, nside: int, lmax: int, fields: Fields, channels: int) -> None:
+        super().__init__()
+        self.lmax, self.fields, self.channels = lmax, fields, channels
+        self.cell_area = 4 * np.pi / cell_count(nside)
+        self.transform = SphericalTransform(nside, lmax, len(fields))
+        shape = (channels * len(fields), cell_count(nside))
+        self.register_buffer("cell_weights", torch.ones(shape))
+
+    @abstractmethod
+    def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None: ...
+
+    def _by_channel(self, maps: Tensor) -> Tensor:
+        """Channels as further samples, which is how the transform takes them."""
+        return maps.reshape(-1, len(self.fields), maps.shape[-1])
+
+    def _least_squares(self, maps: Tensor) -> Tensor:
+        """Full-sky coefficients, refined as HEALPix does since its quadrature is not exact."""
+        separate = self._by_channel(maps)
+        coefficients = self.cell_area * self.transform.adjoint(separate)
+        for _ in range(JACOBI_STEPS):
+            residual = separate - self.transform.synthesise(coefficients)
+            coefficients = coefficients + self.cell_area * self.transform.adjoint(residual)
+        return coefficients.reshape(*maps.shape[:2], -1)
+
+
+class WienerWeighting(Weighting):
+    """Inverse-covariance weighting of each channel, for low resolution.
+
+    With Y the synthesis, N the white noise and S a typical spectrum, the coefficients are
+    (YᵀN⁻¹Y + S⁻¹)⁻¹ YᵀN⁻¹ d. This undoes the mask's mixing of multipoles, and of E with B, as far
+    as the data allow. On a noiseless full sky it is the least-squares transform. Where the prior
+    allows very different spectra, no one S suits them all, and each map is weighted with several.
+    """
+
+    def __init__(self, nside: int, lmax: int, fields: Fields, channels: int) -> None:
+        super().__init__(nside, lmax, fields, channels)
+        self.solve = BlockMatrices()
+
+    def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
+        spectra = survey.spectra if survey.spectra is not None else self._measure(survey, maps)
+        spectra = _up_to(spectra, self.lmax)
+        even = survey.mask.all() and np.ptp(np.atleast_1d(survey.variance), axis=-1).max() == 0
+        typical = typical_spectra(spectra, weightings or (1 if even else None))
+        if survey.dipole_removed and "T" in self.fields:
+            temperature = typical[:, :: len(self.fields)]
+            temperature[..., :2] = 100 * temperature.max()
+        weights = survey.mask / (survey.variance + WHITE_FLOOR * _variance(survey, maps))
+        self.cell_weights = torch.as_tensor(weights, dtype=torch.float32)
+
+        roots = np.sqrt(typical[..., multipoles(self.lmax)]).reshape(len(typical), -1)
+        blocks = []
+        for channel, channel_weights in enumerate(np.split(weights, self.channels)):
+            for block in mode_coupling(channel_weights, self.lmax):
+                index = block.index + channel * roots.shape[1] // self.channels
+                has_power = np.flatnonzero(roots[:, index].any(axis=0))
+                coupling = block.matrix[np.ix_(has_power, has_power)]
+                if has_power.size:
+                    index = index[has_power]
+                    blocks.append((index, [_wiener(coupling, root) for root in roots[:, index]]))
+        self.solve.fill(blocks)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        projected = self.transform.adjoint(self._by_channel(maps * self.cell_weights))
+        solved: Tensor = self.solve(projected.reshape(len(maps), -1))
+        return solved.unflatten(-1, (maps.shape[1], -1))
+
+    def _measure(self, survey: Survey, maps: Tensor) -> Array:
+        power = self._least_squares(maps[:256]).square().mean(0, keepdim=True)
+        spectrum: Array = mean_over_m(power, self.lmax).double().numpy() / survey.mask.mean()
+        return spectrum
+
+
+class InpaintingWeighting(Weighting):
+    """For high resolution: weight by depth, fill the mask smoothly, and transform.
+
+    Filling removes the sharp edge that would scatter large-scale power over all multipoles.
+    It runs on the CPU and passes no gradient, which a fixed stage does not need.
+    """
+
+    def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
+        # A cell's weight falls once its noise exceeds the signal on the scale of a cell.
+        siblings = maps[:64].unflatten(-1, (-1, 4))[:, :, survey.mask.reshape(-1, 4).all(axis=1)]
+        small_scales = siblings.var(-1).mean((0, 2)).nan_to_num(1).double().numpy()[:, None]
+        noise = np.broadcast_to(survey.variance, maps.shape[1:])
+        signal = small_scales - noise[:, survey.mask].mean(axis=1, keepdims=True)
+        weights = survey.mask / (noise + np.maximum(signal, 0.01 * small_scales))
+        weights /= weights.max(axis=1, keepdims=True)
+        self.cell_weights = torch.as_tensor(weights, dtype=torch.float32)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        weighted = maps * self.cell_weights
+        mask = self.cell_weights[0] > 0
+        if not mask.all():
+            filled = _inpainter(mask.cpu().numpy().tobytes())(weighted.detach().cpu().numpy())
+            weighted = torch.as_tensor(filled).to(weighted)
+        return self._least_squares(weighted)[:, None]
+
+
+def build_weighting(nside: int, lmax: int, fields: Fields, channels: int) -> Weighting:
+    coupled = min(len(fields), 2) * (lmax + 1) ** 2
+    kind = WienerWeighting if coupled <= MAX_COUPLED_MODES and nside <= 32 else InpaintingWeighting
+    return kind(nside, lmax, fields, channels)
+
+
+def typical_spectra(spectra: Array, count: int | None) -> Array:
+    """The mean spectra of `count` groups of similar ones, `(count, field, ℓ)`.
+
+    By default there is one group, or several if the spectra's shapes differ by over a factor e.
+    """
+    shapes = np.log(spectra + 1e-12 * spectra.max()).reshape(len(spectra), -1)
+    if count is None:
+        count = MAX_WEIGHTINGS if shapes.var(axis=0).mean() > 1 else 1
+    if count == 1 or len(spectra) < count:
+        mean: Array = spectra.mean(axis=0, keepdims=True)
+        return mean
+    _, groups = kmeans2(shapes, count, iter=30, minit="++", rng=np.random.default_rng(0))
+    return np.stack([spectra[groups == group].mean(axis=0) for group in np.unique(groups)])
+
+
+def _wiener(coupling: Array, root: Array) -> Array:
+    """(G + S⁻¹)⁻¹ for S = root², in a form that holds where S is zero."""
+    scale = np.outer(root, root)
+    matrix: Array = scale * inv(scale * coupling + np.eye(len(root)), assume_a="pos")
+    return matrix.astype(np.float32)
+
+
+def _up_to(spectra: Array, lmax: int) -> Array:
+    missing = max(0, lmax + 1 - spectra.shape[-1])
+    return np.pad(spectra[..., : lmax + 1], [(0, 0), (0, 0), (0, missing)])
+
+
+def _variance(survey: Survey, maps: Tensor) -> Array:
+    """Of each field on the kept sky, `(field, 1)`."""
+    variance: Array = maps.square().mean((0, 2)).double().numpy()[:, None] / survey.mask.mean()
+    return variance
+
+
+@lru_cache(maxsize=1)
+def _inpainter(mask: bytes) -> Inpainter:
+    return Inpainter(np.frombuffer(mask, dtype=bool))

@@ -1,0 +1,45 @@
+"""Samples kept in a scratch file, so that a network's fixed stage runs once and memory is flat."""
+
+import tempfile
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+
+from cmbforge.simulations.samples import Samples
+
+CHUNK_BYTES = 2**21
+
+
+class Spool:
+    """The file has no name, so it vanishes however the process ends. TMPDIR says where it is."""
+
+    def __init__(self, parts: Iterable[Samples]) -> None:
+        self.sizes: list[int] = []
+        self._places: list[tuple[int, int]] = []
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._lock = threading.Lock()
+        waiting: list[Samples] = []
+        for part in parts:
+            waiting.append(part)
+            if sum(item.maps.nbytes for item in waiting) >= CHUNK_BYTES:
+                self._append(Samples.join(waiting))
+                waiting = []
+        if waiting:
+            self._append(Samples.join(waiting))
+
+    def read(self, index: int) -> Samples:
+        offset, array_count = self._places[index]
+        with self._lock:
+            self._file.seek(offset)
+            return Samples(*(np.load(self._file) for _ in range(array_count)))
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _append(self, samples: Samples) -> None:
+        arrays = [array for array in vars(samples).values() if array is not None]
+        self.sizes.append(len(samples.maps))
+        self._places.append((self._file.tell(), len(arrays)))
+        for array in arrays:
+            np.save(self._file, array)
