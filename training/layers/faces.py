@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
 
 # The (x, y) step to each neighbour, in healpy's order: SW, W, NW, N, NE, E, SE, S.
 NEIGHBOUR_STEPS = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1))

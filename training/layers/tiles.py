@@ -1,9 +1,11 @@
 """Convolution, ReLU and average pooling as a few matrix products: the fast form on a CPU.
 
 The blocks act on `(row, batch, channel)` arrays, with one row for each cell, so that gathering
-neighbours copies long runs of memory. They hold no weights: they borrow a `HealpixConv`'s and give
-the same result. Winograd's transform costs a digit of precision, which float32 can spare and half
-precision cannot.
+neighbours copies long runs of memory. A batch passes through as a list of parts, each small enough
+for the cache. The blocks hold no weights: they borrow a `HealpixConv`'s. The quarter of the average
+goes into those weights, as ReLU commutes with a positive factor.
+
+Winograd's transform costs a digit of precision, which float32 can spare and half precision cannot.
 """
 
 import numpy as np
@@ -41,13 +43,16 @@ class DirectBlock(nn.Module):
         sources = np.vstack([*taps, np.full(count, one)]).ravel()
         self.register_buffer("sources", torch.from_numpy(sources), persistent=False)
 
-    def forward(self, maps: Tensor, convolution: HealpixConv) -> Tensor:
-        batch = len(maps)
-        values = torch.cat([maps.flatten(1).T, maps.new_zeros(1, batch), maps.new_ones(1, batch)])
+    def forward(self, parts: list[Tensor], convolution: HealpixConv) -> list[Tensor]:
         weight = torch.vstack([convolution.kernel().flatten(1).T, convolution.bias]) / 4
-        patches = values.index_select(0, self.sources).view(len(weight), 4, -1).permute(1, 2, 0)
+        return [self._block(maps, weight) for maps in parts]
+
+    def _block(self, maps: Tensor, weight: Tensor) -> Tensor:
+        batch, (taps, filters) = len(maps), weight.shape
+        values = torch.cat([maps.flatten(1).T, maps.new_zeros(1, batch), maps.new_ones(1, batch)])
+        patches = values.index_select(0, self.sources).view(taps, 4, -1).permute(1, 2, 0)
         quarters = (patches @ weight).relu_()
-        return quarters.sum(0).view(len(self.cells), batch, weight.shape[1])
+        return quarters.sum(0).view(len(self.cells), batch, filters)
 
 
 class WinogradBlock(nn.Module):
@@ -61,25 +66,33 @@ class WinogradBlock(nn.Module):
 
     def __init__(self, nside: int, cells: Array) -> None:
         super().__init__()
-        self.side = min(nside, 4)
-        self.matrices = winograd_matrices(self.side)
-        patches = _tile_cells(nside, self.side)
+        side = min(nside, 4)
+        patches = _tile_cells(nside, side)
         self.cells = patches[1:-1:2, 1:-1:2].ravel() // 4
         sources = np.where(patches < 0, cells.size, np.argsort(cells)[patches]).ravel()
         self.register_buffer("sources", torch.from_numpy(sources), persistent=False)
+        # Not buffers, which would be rounded to float32 and stay so in a float64 network.
+        self.of_patch, of_kernel, to_tile = winograd_matrices(side)
+        self.of_kernel = np.kron(of_kernel, of_kernel) / 4
+        # The place in the 2×2 pooling window comes first, so that pooling sums over one axis.
+        by_window = np.arange(side**2).reshape(side // 2, 2, side // 2, 2).transpose(1, 3, 0, 2)
+        self.to_tile = np.kron(to_tile, to_tile)[by_window.ravel()]
 
-    def forward(self, rows: Tensor, convolution: HealpixConv) -> Tensor:
-        _, batch, channels = rows.shape
-        of_patch, of_kernel, to_tile = (rows.new_tensor(matrix) for matrix in self.matrices)
-        points, half = (self.side + 2) ** 2, self.side // 2
+    def forward(self, parts: list[Tensor], convolution: HealpixConv) -> list[Tensor]:
+        kernel = convolution.kernel().flatten(2).permute(2, 1, 0).contiguous()
+        kernel = torch.tensordot(kernel.new_tensor(self.of_kernel), kernel, dims=1)
+        bias = convolution.bias / 4
+        return [self._block(rows, kernel, bias) for rows in parts]
+
+    def _block(self, rows: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        batch, (points, channels, filters) = rows.shape[1], kernel.shape
         with_zero = torch.cat([rows, rows.new_zeros(1, batch, channels)])
-        patches = _transform(of_patch, with_zero.index_select(0, self.sources))
-        kernel = _transform(of_kernel, convolution.kernel().permute(2, 3, 1, 0) / 4)
-        products = patches.view(points, -1, channels) @ kernel.view(points, channels, -1)
-        filters = products.shape[-1]
-        tiles = _transform(to_tile, products).view(half, 2, half, 2, -1, filters)
-        quarters = (tiles + convolution.bias / 4).relu_()
-        return quarters.sum((1, 3)).view(len(self.cells), batch, filters)
+        patches = with_zero.index_select(0, self.sources)
+        transformed = _along_both_axes(rows.new_tensor(self.of_patch), patches)
+        products = torch.bmm(transformed.view(points, -1, channels), kernel)
+        tiles = rows.new_tensor(self.to_tile) @ products.flatten(1)
+        quarters = (tiles.view(4, -1, filters) + bias).relu_()
+        return quarters.sum(0).view(len(self.cells), batch, filters)
 
 
 def winograd_matrices(side: int) -> tuple[Array, Array, Array]:
@@ -96,13 +109,13 @@ def winograd_matrices(side: int) -> tuple[Array, Array, Array]:
 
 
 def _tile_cells(nside: int, side: int) -> Array:
-    """The NESTED cells of each square tile and its halo, `(side + 2, side + 2, tile)`; -1 if none."""
+    """The NESTED cells of each tile and its halo, `(side + 2, side + 2, tile)`; -1 if none."""
     windows = sliding_window_view(padded_cells(nside), (side + 2, side + 2), axis=(1, 2))
     return windows[:, ::side, ::side].reshape(-1, side + 2, side + 2).transpose(1, 2, 0)
 
 
-def _transform(matrix: Tensor, tiles: Tensor) -> Tensor:
-    """Apply a matrix along y and along x of an array laid out as (y, x, anything)."""
-    new, old = matrix.shape
-    along_y = matrix @ tiles.reshape(old, -1)
-    return torch.bmm(matrix.expand(new, new, old), along_y.view(new, old, -1))
+def _along_both_axes(matrix: Tensor, patches: Tensor) -> Tensor:
+    """Apply a square matrix along y and along x of an array laid out as (y, x, anything)."""
+    size = len(matrix)
+    along_y = matrix @ patches.view(size, -1)
+    return torch.bmm(matrix.expand(size, size, size), along_y.view(size, size, -1))

@@ -72,11 +72,9 @@ class NNHealpix(nn.Module):
 
     def by_tiles(self, maps: Tensor) -> Tensor:
         """The output of the last block, `(batch, filters, 12)`."""
-        parts = maps.split(max(1, CELLS_AT_ONCE // maps.shape[-1]))
-        rows = torch.cat([self._through(slice(FINE_BLOCKS), part) for part in parts], dim=1)
-        return self._through(slice(FINE_BLOCKS, None), rows).permute(1, 2, 0)
-
-    def _through(self, levels: slice, values: Tensor) -> Tensor:
-        for block, convolution in list(zip(self.blocks, self.convolutions, strict=True))[levels]:
-            values = block(values, convolution)
-        return values
+        parts = list(maps.split(max(1, CELLS_AT_ONCE // maps.shape[-1])))
+        for level, block in enumerate(self.blocks):
+            if level == FINE_BLOCKS:
+                parts = [torch.cat(parts, dim=1)]
+            parts = block(parts, self.convolutions[level])
+        return torch.cat(parts, dim=1).permute(1, 2, 0)
