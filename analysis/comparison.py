@@ -1,0 +1,139 @@
+"""The outcome of an evaluation: the scores of every estimator, a verdict, and the leak test."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmbforge.analysis.estimates import Estimates
+from cmbforge.analysis.examples import Example
+from cmbforge.analysis.fisher import FisherBound
+from cmbforge.analysis.leak import beyond_bound, beyond_exact
+from cmbforge.analysis.scores import Score, Trial, ratio
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.priors import Priors
+
+TITLES = {"exact": "the exact likelihood", "ksw": "the KSW estimator", "chi2": "the χ² fit"}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    priors: Priors
+    truth: Array
+    """`(sample, parameter)`."""
+    estimates: Mapping[str, Estimates]
+    """By estimator, "network" first. A classical one may have only the first maps."""
+    bound: FisherBound | None
+    caveats: Mapping[str, str]
+    withheld: Mapping[str, str]
+    example: Example
+
+    def trial(self, name: str, *, beside: str | None = None) -> Trial:
+        """An estimator on the maps that it answered, or on those that another one did."""
+        rows = self.estimates[beside or name].answered
+        return Trial(self.estimates[name][rows], self.truth[rows], self.priors)
+
+    @property
+    def classical(self) -> list[str]:
+        return [name for name in self.estimates if name != "network"]
+
+    def ratios(self, name: str) -> dict[str, Score]:
+        """The network's mean absolute error over a classical estimator's, on the same maps."""
+        ours = np.abs(self.trial("network", beside=name).errors)
+        theirs = np.abs(self.trial(name).errors)
+        return {p: ratio(ours[:, i], theirs[:, i]) for i, p in enumerate(self.priors.names)}
+
+    @property
+    def verdict(self) -> str:
+        """One sentence. Of several parameters it quotes the worst accuracy and coverage."""
+        clauses = [self._accuracy()]
+        network = self.trial("network")
+        coverages = [network.coverage(0.68, column)[0] for column in range(self.truth.shape[1])]
+        if np.isfinite(coverages).all():
+            worst = max(coverages, key=lambda coverage: abs(coverage - 0.68))
+            clauses.append(f"68% intervals cover {worst:.1%}")
+        return "; ".join(clauses)
+
+    @property
+    def leak(self) -> str | None:
+        """Why the network's score is too good to be true, or None if it is not."""
+        if "exact" in self.estimates and "exact" not in self.caveats:
+            found = beyond_exact(self.trial("network", beside="exact"), self.trial("exact"))
+            if found:
+                return found
+        return None if self.bound is None else beyond_bound(self.trial("network"), self.bound)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"{name} is withheld: {reason}." for name, reason in self.withheld.items()]
+        for name in self.classical:
+            tried, answered = len(self.estimates[name]), len(self.estimates[name].answered)
+            if tried < len(self.truth):
+                notes.append(f"{name} ran on the first {tried:,} of {len(self.truth):,} maps.")
+            if answered < tried:
+                notes.append(f"{name} leaves out {tried - answered:,} fits that did not converge.")
+        notes += [f"{name}: {caveat}" for name, caveat in self.caveats.items()]
+        if "exact" in self.caveats:
+            notes.append("As exact is not exact here, a network may beat it without a leak.")
+        return notes
+
+    def metrics(self) -> dict[str, Any]:
+        """The contents of metrics.json. What is undefined is None, never NaN."""
+        partial = [n for n in self.classical if len(self.estimates[n].answered) < len(self.truth)]
+        metrics = {
+            "test_size": len(self.truth),
+            "fisher_sigma": self.bound and self.bound.sigma,
+            "fisher_method": self.bound and self.bound.method,
+            "estimators": {name: self._scores(self.trial(name)) for name in self.estimates},
+            "network_ratio": {
+                name: {p: _flat({"mae_ratio": score}) for p, score in self.ratios(name).items()}
+                for name in self.classical
+            },
+            "subsets": {
+                name: {
+                    "size": len(self.estimates[name].answered),
+                    "network": self._scores(self.trial("network", beside=name)),
+                }
+                for name in partial
+            },
+            "against_truth": {name: self._binned(self.trial(name)) for name in self.estimates},
+            "verdict": self.verdict,
+            "leak": self.leak,
+            "notes": self.notes,
+        }
+        return {key: _plain(value) for key, value in metrics.items()}
+
+    def _scores(self, trial: Trial) -> dict[str, dict[str, float]]:
+        return {name: _flat(trial.scores(i)) for i, name in enumerate(self.priors.names)}
+
+    def _binned(self, trial: Trial) -> dict[str, dict[str, Array]]:
+        return {name: trial.against_truth(i) for i, name in enumerate(self.priors.names)}
+
+    def _accuracy(self) -> str:
+        for name, title in TITLES.items():
+            factors = [v for v, _ in self.ratios(name).values()] if name in self.estimates else []
+            if factors and np.isfinite(factors).all():
+                plain = name == "exact" and name in self.caveats
+                return f"{max(factors):.2f}× {'the plain likelihood' if plain else title}"
+        errors = np.abs(self.trial("network").errors).mean(axis=0)
+        each = [f"{error:.3g} in {p}" for p, error in zip(self.priors.names, errors, strict=True)]
+        return f"Mean absolute error {', '.join(each)}"
+
+
+def _flat(scores: Mapping[str, Score]) -> dict[str, float]:
+    return {
+        key: number
+        for name, score in scores.items()
+        for key, number in zip((name, f"{name}_error"), score, strict=True)
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray):
+        return [_plain(item) for item in value.tolist()]
+    if isinstance(value, float):
+        return float(value) if np.isfinite(value) else None
+    return value

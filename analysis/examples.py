@@ -1,0 +1,60 @@
+"""A look at the first few test maps: one of them, and their spectra beside theory."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cmbforge.analysis.sky_spectra import SkySpectra
+from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
+from cmbforge.simulations.harmonics import cross_spectra
+from cmbforge.simulations.instrument import Instrument
+from cmbforge.simulations.least_squares import analyse
+from cmbforge.simulations.samples import Samples
+from cmbforge.simulations.simulator import Simulator
+from cmbforge.simulations.skies import GaussianSky
+from cmbforge.simulations.transform import adjoint
+
+AVERAGED_MAPS = 32
+LEAST_SQUARES_NSIDE = 32
+
+
+@dataclass(frozen=True)
+class Example:
+    maps: Array
+    """The first test map, `(channel × field, cell)`."""
+    instrument: Instrument | None = None
+    averaged: int = 0
+    """The number of maps behind the spectra."""
+    measured: Array | None = None
+    """The first channel's mean auto-spectra, divided by f_sky, `(field, ℓ)`."""
+    theory: Array | None = None
+    """The beamed signal at those maps' parameters, plus the noise, `(field, ℓ)`."""
+
+    @property
+    def harmonic_fields(self) -> str:
+        return "" if self.instrument is None else HARMONIC_FIELDS[self.instrument.fields]
+
+
+def example_of(samples: Samples, simulator: Simulator | None) -> Example:
+    first = samples.maps[0].copy()
+    if simulator is None:
+        return Example(first)
+    instrument = simulator.instrument
+    lmax = min(instrument.lmax, 3 * instrument.nside - 1)
+    cell_area = 4 * np.pi / instrument.mask.size
+    maps = samples.maps[:AVERAGED_MAPS, : len(instrument.fields)]
+    if instrument.mask.all() and instrument.nside <= LEAST_SQUARES_NSIDE:
+        coefficients = analyse(maps, lmax)
+    else:
+        coefficients = adjoint(maps, lmax) * cell_area
+    measured = np.einsum("slff->fl", cross_spectra(coefficients))
+    measured /= len(maps) * instrument.mask.mean()
+    if not isinstance(simulator.sky, GaussianSky):
+        return Example(first, instrument, len(maps), measured)
+
+    channel = instrument.channels[0]
+    spectra = SkySpectra(simulator.sky, simulator.priors)(samples.parameters[:AVERAGED_MAPS])
+    variance, coloured = instrument.noise_sketch(channel)
+    white = variance[:, instrument.mask].mean(axis=1, keepdims=True) * cell_area
+    theory = np.einsum("slff->fl", spectra) / len(maps) * channel.transfer**2 + white + coloured
+    return Example(first, instrument, len(maps), measured, theory[:, : lmax + 1])

@@ -1,0 +1,43 @@
+"""Likelihoods of Gaussian skies, one a file, each for many maps and many models at once."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from cmbforge.simulations.conventions import Array
+
+LogLikelihood = Callable[[Array], Array]
+"""From `(sample, statistic)` to ln L at fixed points, `(sample, point)`, up to a constant a map."""
+
+
+class Withheld(Exception):
+    """A number that cannot be afforded or trusted. The message is the reason."""
+
+
+class Likelihood(Protocol):
+    @property
+    def capacity(self) -> int | None:
+        """The most maps that it can afford, or None for any number."""
+
+    @property
+    def caveat(self) -> str | None:
+        """What it gets wrong about these maps, as a sentence, or None if it is exact."""
+
+    def measure(self, maps: Array) -> Array:
+        """The little that must be kept of each map, `(sample, ...)`."""
+
+    def statistics(self, measurements: Array) -> Array:
+        """The numbers that the likelihood depends on, `(sample, statistic)`."""
+
+    def at(self, points: Array) -> LogLikelihood:
+        """Fix the parameters: `(point, parameter)`, or `(sample, point, parameter)`."""
+
+
+def contract(statistics: Array, weights: Array) -> Array:
+    """Sum `(sample, statistic)` with weights `(point, statistic)`, shared or one set a sample."""
+    if weights.ndim == 2:
+        shared: Array = statistics @ weights.T
+        return shared
+    paired: Array = (weights @ statistics[..., np.newaxis])[..., 0]
+    return paired

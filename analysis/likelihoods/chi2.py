@@ -1,0 +1,41 @@
+"""A χ² fit to the measured spectra (Krachmalnicoff & Tomasi 2019, Eq. 5 to 8)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cmbforge.analysis.full_sky import FullSky
+from cmbforge.analysis.likelihoods import LogLikelihood, contract
+from cmbforge.analysis.likelihoods.harmonic import affordable_maps
+from cmbforge.simulations.conventions import Array
+
+
+@dataclass(frozen=True)
+class Chi2Likelihood:
+    """−2 ln L = Σ_ℓ (2ℓ + 1) (Ĉ_ℓ − C_ℓ)² / 2 C_ℓ²  over the auto-spectra, noise included.
+
+    The variance comes from the model being tried, which favours models with more power.
+    """
+
+    model: FullSky
+    caveat = "It takes each measured C_ℓ as Gaussian, which biases it at low ℓ."
+
+    @property
+    def capacity(self) -> int:
+        return affordable_maps(self.model)
+
+    def measure(self, maps: Array) -> Array:
+        return self._autos(self.model.measure(maps))
+
+    def statistics(self, measurements: Array) -> Array:
+        return np.hstack([measurements**2, measurements])
+
+    def at(self, points: Array) -> LogLikelihood:
+        power = self._autos(self.model.covariance(points))
+        modes = self.model.modes[np.nonzero(self.model.kept)[0]]
+        weights = np.concatenate([-modes / (4 * power**2), modes / (2 * power)], axis=-1)
+        return lambda statistics: contract(statistics, weights)
+
+    def _autos(self, spectra: Array) -> Array:
+        autos: Array = np.diagonal(spectra, axis1=-2, axis2=-1)[..., self.model.kept]
+        return autos
