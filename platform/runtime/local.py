@@ -1,0 +1,126 @@
+"""A private Ray on this machine, which listens on loopback alone and contacts nothing."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._raylet import AuthenticationTokenLoader
+
+from cmbforge.platform.runtime.resources import local_cores
+
+OBJECT_STORE_BYTES = 200 * 2**20  # maps never pass through it
+MAX_TEMPORARY_PATH = 22  # Ray's sockets lie deep below it, and a socket's path has 107 bytes
+
+# The autoscaler, the dashboard's server and the log relay: half of the start-up, and idle here.
+UNUSED_SERVICES = ("start_monitor", "start_api_server", "start_log_monitor")
+
+SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    # Workers that start ahead of the job lack its environment, and would never be used.
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+    # A killed driver takes the raylet with it, and workers follow as soon as they notice.
+    "raylet_death_check_interval_milliseconds": 100,
+}
+
+
+@contextmanager
+def local_ray(runtime_env: dict[str, Any]) -> Iterator[None]:
+    with ExitStack() as stack:
+        parent = tempfile.gettempdir()
+        parent = parent if len(parent) <= MAX_TEMPORARY_PATH else "/tmp"
+        folder = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
+        )
+        stack.enter_context(_private_settings())
+        stack.callback(_stop, folder)
+        _start(folder, runtime_env)
+        yield
+
+
+@contextmanager
+def _private_settings() -> Iterator[None]:
+    variables = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback alone
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback too
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+    tokens = AuthenticationTokenLoader.instance()
+    # Ray read the first of these variables when it was imported, and it caches the token.
+    with environment(variables), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        tokens.reset_cache()
+        try:
+            yield
+        finally:
+            tokens.reset_cache()
+
+
+@contextmanager
+def environment(values: dict[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of a block."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _start(folder: str, runtime_env: dict[str, Any]) -> None:
+    # Unless it finds this file in its home, Ray asks cloud metadata servers about the machine.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    variables = runtime_env["env_vars"] | {"HOME": str(Path.home())}  # for cloud credentials
+    with ExitStack() as stack:
+        stack.enter_context(environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}))
+        for service in UNUSED_SERVICES:
+            stack.enter_context(patch.object(Node, service, create=True))
+        ray.init(
+            address="local",
+            num_cpus=local_cores(),
+            object_store_memory=OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            runtime_env=runtime_env | {"env_vars": variables},
+            _temp_dir=folder,
+            _system_config=dict(SYSTEM_CONFIG),
+        )
+
+
+def _stop(folder: str) -> None:
+    """End this Ray's processes, also those of a start that was interrupted half-way."""
+    processes = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(folder in argument for argument in child.cmdline()):
+                processes += [child, *child.children(recursive=True)]
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs([process for process in processes if _is_running(process)], timeout=1)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False

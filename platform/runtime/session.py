@@ -1,0 +1,126 @@
+"""One Ray session for the length of a command."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import AuthenticationError
+
+from cmbforge.platform.runtime.local import local_ray
+from cmbforge.platform.runtime.resources import (
+    NodeKind,
+    local_cores,
+    possible_nodes,
+    require_workers,
+)
+from cmbforge.simulations.errors import InputError
+
+CONNECT_SECONDS = 10
+
+
+@dataclass
+class Session:
+    address: str | None
+    workers: int | None = None
+    py_modules: list[Path] = field(default_factory=list)
+    cleanup: ExitStack = field(default_factory=ExitStack)
+
+
+_sessions: list[Session] = []  # the outermost block's, if there is one
+
+
+@contextmanager
+def ray_session(
+    address: str | None = None,
+    *,
+    workers: int | None = None,
+    py_modules: Iterable[str | Path] = (),
+    lazy: bool = False,
+) -> Iterator[Session]:
+    """Have Ray within this block, and leave none of its processes after the outermost one.
+
+    A Ray that is already initialised is used as it is. Otherwise this joins `address` or
+    RAY_ADDRESS, or starts a private Ray. `py_modules` are the user's modules and packages, which
+    workers must import. A `lazy` block leaves the start to the first block in it that is not.
+    """
+    with ExitStack() as stack:
+        if not _sessions:
+            _sessions.append(Session(address or os.environ.get("RAY_ADDRESS")))
+            stack.callback(_sessions.clear)
+            stack.enter_context(_sessions[0].cleanup)
+        session = _sessions[0]
+        session.address = session.address or address
+        session.py_modules += {Path(path) for path in py_modules} - {*session.py_modules}
+        session.workers = session.workers if workers is None else workers
+        if not ray.is_initialized():
+            if session.address in (None, "", "local"):
+                require_workers(session.workers, [NodeKind(local_cores(), 0)], "this machine")
+            if not lazy:
+                _start(session)
+        if ray.is_initialized():
+            wanted, session.workers = session.workers, None
+            require_workers(wanted, possible_nodes(), "the Ray cluster")
+        yield session
+
+
+def _start(session: Session) -> None:
+    session.cleanup.enter_context(_keeping_handlers())
+    if session.address and session.address != "local":
+        modules = [str(path) for path in session.py_modules]
+        session.cleanup.callback(ray.shutdown)
+        _join(session.address, {"py_modules": modules} if modules else {})
+    else:
+        folders = [str(path.parent) for path in session.py_modules]
+        search_path = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
+        variables = {"PYTHONPATH": search_path} if folders else {}
+        session.cleanup.enter_context(local_ray({"env_vars": variables}))
+    _exit_on_sigterm()  # Ray has put its own handler in place
+
+
+def _join(address: str, runtime_env: dict[str, Any]) -> None:
+    if "://" in address:
+        raise InputError(
+            f"{address} is for Ray's client or job server: run cmbforge on a node of the cluster "
+            "with --address auto, through `ray exec` or `ray job submit`."
+        )
+    try:
+        if address != "auto":  # Ray itself would try for many minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        ray.init(address, runtime_env=runtime_env, logging_level=logging.ERROR, log_to_driver=False)
+    except AuthenticationError:
+        raise InputError(
+            f"The Ray cluster at {address} wants its token: set RAY_AUTH_TOKEN to it."
+        ) from None
+    except (OSError, ValueError, OverflowError):
+        raise InputError(
+            f"No Ray cluster answers at {address}: give its head's HOST:PORT, or leave out "
+            "--address and RAY_ADDRESS to run on this machine."
+        ) from None
+
+
+@contextmanager
+def _keeping_handlers() -> Iterator[None]:
+    excepthook, on_sigterm = sys.excepthook, signal.getsignal(signal.SIGTERM)
+    _exit_on_sigterm()
+    try:
+        yield
+    finally:
+        sys.excepthook = excepthook
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
+
+
+def _exit_on_sigterm() -> None:
+    """Unwind as for Ctrl-C, so that every block cleans up."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))

@@ -1,0 +1,122 @@
+"""A training function on Ray Train's workers."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from upath import UPath
+
+from cmbforge.platform.folders import Location, as_path
+from cmbforge.platform.progress import note
+from cmbforge.platform.runtime.resources import NodeKind, live_nodes, possible_nodes
+from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.runtime.tasks import Parcel, require_shared
+from cmbforge.simulations.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+Config = TypeVar("Config")
+
+ATTEMPTS = 4
+POLL_SECONDS = 1.0
+SCRATCH = ".cmbforge-ray-train"
+
+
+@dataclass(frozen=True)
+class Team:
+    workers: int
+    cores: int
+    """Of each worker."""
+    use_gpu: bool
+
+
+def run_on_train_workers(
+    function: Callable[[Config, "torch.device"], object],
+    config: Config,
+    *,
+    workers: int | None,
+    storage: Location,
+    poll: Callable[[], None],
+) -> None:
+    """Call `function(config, device)` on each of Ray Train's workers, and wait for them all.
+
+    Several workers find torch's default process group ready. If one dies, all start again, so
+    `function` should resume from checkpoints of its own; an exception in it ends the run.
+    `storage` is a folder of ours that all nodes see, and is left as it was. `poll` is called
+    every second from another thread, and once at the end.
+    """
+    folder = as_path(storage)
+    with ray_session(workers=workers) as session:
+        from cmbforge.platform.runtime.trainer import WorkerLostError, fit, has_cuda
+
+        require_shared(folder)
+        gpus_work = session.address is not None or has_cuda()
+        team = plan_team(workers, live_nodes(), possible_nodes(), gpus_work)
+        parcel = Parcel.of((function, config), session)
+        for _ in range(ATTEMPTS):
+            try:
+                with _polling(poll), _scratch(folder / SCRATCH) as scratch:
+                    fit(parcel, team, scratch)
+            except WorkerLostError:
+                note("A training worker was lost: going back to the last checkpoint.")
+            else:
+                return poll()
+    raise InputError(
+        f"Training workers died {ATTEMPTS} times, most likely for lack of memory: run again with "
+        "fewer --workers or a smaller training.batch_size."
+    )
+
+
+def plan_team(
+    workers: int | None, live: list[NodeKind], possible: list[NodeKind], gpus_work: bool = True
+) -> Team:
+    """One worker for each GPU if there are any, and otherwise workers that share the cores."""
+    with_gpus = [node for node in possible if node.gpus and gpus_work]
+    if with_gpus:
+        limit = sum(node.gpus * node.count for node in with_gpus)
+        wanted = workers or sum(node.gpus for node in live) or with_gpus[0].gpus
+        if wanted > limit:
+            note(f"Training has one worker for each GPU: {limit}, not {wanted}.")
+        return Team(min(wanted, limit), min(node.cores // node.gpus for node in with_gpus), True)
+    workers = workers or 1
+    nodes = live if sum(node.cores for node in live) >= workers else possible
+    cores = max(node.cores for node in nodes)
+    while cores > 1 and sum(node.cores // cores * node.count for node in nodes) < workers:
+        cores -= 1
+    return Team(workers, cores, False)
+
+
+@contextmanager
+def _polling(poll: Callable[[], None]) -> Iterator[None]:
+    finished = threading.Event()
+
+    def keep_polling() -> None:
+        while not finished.wait(POLL_SECONDS):
+            poll()
+
+    thread = threading.Thread(target=keep_polling, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+
+
+@contextmanager
+def _scratch(folder: UPath) -> Iterator[UPath]:
+    """An empty folder for Ray Train, which would silently resume from what it found there."""
+
+    def clear() -> None:
+        folder.fs.invalidate_cache()
+        if folder.exists():
+            folder.fs.rm(folder.path, recursive=True)
+
+    clear()
+    try:
+        yield folder
+    finally:
+        clear()

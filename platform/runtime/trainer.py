@@ -1,0 +1,152 @@
+"""One attempt under Ray Train. Its controller imports this module, so torch is imported late."""
+
+import os
+import socket
+from dataclasses import dataclass
+from ipaddress import ip_address
+from typing import TYPE_CHECKING, Any
+
+import psutil
+import ray
+import ray.train
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray.exceptions import RayActorError
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2._internal.exceptions import RayTrainError
+from threadpoolctl import threadpool_limits
+from upath import UPath
+
+from cmbforge.platform.folders import is_local
+from cmbforge.platform.runtime.local import environment
+from cmbforge.platform.runtime.tasks import Parcel
+from cmbforge.platform.runtime.train_workers import Team
+from cmbforge.simulations.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+SETTINGS = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # the wait for each change of state; 2 by default
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "900",  # an autoscaler may have to start a node
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+class WorkerLostError(RuntimeError):
+    """A worker or its node died."""
+
+
+class _SharedGpus(Backend):
+    share_cuda_visible_devices = True
+
+
+@dataclass
+class _WorkersConnectThemselves(BackendConfig):
+    """Stands in for `TorchConfig`, whose rendezvous listens on every network interface."""
+
+    backend: str
+
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _SharedGpus
+
+
+def has_cuda() -> bool:
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
+    from ray.train.torch import TorchTrainer
+
+    controllers: list[Any] = []
+    trainer: Any = TorchTrainer(
+        lambda: _work(parcel, team),
+        torch_config=_WorkersConnectThemselves("nccl" if team.use_gpu else "gloo"),  # type: ignore[arg-type]
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=team.workers, use_gpu=team.use_gpu, resources_per_worker={"CPU": team.cores}
+        ),
+        run_config=ray.train.RunConfig(
+            name="attempt",
+            storage_path=scratch.path,
+            storage_filesystem=None
+            if is_local(scratch)
+            else PyFileSystem(FSSpecHandler(scratch.fs)),
+        ),
+    )
+    # Ray Train's own handler would turn Ctrl-C into a successful exit, and stay on afterwards.
+    trainer._register_sigint_handler = controllers.append
+    try:
+        with environment(SETTINGS):
+            trainer.fit()
+    except RayActorError as error:
+        raise WorkerLostError from error
+    except ray.train.TrainingFailedError as error:
+        _raise_cause(error)
+        raise
+    finally:
+        for controller in controllers:
+            ray.kill(controller)  # and with it, its workers
+
+
+def _raise_cause(error: Exception) -> None:
+    failures = list(getattr(error, "worker_failures", {}).values())
+    failures = [getattr(failure, "_base_exc", failure) for failure in failures]
+    for failure in failures:
+        if isinstance(failure, InputError):
+            raise InputError(str(failure)) from None
+    if any(isinstance(failure, RayTrainError | WorkerLostError) for failure in failures):
+        raise WorkerLostError from error
+
+
+def _work(parcel: Parcel, team: Team) -> None:
+    import torch
+    from ray.train.torch import get_device
+
+    function, config = parcel.open()
+    threadpool_limits(max(1, team.cores))
+    torch.set_num_threads(max(1, team.cores))
+    device = get_device() if team.use_gpu else torch.device("cpu")
+    if team.use_gpu:
+        torch.cuda.set_device(device)
+    try:
+        if team.workers > 1:
+            _join_process_group(device)
+        function(config, device)
+    except RuntimeError as error:
+        if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):
+            raise WorkerLostError(str(error)) from error  # the peer's death, seen from here
+        raise
+
+
+def _join_process_group(device: "torch.device") -> None:
+    """Meet on the address of the first worker's node, which in a private Ray is loopback."""
+    from torch import distributed
+
+    context = ray.train.get_context()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    host = ray.util.get_node_ip_address()
+    if interface := _interface_of(host):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    if ip_address(host).is_loopback:
+        os.environ["NCCL_SOCKET_IFNAME"] = interface or "lo"
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server((host, 0), family=family) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener.getsockname()[:2] if listener else None)
+    descriptor = listener.detach() if listener else None
+    store = distributed.TCPStore(host, port, size, rank == 0, master_listen_fd=descriptor)
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+
+
+def _interface_of(host: str) -> str | None:
+    """Left alone, Gloo uses whatever the machine's name resolves to."""
+    host = "127.0.0.1" if host.startswith("127.") else host
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(address.address == host for address in addresses):
+            return str(name)
+    return None

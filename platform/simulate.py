@@ -1,0 +1,51 @@
+"""`cmbforge simulate`: an experiment's maps into a store."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cmbforge.platform.assembly import build_mask, build_simulator, input_digest
+from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.folders import Location
+from cmbforge.platform.plugins import plugin_paths
+from cmbforge.platform.runtime import bounded_map, ray_session
+from cmbforge.platform.store import Store
+from cmbforge.platform.store.writing import Draw, write_store
+from cmbforge.simulations.conventions import Array
+
+
+def simulate(
+    experiment: str | Path | Experiment,
+    out: Location,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Store:
+    """Simulate into the store `out`. Run again, it makes only what is missing or damaged."""
+    experiment = load_experiment(experiment)
+    source = _Simulation(experiment, input_digest(experiment), workers)
+    with ray_session(address, workers=workers, py_modules=plugin_paths(experiment), lazy=True):
+        return write_store(source, out, workers=workers)
+
+
+@dataclass(frozen=True)
+class _Simulation:
+    experiment: Experiment
+    inputs: str
+    workers: int | None
+    imported: bool = False
+
+    def prepare(self, tables: dict[str, Array]) -> bool:
+        in_parallel = partial(bounded_map, workers=self.workers)
+        simulator = build_simulator(self.experiment, tables, map=in_parallel)
+        return simulator.simulate(self.experiment.seed, "train", range(1)).response is not None
+
+    def mask(self, tables: dict[str, Array]) -> Array:
+        return build_mask(self.experiment, tables)
+
+    def open(self, tables: dict[str, Array]) -> Draw:
+        simulator = build_simulator(self.experiment, tables)
+        seed, sizes = self.experiment.seed, self.experiment.data
+        first_sky = {"train": 0, "val": sizes.train, "test": sizes.train + sizes.val}
+        return lambda split, samples: simulator.simulate(seed, split, samples, first_sky[split])

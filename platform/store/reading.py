@@ -1,0 +1,64 @@
+"""Opening a finished store."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from upath import UPath
+
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.folders import Location, as_path
+from cmbforge.platform.store.chunks import ChunkedArray
+from cmbforge.platform.store.layout import StoredSplit
+from cmbforge.platform.store.record import Record
+from cmbforge.simulations.conventions import Array, Split, cell_count
+from cmbforge.simulations.errors import InputError
+
+
+@dataclass(frozen=True)
+class Store:
+    path: UPath
+    record: Record
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.record.experiment
+
+    @property
+    def imported(self) -> bool:
+        """Whether the maps are the user's own, and not drawn from the experiment's sky model."""
+        return self.record.imported
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that the data depend on. A copy of the store has the same one."""
+        return self.record.identity
+
+    @cached_property
+    def mask(self) -> Array:
+        cells = cell_count(self.experiment.sky.nside)
+        return ChunkedArray.whole("mask", (cells,), "|b1").read(self.path)
+
+    @cached_property
+    def tables(self) -> dict[str, Array]:
+        """What was dear to compute or came from the user's files, for `build_simulator`."""
+        return self.record.read_tables(self.path)
+
+    def split(self, name: Split) -> StoredSplit:
+        return StoredSplit(self.path, self.record.layout(name))
+
+
+def open_store(path: Location) -> Store:
+    """A store whose writing has finished. Each chunk is checked as it is read."""
+    root = as_path(path)
+    record = Record.read(root)
+    if record is None:
+        raise InputError(
+            f"There is no store at {root}: give the --out of `cmbforge simulate` or `import`, "
+            "or a run's data.zarr."
+        )
+    if not record.complete:
+        command = "import" if record.imported else "simulate"
+        raise InputError(
+            f"The store {root} is incomplete: run the same `cmbforge {command}` again to finish it."
+        )
+    return Store(root, record)

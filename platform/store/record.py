@@ -1,0 +1,116 @@
+"""What a store says about itself, in the attributes of its root group."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from importlib.metadata import version
+from typing import Any, Self
+
+import numpy as np
+from upath import UPath
+
+from cmbforge.platform.experiment.loading import validate_experiment
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.store.chunks import ChunkedArray
+from cmbforge.platform.store.layout import SplitLayout
+from cmbforge.simulations.conventions import Array, Split
+from cmbforge.simulations.errors import InputError
+
+FORMAT_VERSION = 1
+ROOT_FILE = "zarr.json"
+DATA_SECTIONS = ("seed", "sky", "instrument", "data")
+"""The sections of an experiment that its maps depend on."""
+PACKAGES = ("cmbforge", "numpy", "scipy", "healpy", "ducc0", "camb", "zarr")
+
+
+@dataclass(frozen=True)
+class Record:
+    experiment: Experiment
+    inputs: str
+    """A hash of the user's files that the maps were made from."""
+    imported: bool
+    has_response: bool
+    tables: dict[str, dict[str, Any]]
+    """The `shape`, `dtype` and `sha256` of each table."""
+    versions: dict[str, str]
+    complete: bool = False
+
+    @classmethod
+    def new(
+        cls,
+        experiment: Experiment,
+        inputs: str,
+        tables: Mapping[str, Array],
+        *,
+        imported: bool,
+        has_response: bool,
+    ) -> Self:
+        versions = {package: version(package) for package in PACKAGES}
+        return cls(experiment, inputs, imported, has_response, describe_tables(tables), versions)
+
+    @classmethod
+    def read(cls, root: UPath) -> Self | None:
+        """The record at `root`, or None if there is no cmbforge store."""
+        try:
+            attributes = json.loads((root / ROOT_FILE).read_bytes())["attributes"]
+            stored_version = attributes["cmbforge_format"]
+        except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
+            return None
+        except ValueError:
+            raise _unreadable(root) from None
+        if stored_version != FORMAT_VERSION:
+            raise InputError(
+                f"{root} is in store format {stored_version}, and this cmbforge reads format "
+                f"{FORMAT_VERSION}: upgrade cmbforge."
+            )
+        if attributes.pop("sha256", None) != _digest(attributes):
+            raise _unreadable(root)
+        values = {field.name: attributes[field.name] for field in fields(cls)}
+        return cls(**values | {"experiment": validate_experiment(values["experiment"])})
+
+    def attributes(self) -> dict[str, Any]:
+        attributes = vars(self) | {
+            "cmbforge_format": FORMAT_VERSION,
+            "experiment": self.experiment.resolved(),
+        }
+        return attributes | {"sha256": _digest(attributes)}
+
+    @property
+    def identity(self) -> str:
+        settings = self.experiment.resolved()
+        data = [settings[section] for section in DATA_SECTIONS]
+        return _digest([data, self.inputs, self.imported, self.tables, self.versions["cmbforge"]])
+
+    def layout(self, split: Split) -> SplitLayout:
+        return SplitLayout.of(self.experiment, split, self.has_response)
+
+    def table(self, name: str) -> ChunkedArray:
+        """Dots stand for slashes in the array's name, since one table's name may begin another's."""
+        table = self.tables[name]
+        path = f"tables/{name.replace('/', '.')}"
+        return ChunkedArray.whole(path, tuple(table["shape"]), table["dtype"])
+
+    def read_tables(self, root: UPath) -> dict[str, Array]:
+        return {name: self.table(name).read(root) for name in self.tables}
+
+
+def describe_tables(tables: Mapping[str, Array]) -> dict[str, dict[str, Any]]:
+    descriptions = {}
+    for name in sorted(tables):
+        table = np.asarray(tables[name])
+        dtype = table.dtype.newbyteorder("<").str
+        digest = hashlib.sha256(np.ascontiguousarray(table, dtype).data).hexdigest()
+        descriptions[name] = {"shape": list(table.shape), "dtype": dtype, "sha256": digest}
+    return descriptions
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _unreadable(root: UPath) -> InputError:
+    return InputError(
+        f"{root / ROOT_FILE} is damaged or was edited: restore it, or make the store again in a "
+        "new folder."
+    )
