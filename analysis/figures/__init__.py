@@ -1,0 +1,1 @@
+"""Figures, built on matplotlib's object interface so that they leave no global state behind."""

@@ -1,0 +1,127 @@
+"""The posteriors of one map."""
+
+from collections.abc import Mapping, Sequence
+
+import corner
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from scipy.stats import gaussian_kde
+
+from cmbforge.analysis.comparison import Evaluation
+from cmbforge.analysis.figures.sky import MOST_MAPS, draw_map, map_titles
+from cmbforge.analysis.figures.style import BAND, GUIDE, colour, label, legend, panels, tidy
+from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields
+
+
+def corner_figure(evaluation: Evaluation) -> Figure | None:
+    """The 68% and 95% regions of the first test map, for several parameters."""
+    names, truth = evaluation.priors.names, evaluation.truth[0]
+    posteriors = {
+        number: (name, estimates.samples[0])
+        for number, (name, estimates) in enumerate(evaluation.estimates.items())
+        if estimates.samples is not None and np.all(np.ptp(estimates.samples[0], axis=0) > 0)
+    }
+    if len(names) < 2 or not posteriors:
+        return None
+    everything = np.vstack([truth, *(draws for _, draws in posteriors.values())])
+    ranges = np.column_stack([everything.min(axis=0), everything.max(axis=0)])
+    side = 1 + 1.9 * len(names)
+    figure = Figure(figsize=(side, side))
+    grid = figure.subplots(len(names), len(names))
+    figure.subplots_adjust(0.9 / side, 0.6 / side, 0.97, 0.98, 0.1, 0.1)
+    for (row, column), axes in np.ndenumerate(grid):
+        if column > row:
+            axes.remove()
+            continue
+        for number, (_, draws) in posteriors.items():
+            if row == column:
+                _draw_density(axes, draws[:, row], number)
+            else:
+                _draw_regions(axes, draws[:, [column, row]], ranges[[column, row]], number)
+        axes.axvline(truth[column], color=GUIDE, lw=0.8, ls="--")
+        axes.set(xlim=ranges[column], xlabel=label(names[column]))
+        tidy(axes).locator_params(nbins=3)
+        if row == column:
+            axes.set(yticks=[], ylim=(0, None))
+        else:
+            axes.axhline(truth[row], color=GUIDE, lw=0.8, ls="--")
+            axes.set(ylim=ranges[row], ylabel=label(names[row]))
+        axes.label_outer()
+    lines = [
+        Line2D([], [], c=colour(number), label=name) for number, (name, _) in posteriors.items()
+    ]
+    figure.legend(handles=[*lines, Line2D([], [], c=GUIDE, ls="--", label="truth")], frameon=False)
+    return figure
+
+
+def prediction_figure(
+    maps: Array,
+    mask: Array,
+    fields: Fields,
+    spectrum: Array,
+    band_low: Array,
+    band_high: Array,
+    posteriors: Mapping[str, Array],
+    names: Sequence[str],
+    *,
+    band_centres: Array,
+) -> Figure:
+    """One observed sky, its spectrum against the range seen in training, and its posteriors.
+
+    `maps` is `(channel × field, cell)`. The spectrum and its range are C_ℓ in µK², `(channel ×
+    field, band)`, at the multipoles `band_centres`. Each posterior is `(draw, parameter)`.
+    """
+    shown = min(len(maps), MOST_MAPS)
+    figure, axes = panels(2 * shown + len(names) * bool(posteriors), columns=3 if shown != 2 else 2)
+    for panel, values, title in zip(
+        axes[:shown], maps, map_titles(fields, len(maps)), strict=False
+    ):
+        draw_map(panel, values, mask, title)
+    titles = map_titles(HARMONIC_FIELDS[fields], len(maps))
+    for row, panel in enumerate(axes[shown : 2 * shown]):
+        panel.fill_between(
+            band_centres, band_low[row], band_high[row], color=BAND, label="training"
+        )
+        panel.plot(band_centres, spectrum[row], ".-", color=colour(0), label="this map")
+        panel.set(xlabel="multipole ℓ", ylabel="C_ℓ [µK²]", yscale="log")
+        panel.set_title(titles[row], fontsize=10)
+    legend(axes[shown])
+    for column, panel in enumerate(axes[2 * shown :]):
+        for number, (source, draws) in enumerate(posteriors.items()):
+            values = draws[:, column]
+            _draw_density(
+                panel, values, number, f"{source}: {values.mean():.4g} ± {values.std():.2g}"
+            )
+        panel.set(xlabel=label(names[column]), ylabel="posterior density")
+        panel.set_ylim(0, 1.3 * panel.get_ylim()[1])
+        legend(panel)
+    return figure
+
+
+def _draw_density(axes: Axes, draws: Array, number: int, name: str | None = None) -> None:
+    """Smoothed, and reflected at the outermost draws so as to stay right at a prior's edge."""
+    low, high = draws.min(), draws.max()
+    if low == high:
+        axes.axvline(low, color=colour(number), label=name)
+        return
+    places, density = np.linspace(low, high, 100), gaussian_kde(draws)
+    heights = density(places) + density(2 * low - places) + density(2 * high - places)
+    axes.plot(places, heights, color=colour(number), label=name)
+
+
+def _draw_regions(axes: Axes, draws: Array, ranges: Array, number: int) -> None:
+    corner.hist2d(
+        *draws.T,
+        ax=axes,
+        range=ranges,
+        bins=40,
+        smooth=1.3,
+        levels=(0.68, 0.95),
+        color=colour(number),
+        plot_datapoints=False,
+        plot_density=False,
+        no_fill_contours=True,
+        quiet=True,
+    )

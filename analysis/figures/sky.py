@@ -1,0 +1,68 @@
+"""Maps and their spectra."""
+
+import healpy as hp
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cmbforge.analysis.examples import Example
+from cmbforge.analysis.figures.style import GUIDE, colour, legend, panels
+from cmbforge.simulations.conventions import Array, nside_of
+
+IMAGE_WIDTH = 480
+MOST_MAPS = 6
+
+
+def draw_map(axes: Axes, values: Array, mask: Array | None, title: str) -> None:
+    """A Mollweide view of `(cell,)`, with longitude rising to the left and the cut in grey."""
+    nside = nside_of(values)
+    kept = np.ones(values.size, bool) if mask is None else mask
+    projection = hp.projector.MollweideProj(xsize=IMAGE_WIDTH)
+    image = projection.projmap(
+        np.where(kept, values, np.nan), lambda x, y, z: hp.vec2pix(nside, x, y, z, nest=True)
+    )
+    axes.imshow(np.where(np.isnan(image), 0.25, np.nan), "Greys", vmin=0, vmax=1, origin="lower")
+    limit = float(np.quantile(np.abs(values[kept]), 0.995)) or 1.0
+    shown = axes.imshow(image, colormaps["RdBu_r"], vmin=-limit, vmax=limit, origin="lower")
+    axes.set_axis_off()
+    axes.set_title(title, fontsize=10)
+    bar = axes.figure.colorbar(shown, axes.inset_axes((0.15, -0.12, 0.7, 0.05)), location="bottom")
+    bar.set_label("µK", fontsize=8)
+    bar.ax.tick_params(labelsize=8)
+
+
+def map_titles(fields: str, count: int) -> list[str]:
+    """The names of `count` maps that stand channel after channel."""
+    if count == len(fields):
+        return list(fields)
+    return [f"{f}, channel {c + 1}" for c in range(count // len(fields)) for f in fields]
+
+
+def map_figure(example: Example) -> Figure:
+    instrument, count = example.instrument, len(example.maps)
+    titles = [f"field {number + 1}" for number in range(count)]
+    if instrument is not None:
+        titles = map_titles(instrument.fields, count)
+    figure, axes = panels(min(count, MOST_MAPS), columns=2 if count == 4 else 3)
+    for panel, values, title in zip(axes, example.maps, titles, strict=False):
+        draw_map(panel, values, None if instrument is None else instrument.mask, title)
+    return figure
+
+
+def spectrum_figure(example: Example) -> Figure | None:
+    if example.measured is None or example.measured.shape[1] < 3:
+        return None
+    figure, axes = panels(len(example.measured))
+    ell = np.arange(2, example.measured.shape[1])
+    for row, (panel, field) in enumerate(zip(axes, example.harmonic_fields, strict=True)):
+        panel.plot(ell, example.measured[row, 2:], ".", color=colour(0), label="measured")
+        if example.theory is not None and example.theory[row].any():
+            panel.plot(ell, example.theory[row, 2:], color=GUIDE, label="theory + noise")
+        elif example.theory is not None:
+            panel.set_title("zero in theory", fontsize=9)
+        panel.set(xlabel="multipole ℓ", ylabel=f"{field}{field} power C_ℓ [µK²]")
+        if example.measured[row, 2:].any():
+            panel.set_yscale("log")
+    legend(axes[0])
+    return figure
