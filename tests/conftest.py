@@ -20,3 +20,14 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data folder is absent")
     return folder
+
+
+def pytest_collection_modifyitems(config, items):
+    """Without CUDA, its tests are left out."""
+    needing_cuda = [item for item in items if item.get_closest_marker("gpu")]
+    if needing_cuda:
+        import torch
+
+        if not torch.cuda.is_available():
+            config.hook.pytest_deselected(items=needing_cuda)
+            items[:] = [item for item in items if item not in needing_cuda]

@@ -1,4 +1,4 @@
-"""The training loop. Where `torch.distributed` is set up, it shares each batch among the workers."""
+"""The training loop. Where `torch.distributed` is set up, the workers share each batch."""
 
 import copy
 import io
@@ -46,6 +46,14 @@ class History:
         return int(min(self.epochs, key=lambda epoch: epoch["val_loss"])["epoch"])
 
 
+class Diverged(InputError):
+    """The loss is no longer a number."""
+
+
+def worker_rank() -> int:
+    return distributed.get_rank() if distributed.is_initialized() else 0
+
+
 def _ignore(*_: Any) -> None:
     pass
 
@@ -63,15 +71,15 @@ def fit(
 ) -> History:
     """Train an adapted estimator, and leave it with the weights of its best epoch.
 
-    `on_checkpoint` receives a state that `checkpoint` resumes from. `on_progress` receives what
-    is being done, and the fraction of it that is.
+    `on_checkpoint` receives a state that `checkpoint` resumes from. `on_progress` receives a few
+    words on what is happening, and the fraction of the steps that are done.
     """
     loop = _Loop(estimator.to(device), recipe, train, torch.device(device), on_progress)
     if checkpoint is not None:
         loop.restore(checkpoint)
     with ExitStack() as stack:
-        own_train = loop.prepare(train, "Transforming training maps", stack)
-        own_val = loop.prepare(val, "Transforming validation maps", stack)
+        own_train = loop.prepare(train, "transforming training maps", stack)
+        own_val = loop.prepare(val, "transforming validation maps", stack)
         loop.run(own_train, own_val, on_checkpoint)
     return loop.history
 
@@ -87,8 +95,8 @@ class _Loop:
     ) -> None:
         self.estimator, self.recipe, self.device = estimator, recipe, device
         self.on_progress = on_progress
-        self.shared = distributed.is_available() and distributed.is_initialized()
-        self.rank = distributed.get_rank() if self.shared else 0
+        self.shared = distributed.is_initialized()
+        self.rank = worker_rank()
         self.workers = distributed.get_world_size() if self.shared else 1
         self.fixed, self.model = estimator.stages(linear=train.read(0).response is not None)
         self.batch_sizes = _batch_sizes(sum(train.sizes), recipe.batch_size, self.workers)
@@ -135,7 +143,7 @@ class _Loop:
                 if save and due and self.rank == 0:
                     save(self._state())
                     saved = time.perf_counter()
-                self.on_progress("Training", self.history.steps / (steps * self.recipe.epochs))
+                self.on_progress(self._status(), self.history.steps / (steps * self.recipe.epochs))
         self.model.load_state_dict(self.best)
 
     def restore(self, checkpoint: bytes) -> None:
@@ -160,6 +168,11 @@ class _Loop:
         buffer = io.BytesIO()
         torch.save(state, buffer)
         return buffer.getvalue()
+
+    def _status(self) -> str:
+        if not self.history.epochs:
+            return "first epoch"
+        return "epoch {epoch}, validation loss {val_loss:.4g}".format(**self.history.epochs[-1])
 
     def _finished(self) -> bool:
         epochs, patience = len(self.history.epochs), self.recipe.patience
@@ -190,7 +203,7 @@ class _Loop:
         history = self.history
         val_loss = self._validate(val)
         if not math.isfinite(val_loss):
-            raise InputError("Training diverged: lower training.learning_rate.")
+            raise Diverged("Training diverged: lower training.learning_rate.")
         self._read_clock()
         history.epochs.append(
             {
@@ -224,7 +237,7 @@ class _Loop:
             return np.ascontiguousarray(stage(torch.as_tensor(maps, device=self.device)).cpu())
 
         for done, samples in enumerate(self.prefetch(in_order(chunks))):
-            self.on_progress(label, done / len(chunks.sizes))
+            self.on_progress(f"{label}, {done / len(chunks.sizes):.0%}", 0)
             response = None if samples.response is None else transform(samples.response)
             yield replace(samples, maps=transform(samples.maps), response=response)
 

@@ -5,14 +5,27 @@ Given a store's tables, the same simulator is rebuilt with neither CAMB nor thos
 """
 
 from cmbforge.platform.assembly.inputs import input_digest
-from cmbforge.platform.assembly.instrument import build_instrument, build_mask, map_target
+from cmbforge.platform.assembly.instrument import (
+    build_instrument,
+    build_mask,
+    build_preparation,
+    map_target,
+)
 from cmbforge.platform.assembly.sky import Mapper, build_sky
 from cmbforge.platform.assembly.tables import Tables
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
 
-__all__ = ["build_instrument", "build_mask", "build_simulator", "input_digest", "map_target"]
+__all__ = [
+    "build_instrument",
+    "build_mask",
+    "build_preparation",
+    "build_simulator",
+    "build_sky",
+    "input_digest",
+    "map_target",
+]
 
 
 def build_simulator(

@@ -38,9 +38,14 @@ def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
         read = partial(_template, foreground, experiment, target)
         template = keep(tables, f"foregrounds/{number}", read)
         foregrounds.append(Foreground(template, foreground.amplitude))
-    mask = build_mask(experiment, tables)
-    preparation = Preparation(fields, mask, settings.remove_dipole, settings.regularising_noise)
+    preparation = build_preparation(experiment, tables)
     return Instrument(tuple(channels), preparation, tuple(foregrounds), settings.calibration)
+
+
+def build_preparation(experiment: Experiment, tables: Tables) -> Preparation:
+    settings, fields = experiment.instrument, experiment.sky.fields
+    mask = build_mask(experiment, tables)
+    return Preparation(fields, mask, settings.remove_dipole, settings.regularising_noise)
 
 
 def build_mask(experiment: Experiment, tables: Tables) -> Array:

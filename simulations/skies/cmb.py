@@ -12,7 +12,7 @@ from cmbforge.simulations.skies import GaussianSky
 
 @dataclass(frozen=True)
 class CmbSky(GaussianSky):
-    """Spectra that depend on cosmological parameters, all multiplied by the parameter `amplitude`."""
+    """Spectra that depend on cosmological parameters, all multiplied by `amplitude`."""
 
     fields: Fields
     theory: Array | Callable[[Parameters], Array]

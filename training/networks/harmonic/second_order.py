@@ -59,6 +59,7 @@ class SecondOrder(nn.Module):
     def feature_count(self) -> int:
         return len(self.centre)
 
+    @torch.no_grad()
     def adapt(self, spectra: Tensor) -> None:
         features = self._pool(spectra)
         self.centre = features.mean(0)

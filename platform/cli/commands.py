@@ -1,0 +1,206 @@
+"""Each command is a thin call to a function, imported only when it runs so that help is quick."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cmbforge import __version__
+from cmbforge.platform.cli import options as opt
+from cmbforge.platform.cli.output import print_evaluation, print_forecast, print_predictions
+from cmbforge.platform.presets import preset_descriptions, preset_files
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.plugins import nearest
+
+if TYPE_CHECKING:
+    from cmbforge.platform.experiment.schema import Experiment
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _load(experiment: str, overrides: list[str] | None) -> "Experiment":
+    from cmbforge.platform.experiment.loading import load_experiment
+
+    return load_experiment(experiment, overrides or ())
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Read cosmological parameters straight off maps of the cosmic microwave background."""
+
+
+@app.command()
+def run(
+    experiment: opt.ExperimentName,
+    out: opt.RunOut,
+    overrides: opt.Overrides = None,
+    workers: opt.Workers = None,
+    address: opt.Address = None,
+) -> None:
+    """Simulate, train and evaluate. Run it again to continue where it stopped."""
+    settings = _load(experiment, overrides)
+    from cmbforge.platform.run import run
+
+    print_evaluation(run(settings, out, workers=workers, address=address))
+
+
+@app.command()
+def simulate(
+    experiment: opt.ExperimentName,
+    out: opt.StoreOut,
+    overrides: opt.Overrides = None,
+    workers: opt.Workers = None,
+    address: opt.Address = None,
+) -> None:
+    """Simulate maps into a Zarr store, or mend one that is incomplete or damaged."""
+    settings = _load(experiment, overrides)
+    from cmbforge.platform.simulate import simulate
+
+    print(simulate(settings, out, workers=workers, address=address).path)
+
+
+@app.command()
+def train(
+    experiment: opt.ExperimentName,
+    data: Annotated[str, typer.Option(metavar="STORE", help="The maps to train on.")],
+    out: opt.RunOut,
+    overrides: opt.Overrides = None,
+    workers: opt.Workers = None,
+    address: opt.Address = None,
+) -> None:
+    """Train a network on a store."""
+    settings = _load(experiment, overrides)
+    from cmbforge.platform.train import train
+
+    print(train(settings, data, out, workers=workers, address=address).model)
+
+
+@app.command()
+def evaluate(
+    run: opt.RunPath,
+    data: Annotated[
+        str | None, typer.Option(metavar="STORE", help="Score on this store's test maps instead.")
+    ] = None,
+    overrides: opt.Overrides = None,
+) -> None:
+    """Score a run beside the classical estimators, and write its report."""
+    from cmbforge.platform.evaluate import evaluate
+
+    print_evaluation(evaluate(run, data=data, overrides=tuple(overrides or ())))
+
+
+@app.command()
+def predict(
+    run: opt.RunPath,
+    maps: Annotated[list[str], typer.Argument(metavar="MAP...", help="FITS or .npy files.")],
+    unit: opt.Unit = None,
+    ordering: opt.Ordering = None,
+    frame: opt.Frame = None,
+    beam_arcmin: opt.Beam = None,
+    frequency_ghz: opt.Frequency = None,
+    as_json: opt.AsJson = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Estimate even for a map unlike the training maps.")
+    ] = False,
+    samples: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Write posterior samples, for GetDist.")
+    ] = None,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Draw each map, spectrum and posterior.")
+    ] = None,
+) -> None:
+    """Read the parameters, with error bars, off real maps."""
+    from cmbforge.platform.files.map_options import MapOptions
+    from cmbforge.platform.predict import predict
+
+    options = MapOptions(unit, ordering, frame, beam_arcmin, frequency_ghz)
+    predictions = predict(run, maps, options, force=force, samples=samples, plot=plot)
+    print_predictions(predictions, as_json=as_json)
+    if any(prediction.parameters is None for prediction in predictions):
+        raise typer.Exit(1)
+
+
+@app.command()
+def forecast(
+    experiment: opt.ExperimentName, overrides: opt.Overrides = None, as_json: opt.AsJson = False
+) -> None:
+    """Give the information limit, and the disk and memory needed. Simulates nothing."""
+    settings = _load(experiment, overrides)
+    from cmbforge.platform.forecast import forecast
+
+    result = forecast(settings)
+    if as_json:
+        print(json.dumps(asdict(result)))
+    else:
+        print_forecast(result)
+
+
+@app.command()
+def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """List the presets, or print one to start from."""
+    files = preset_files()
+    if name is None:
+        for preset, description in preset_descriptions().items():
+            print(f"{preset:18}{description}")
+    elif name in files:
+        print(files[name].read_text(encoding="utf-8"), end="")
+    else:
+        raise InputError(f"There is no preset '{name}': {nearest(name, files)}")
+
+
+@app.command("import")
+def import_(
+    experiment: opt.ExperimentName,
+    folder: Annotated[str, typer.Argument(help="The folder of FITS or .npy maps.")],
+    table: Annotated[str, typer.Argument(help="A CSV of file names, parameters and sky ids.")],
+    out: opt.StoreOut,
+    unit: opt.Unit = None,
+    ordering: opt.Ordering = None,
+    frame: opt.Frame = None,
+    beam_arcmin: opt.Beam = None,
+    frequency_ghz: opt.Frequency = None,
+    overrides: opt.Overrides = None,
+    workers: opt.Workers = None,
+    address: opt.Address = None,
+) -> None:
+    """Turn your own simulations into a store."""
+    settings = _load(experiment, overrides)
+    from cmbforge.platform.files.map_options import MapOptions
+    from cmbforge.platform.importing import import_maps
+
+    options = MapOptions(unit, ordering, frame, beam_arcmin, frequency_ghz)
+    store = import_maps(
+        settings, folder, table, out, options=options, workers=workers, address=address
+    )
+    print(store.path)
+
+
+@app.command()
+def noise(
+    half1: Annotated[str, typer.Argument(help="The map from the first half of each ring.")],
+    half2: Annotated[str, typer.Argument(help="The map from the second half.")],
+    out: Annotated[str, typer.Option(metavar="FILE", help="The table of N_l to write.")],
+    mask: Annotated[str | None, typer.Option(metavar="FILE", help="1 keeps, 0 cuts.")] = None,
+    unit: opt.Unit = None,
+    ordering: opt.Ordering = None,
+    frame: opt.Frame = None,
+    frequency_ghz: opt.Frequency = None,
+) -> None:
+    """Measure a noise spectrum and a variance map from the half difference of two half maps."""
+    from cmbforge.platform.files.map_options import MapOptions
+    from cmbforge.platform.noise_command import measure_noise
+
+    options = MapOptions(unit, ordering, frame, None, frequency_ghz)
+    measured = measure_noise(half1, half2, out, mask=mask, options=options)
+    print(measured.table, measured.plot, measured.variance_map, sep="\n")

@@ -1,0 +1,45 @@
+"""`cmbforge forecast`: what an experiment can measure and what it needs, with no map simulated."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cmbforge.analysis.classical import fisher_bound
+from cmbforge.platform.assembly import build_simulator
+from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.store import store_bytes
+from cmbforge.simulations.conventions import cell_count
+
+LIBRARY_BYTES = 1_000_000_000  # Python, torch and Ray in one process, with the chunks in flight
+COPIES_OF_A_BATCH = 100  # the activations of a 32-filter pixel network, and their gradients
+
+
+@dataclass(frozen=True)
+class Forecast:
+    fisher_sigma: dict[str, float | None]
+    """At the centre of the prior. None where the maps do not constrain a parameter."""
+    fisher_method: str | None
+    disk_bytes: int
+    memory_bytes: int
+    """A rough figure for one training worker. It does not grow with the number of maps."""
+
+
+def forecast(experiment: str | Path | Experiment) -> Forecast:
+    experiment = load_experiment(experiment)
+    bound = fisher_bound(build_simulator(experiment))
+    sigma: dict[str, float | None] = dict.fromkeys(experiment.sky.priors)
+    if bound is not None:
+        sigma |= {name: value for name, value in bound.sigma.items() if value < float("inf")}
+    return Forecast(sigma, bound and bound.method, store_bytes(experiment), _memory(experiment))
+
+
+def _memory(experiment: Experiment) -> int:
+    sky = experiment.sky
+    if experiment.model.name != "harmonic":
+        batch = 4 * experiment.training.batch_size * cell_count(sky.nside)
+        return LIBRARY_BYTES + COPIES_OF_A_BATCH * batch
+    # The Legendre tables, and at low resolution the float64 coupling between modes.
+    spin_components = min(len(sky.fields), 2)
+    legendre = 4 * len(sky.fields) * 2 * sky.nside * (3 * sky.nside) ** 2 // 2
+    coupling = 4 * 8 * (spin_components * 9 * sky.nside**2) ** 2 if sky.nside <= 16 else 0
+    return LIBRARY_BYTES + legendre + coupling

@@ -1,0 +1,33 @@
+"""`cmbforge run`: simulate, train and evaluate."""
+
+from pathlib import Path
+
+from cmbforge.platform.evaluate import Result, evaluate
+from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.folders import Location, locked
+from cmbforge.platform.plugins import plugin_paths
+from cmbforge.platform.runs import RunFolder
+from cmbforge.platform.runtime import ray_session
+from cmbforge.platform.simulate import simulate
+from cmbforge.platform.train import train
+from cmbforge.platform.training_job import check_network
+
+
+def run(
+    experiment: str | Path | Experiment,
+    out: Location,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Result:
+    """From nothing to a report in the folder `out`. Run again, it continues where it stopped."""
+    experiment = load_experiment(experiment)
+    check_network(experiment)
+    folder = RunFolder.at(out)
+    with locked(folder.path):
+        folder.admit(experiment)
+        with ray_session(address, workers=workers, py_modules=plugin_paths(experiment), lazy=True):
+            simulate(experiment, folder.own_store, workers=workers)
+            train(experiment, folder.own_store, folder.path, workers=workers)
+        return evaluate(folder.path)

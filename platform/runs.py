@@ -1,0 +1,99 @@
+"""A run's folder: what is in it, and whether a command may continue there."""
+
+import json
+from dataclasses import dataclass
+
+from upath import UPath
+
+from cmbforge.platform.experiment.loading import experiment_yaml, validate_experiment
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.experiment.yaml_text import parse_yaml
+from cmbforge.platform.folders import Location, as_path, claim, write_atomically
+from cmbforge.platform.store import Store, open_store
+from cmbforge.simulations.errors import InputError
+
+TRAINED_SECTIONS = ("seed", "sky", "instrument", "data", "model", "training")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: UPath
+
+    @classmethod
+    def at(cls, location: Location) -> "RunFolder":
+        return cls(as_path(location))
+
+    @property
+    def own_store(self) -> UPath:
+        return self.path / "data.zarr"
+
+    @property
+    def model(self) -> UPath:
+        return self.path / "model"
+
+    @property
+    def history(self) -> UPath:
+        return self.path / "history.json"
+
+    @property
+    def checkpoint(self) -> UPath:
+        return self.path / "checkpoint.pt"
+
+    @property
+    def progress(self) -> UPath:
+        return self.path / "progress.json"
+
+    @property
+    def trained(self) -> bool:
+        return (self.model / "model.json").exists()
+
+    @property
+    def experiment(self) -> Experiment:
+        file = self.path / "experiment.yaml"
+        if not file.exists():
+            raise InputError(f"{self.path} is no run: give the --out of `cmbforge run` or `train`.")
+        return validate_experiment(parse_yaml(file.read_bytes(), str(file)))
+
+    def admit(self, experiment: Experiment) -> None:
+        """Refuse a stranger's folder, or one in which another experiment has begun to train."""
+        claim(self.path, allow=[self.own_store.name])
+        if self._started and (changes := experiment.differences(self.experiment, TRAINED_SECTIONS)):
+            raise InputError(
+                f"{self.path} holds a run that differs in {', '.join(changes)}: give another --out."
+            )
+
+    def begin(self, experiment: Experiment, store: Store) -> None:
+        """Record what is trained here, and on which maps."""
+        self.admit(experiment)
+        if self._started and not self.was_trained_on(store):
+            raise InputError(
+                f"{self.path} was trained on other maps than those in {store.path}: "
+                "give another --out."
+            )
+        # A store inside the run is named relative to it, so that the folder can be moved.
+        place = self.own_store.name if store.path == self.own_store else str(store.path)
+        source = {"store": place, "identity": store.identity}
+        write_atomically(self.path / "store.json", json.dumps(source, indent=2).encode())
+        write_atomically(self.path / "experiment.yaml", experiment_yaml(experiment).encode())
+
+    def was_trained_on(self, store: Store) -> bool:
+        return store.identity == self._source["identity"]
+
+    def store(self) -> Store:
+        """The store that the run was trained on."""
+        place = self._source["store"]
+        store = open_store(self.own_store if place == self.own_store.name else place)
+        if not self.was_trained_on(store):
+            raise InputError(
+                f"{store.path} no longer holds the maps that {self.path} was trained on: "
+                "name the store to score on with --data."
+            )
+        return store
+
+    @property
+    def _started(self) -> bool:
+        return self.trained or self.checkpoint.exists()
+
+    @property
+    def _source(self) -> dict[str, str]:
+        return dict(json.loads((self.path / "store.json").read_bytes()))

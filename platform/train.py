@@ -1,0 +1,73 @@
+"""`cmbforge train`: a network on a store's maps, under Ray Train."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.folders import Location, locked
+from cmbforge.platform.plugins import plugin_paths
+from cmbforge.platform.progress import Bar, note, progress
+from cmbforge.platform.runs import RunFolder
+from cmbforge.platform.runtime import ray_session, run_on_train_workers
+from cmbforge.platform.store import Store, open_store
+from cmbforge.platform.training_job import TrainingJob, check_network
+from cmbforge.simulations.errors import InputError
+
+
+def train(
+    experiment: str | Path | Experiment,
+    data: Location,
+    out: Location,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+) -> RunFolder:
+    """Train on the store `data`, into the folder `out`. Run again, it resumes."""
+    store = open_store(data)
+    experiment = _with_data_of(store, load_experiment(experiment))
+    check_network(experiment)
+    run = RunFolder.at(out)
+    with locked(run.path):
+        run.begin(experiment, store)
+        if run.trained:
+            note(f"{run.path} is trained already.")
+            return run
+        job = TrainingJob(experiment, store, run)
+        with (
+            ray_session(address, workers=workers, py_modules=plugin_paths(experiment)),
+            _following(run) as bar,
+        ):
+            poll = partial(_show_progress, run, bar)
+            run_on_train_workers(TrainingJob.run, job, workers=workers, storage=run.path, poll=poll)
+        run.checkpoint.unlink(missing_ok=True)
+    return run
+
+
+def _with_data_of(store: Store, experiment: Experiment) -> Experiment:
+    """The store decides how many maps there are. Sky and instrument must be the store's."""
+    if changes := experiment.differences(store.experiment, ("sky", "instrument")):
+        raise InputError(
+            f"The experiment differs from that of {store.path} in {', '.join(changes)}: "
+            "use the same settings as for the store, or make a new one."
+        )
+    return experiment.model_copy(update={"data": store.experiment.data})
+
+
+@contextmanager
+def _following(run: RunFolder) -> Iterator[Bar]:
+    run.progress.unlink(missing_ok=True)
+    try:
+        with progress("Training", 100) as bar:
+            yield bar
+    finally:
+        run.progress.unlink(missing_ok=True)
+
+
+def _show_progress(run: RunFolder, bar: Bar) -> None:
+    with suppress(FileNotFoundError):
+        state = json.loads(run.progress.read_bytes())
+        bar.update(round(100 * state["fraction"]), detail=state["detail"])

@@ -1,0 +1,98 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.samples import ChunksInMemory, Samples
+from cmbforge.training.estimator import Design, Estimator
+from cmbforge.training.loop import fit
+from cmbforge.training.recipe import Recipe
+
+
+def offsets(count, seed):
+    """Unit noise in 48 cells about a level, whose posterior has σ = 1 / √48."""
+    rng = np.random.default_rng(seed)
+    level = rng.uniform(-2, 2, (count, 1))
+    maps = (level[..., None] + rng.standard_normal((count, 1, 48))).astype(np.float32)
+    samples = Samples(maps, level, np.arange(count))
+    return ChunksInMemory([samples[start : start + 100] for start in range(0, count, 100)])
+
+
+def small_network(loss="mse", dropout=0.0):
+    torch.manual_seed(0)
+    options = {"filters": 4, "dropout": dropout}
+    return Estimator(Design("nnhealpix", 2, "T", 1, {"level": (-2, 2)}, loss, options))
+
+
+def weights_of(estimator):
+    return torch.nn.utils.parameters_to_vector(estimator.parameters()).detach().cpu()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_posterior_reaches_the_known_width_and_covers(device):
+    estimator = small_network("posterior")
+    fit(estimator, offsets(8000, 0), offsets(500, 1), Recipe(epochs=8), device=device)
+    test = Samples.join(offsets(2000, 2).chunks)
+    draws = estimator.estimate(test.maps)
+
+    assert np.std(draws.mean(1) - test.parameters) == pytest.approx(48**-0.5, rel=0.1)
+    ranks = np.mean(draws < test.parameters[:, None], axis=1)
+    assert np.mean(np.abs(ranks - 0.5) < 0.34) == pytest.approx(0.68, abs=0.04)
+
+
+@pytest.mark.parametrize("schedule", ["one_cycle", "plateau"])
+def test_resuming_in_mid_epoch_ends_at_the_same_weights(schedule):
+    recipe = Recipe(epochs=3, batch_size=64, schedule=schedule, checkpoint_seconds=0)
+    data = offsets(450, 0), offsets(50, 1)
+    whole, resumed, checkpoints = small_network(dropout=0.2), small_network(dropout=0.2), []
+    history = fit(whole, *data, recipe, on_checkpoint=checkpoints.append)
+    again = fit(resumed, *data, recipe, checkpoint=checkpoints[10])
+
+    assert torch.equal(weights_of(whole), weights_of(resumed))
+    assert [e["train_loss"] for e in again.epochs] == [e["train_loss"] for e in history.epochs]
+
+
+def test_overfitting_cuts_the_rate_stops_early_and_keeps_the_best_weights():
+    train = offsets(100, 0)
+    contrary = Samples(train.read(0).maps, -train.read(0).parameters, np.arange(100))
+    estimator = small_network()
+    recipe = Recipe(epochs=50, batch_size=50, learning_rate=1e-3, schedule="plateau", patience=8)
+    history = fit(estimator, train, ChunksInMemory([contrary]), recipe)
+
+    assert (history.best_epoch, len(history.epochs)) == (1, 9)
+    assert [e["learning_rate"] for e in history.epochs] == pytest.approx([1e-3] * 6 + [1e-4] * 3)
+    error = estimator.standardise(estimator.estimate(contrary.maps) - contrary.parameters)
+    assert np.mean(error**2) == pytest.approx(history.epochs[0]["val_loss"], rel=1e-4)
+
+
+def test_divergence_is_named():
+    with pytest.raises(InputError, match="lower training.learning_rate"):
+        fit(small_network(), offsets(100, 0), offsets(10, 1), Recipe(learning_rate=1e30))
+
+
+def gradient_of_one_step(samples):
+    estimator = small_network()
+    fit(estimator, offsets(samples, 0), offsets(5, 1), Recipe(epochs=1, batch_size=samples))
+    return torch.cat([weight.grad.flatten() for weight in estimator.parameters()])
+
+
+def work(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
+    torch.save(gradient_of_one_step(7), folder / f"{rank}.pt")
+
+
+@pytest.mark.slow
+def test_two_workers_with_unequal_shares_give_the_gradient_of_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    script = f"import runpy, sys, pathlib; runpy.run_path({__file__!r})['work']"
+    script += "(int(sys.argv[1]), pathlib.Path(sys.argv[2]))"
+    workers = [subprocess.Popen([sys.executable, "-c", script, rank, tmp_path]) for rank in "01"]
+    assert [worker.wait(120) for worker in workers] == [0, 0]
+
+    for rank in range(2):
+        shared = torch.load(tmp_path / f"{rank}.pt")
+        torch.testing.assert_close(shared, gradient_of_one_step(7), rtol=0, atol=1e-5)
