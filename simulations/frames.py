@@ -31,11 +31,13 @@ def cells_under(nside: int, frame: Frame, other_nside: int, other_frame: Frame) 
     return found
 
 
-def rotate_to_galactic(coefficients: Array, frame: Frame) -> Array:
+def rotate(coefficients: Array, source: Frame, destination: Frame) -> Array:
     """Rotate `(sample, field, mode)`. E and B turn as scalars, which turns Q and U as spin 2."""
     from cmbforge.simulations.harmonics import from_healpy, to_healpy
 
-    rotator = _rotator(frame, "galactic")
+    if source == destination:
+        return coefficients
+    rotator = _rotator(source, destination)
     alm = to_healpy(coefficients).astype(np.complex128)
     rows = alm.reshape(-1, alm.shape[-1])
     rotated = [rotator.rotate_alm(row, lmax=lmax_of(coefficients)) for row in rows]

@@ -9,44 +9,44 @@ from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.rings import spin_groups
 from cmbforge.simulations.transform import adjoint, synthesise
 
-_PASSES = 2
+_MOST_PASSES = 20
+_SETTLED = 0.1  # change in log C_ℓ between passes
 _SMOOTHING = 3.0  # in ℓ
-_DYNAMIC_RANGE = 1e5
-_TOLERANCE = 1e-4
-_MOST_ITERATIONS = 150
-SEED = 0
+_DYNAMIC_RANGE = 1e8
+_TOLERANCE = 1e-5
+_MOST_ITERATIONS = 400
 
-def fill_gaps(maps: Array, kept: Array, lmax: int) -> Array:
+
+def fill_gaps(maps: Array, kept: Array, white: Array) -> Array:
     """`(field, cell)` with the cells that are not kept replaced, without ever being read.
 
     The fill is a draw from a Gaussian sky conditioned on the kept cells (Hoffman & Ribak 1991),
-    good for scales up to `lmax`. Its spectrum is measured on the kept sky, and again on the filled
-    one, so it pulls toward no model. A Wiener fill would lack power and a zero fill would ring.
-    The random numbers are the same at every call, so that one sky always gets one fill.
+    made from the unit normal deviates `white`, `(field, mode)`, and band-limited as they are. Its
+    spectrum is measured on the kept sky and then on the filled one until it settles, so it pulls
+    toward no model. A Wiener fill would lack power and a zero fill would ring.
     """
-    band = min(3 * lmax // 2, 3 * nside_of(maps) - 1)
     cut = np.where(kept, maps, 0)
-    return np.concatenate([_fill(cut[fields], kept, band) for fields in spin_groups(len(maps))])
+    return np.concatenate([_fill(cut[rows], kept, white[rows]) for rows in spin_groups(len(maps))])
 
 
-def _fill(cut: Array, kept: Array, band: int) -> Array:
+def _fill(cut: Array, kept: Array, white: Array) -> Array:
     if not cut.any():
         return cut
     offset = cut[:, kept].mean() if len(cut) == 1 else 0.0
     cut = np.where(kept, cut - offset, 0)
-    rng = np.random.default_rng(SEED)
-    modes = rng.standard_normal((len(cut), (band + 1) ** 2))
-    white = rng.standard_normal(cut.shape)
-    filled = cut / np.sqrt(kept.mean())
-    for _ in range(_PASSES):
-        spectrum = _smooth_spectrum(filled, band)
+    band = lmax_of(white)
+    spectrum = _smooth_spectrum(cut, band) / kept.mean()
+    for _ in range(_MOST_PASSES):
         # The spectrum's floor stands for noise and for all that lies beyond the band.
-        floor = max(spectrum[:, 2:].min(), spectrum.max() / _DYNAMIC_RANGE)
+        floor = spectrum[:, 2:].min()
         deviation = np.sqrt(np.maximum(spectrum - floor, 0))[:, multipoles(band)]
         noise = np.sqrt(floor * kept.size / (4 * np.pi))
-        draw = _to_map(deviation * modes, kept) + noise * white
+        draw = _to_map(np.sqrt(spectrum)[:, multipoles(band)] * white, kept)
         correction = _wiener_filter(cut - draw, kept, deviation, noise)
         filled = np.where(kept, cut, draw + correction)
+        previous, spectrum = spectrum, _smooth_spectrum(filled, band)
+        if np.abs(np.log(spectrum / previous)[:, 2:]).max() < _SETTLED:
+            break
     return filled + offset
 
 
@@ -56,7 +56,8 @@ def _smooth_spectrum(maps: Array, band: int) -> Array:
     spectrum = np.einsum("lff->fl", cross_spectra(coefficients))
     flattening = (np.arange(2, band + 1) + 0.5) ** 2
     smooth = gaussian_filter1d(spectrum[:, 2:] * flattening, _SMOOTHING) / flattening
-    return np.hstack([np.maximum(spectrum[:, :2], smooth[:, :1]), smooth])
+    smooth = np.hstack([np.maximum(spectrum[:, :2], smooth[:, :1]), smooth])
+    return np.maximum(smooth, smooth.max() / _DYNAMIC_RANGE)
 
 
 def _wiener_filter(maps: Array, kept: Array, deviation: Array, noise: float) -> Array:

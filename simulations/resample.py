@@ -3,13 +3,14 @@
 import numpy as np
 
 from cmbforge.simulations.conventions import Array, multipoles, nside_of
-from cmbforge.simulations.frames import Frame, rotate_to_galactic
+from cmbforge.simulations.frames import Frame, rotate
 from cmbforge.simulations.gap_filling import fill_gaps
 from cmbforge.simulations.least_squares import analyse
 from cmbforge.simulations.pixel_window import pixel_window
 from cmbforge.simulations.regrid import average_to, mask_at
 from cmbforge.simulations.transform import synthesise
 
+FILL_SEED = 0
 _ROWS = {1: [0], 2: [1, 1], 3: [0, 1, 1]}  # of a (temperature, polarisation) window
 
 
@@ -26,12 +27,13 @@ def resample(maps: Array, kept: Array | None, frame: Frame, change: Array, nside
     working = min(own, max(2 * nside, 1 << (2 * lmax).bit_length()))
     maps = average_to(maps, working).astype(np.float64)
     if kept is not None and not kept.all():
-        maps = fill_gaps(maps, mask_at(kept, working), lmax)
+        band = min(3 * lmax // 2, 3 * working - 1)
+        # The same numbers in every frame, so that one sky gets one fill however it was stored.
+        white = np.random.default_rng(FILL_SEED).standard_normal((len(maps), (band + 1) ** 2))
+        maps = fill_gaps(maps, mask_at(kept, working), rotate(white, "galactic", frame))
     if own > nside:
         window = pixel_window(working, lmax)
         change = np.divide(change, window, out=np.zeros_like(change), where=window > 0)
     coefficients = analyse(maps[None], lmax) * change[_ROWS[len(maps)]][:, multipoles(lmax)]
-    if frame != "galactic":
-        coefficients = rotate_to_galactic(coefficients, frame)
-    resampled: Array = synthesise(coefficients, nside)[0]
+    resampled: Array = synthesise(rotate(coefficients, frame, "galactic"), nside)[0]
     return resampled

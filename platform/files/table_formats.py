@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.fits import open_tables
-from cmbforge.platform.files.table_names import BRACKETED
+from cmbforge.platform.files.table_names import BRACKETED, header_likeness
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 
@@ -74,8 +74,8 @@ def _bracketed(unit: str | None) -> str:
 def read_text_table(path: Path) -> Table:
     """A UTF-8 table, delimited by spaces, tabs, commas or semicolons.
 
-    The data start at the first line of full width that holds a number. The header is the last
-    line before them with a name for each column, whether or not it starts with #.
+    The header stands before the first row with numbers and has a name for each column, whether
+    or not it starts with #. Titles above it are skipped; below it, only comments are.
     """
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -84,7 +84,7 @@ def read_text_table(path: Path) -> Table:
     lines = {
         number: line
         for number, line in enumerate(text.splitlines(), start=1)
-        if line.strip().strip(_DELIMITERS + '" ')
+        if line.strip().strip(_DELIMITERS + '" -=')
     }
     body = [number for number, line in lines.items() if not line.lstrip().startswith("#")]
     if not body:
@@ -95,9 +95,10 @@ def read_text_table(path: Path) -> Table:
     start = next((number for number in body if _is_data(cells[number], width)), None)
     if start is None:
         raise InputError(f"{path} holds no rows of numbers; check that it is the file you meant.")
-    numbers = [number for number in body if number >= start]
-    above = [cells[number] for number in lines if number < start]
-    names = next((row for row in reversed(above) if _is_header(row, width)), None)
+    above = [number for number in lines if number < start and _is_header(cells[number], width)]
+    header = max(above[::-1], key=lambda number: header_likeness(cells[number]), default=None)
+    names = None if header is None else cells[header]
+    numbers = [number for number in body if number > (header or start - 1)]
     for number in numbers:
         if len(cells[number]) != width:
             raise InputError(

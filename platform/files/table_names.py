@@ -24,12 +24,23 @@ BEAM_NAMES = {
     "P": {"p", "e", "polarization", "polarisation", "gradient", "polbeam", "blp", "ble"},
 }
 
+MAP_ENDINGS = (".fits", ".fits.gz", ".fit", ".npy")
 BRACKETED = re.compile(r"[\[(](.*)[\])]\s*$")
 
 
 def plain_name(name: str) -> str:
     """A name without case, punctuation, a bracketed unit or CLASS's leading column number."""
     return re.sub(r"^\d+:|[\W_]", "", BRACKETED.sub("", name)).lower()
+
+
+def header_likeness(cells: list[str]) -> tuple[int, bool, int]:
+    """A rank among lines of words: known names count most, then no file name, then no gaps."""
+    known = MULTIPOLE_NAMES.union(FILE_NAMES, *SPECTRUM_NAMES.values(), *BEAM_NAMES.values())
+    return (
+        sum(plain_name(cell) in known for cell in cells),
+        not any(cell.lower().endswith(MAP_ENDINGS) for cell in cells),
+        sum(map(bool, cells)),
+    )
 
 
 def stated_kind(name: str) -> str | None:

@@ -11,6 +11,7 @@ from cmbforge.platform.files.table_formats import Table, read_fits_table, read_t
 from cmbforge.platform.files.table_names import (
     BEAM_NAMES,
     FILE_NAMES,
+    MAP_ENDINGS,
     MULTIPOLE_NAMES,
     SKY_NAMES,
     SPECTRUM_NAMES,
@@ -21,8 +22,6 @@ from cmbforge.platform.limits import MAX_TABLE_BYTES, check_file, check_lmax
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.units import parse_unit
-
-_MAP_ENDINGS = (".fits", ".fits.gz", ".fit", ".npy")
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def read_parameters(path: Path | str) -> ParameterTable:
     files = _only(table, named, FILE_NAMES)
     if files is None:
         first_row = table.rows[0]
-        files = next((i for i in named if first_row[i].lower().endswith(_MAP_ENDINGS)), None)
+        files = next((i for i in named if first_row[i].lower().endswith(MAP_ENDINGS)), None)
     sky = _only(table, named, SKY_NAMES)
     parameters = [column for column in named if column not in (files, sky)]
     if files is None or not parameters:

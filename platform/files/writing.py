@@ -5,24 +5,44 @@ from pathlib import Path
 
 import numpy as np
 
+from cmbforge.platform.files.fits import is_fits
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.frames import HEALPIX_LETTERS, Frame
 
 SIGNATURE = "Written by cmbforge"
+_SIGNED_WITHIN = 8640  # bytes: three FITS header blocks
 
 _STOKES = {"T": "I_STOKES", "Q": "Q_STOKES", "U": "U_STOKES"}
 _VARIANCES = {"T": "II_COV", "Q": "QQ_COV", "U": "UU_COV"}
 
 
+def written_by_us(path: Path) -> bool:
+    """Whether a file carries the signature near its start, and so may be written over."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return SIGNATURE.encode() in file.read(_SIGNED_WITHIN)
+
+
 def write_spectra(path: Path | str, spectra: Mapping[str, Array]) -> None:
-    """A text table of C_ℓ in µK² from ℓ = 0, one column for each of `spectra` ("TT", ...)."""
-    values = np.transpose(list(spectra.values()))
-    names = " ".join(f"Cl_{name}" for name in spectra)
+    """C_ℓ in µK² from ℓ = 0, a column for each of `spectra`: text, or CSV or FITS if so named."""
+    path = Path(path)
+    columns = {f"Cl_{name}": values for name, values in spectra.items()}
+    ell = np.arange(len(next(iter(spectra.values()))))
+    if is_fits(path):
+        from astropy.table import Table
+
+        units = dict.fromkeys(columns, "uK2")
+        table = Table({"ell": ell, **columns}, units=units, meta={"CREATOR": SIGNATURE})
+        table.write(path, format="fits", overwrite=True)
+        return
+    delimiter = "," if path.suffix.lower() == ".csv" else " "
     np.savetxt(
         path,
-        np.column_stack([np.arange(len(values)), values]),
-        fmt=["%d"] + ["%.9e"] * len(spectra),
-        header=f"{SIGNATURE}: C_ell in uK^2 (CMB)\nell {names}",
+        np.column_stack([ell, *columns.values()]),
+        fmt=["%d"] + ["%.9e"] * len(columns),
+        delimiter=delimiter,
+        header=f"{SIGNATURE}: C_ell in uK^2 (CMB)\n{delimiter.join(['ell', *columns])}",
     )
 
 
@@ -45,7 +65,9 @@ def write_map(
     header: list[tuple[object, ...]] = [("CREATOR", SIGNATURE), ("POLCCONV", "COSMO")]
     if beam_arcmin is not None:
         header.append(("FWHM", beam_arcmin, "[arcmin] Gaussian beam"))
-    rows = [np.nan_to_num(row, nan=hp.UNSEEN) for row in np.reshape(maps, (len(fields), -1))]
+    rows = np.reshape(maps, (len(fields), -1))
+    if np.isnan(rows).any():
+        rows = np.where(np.isnan(rows), np.float32(hp.UNSEEN), rows)
     hp.write_map(
         path,
         rows,
