@@ -17,7 +17,7 @@ class Estimates:
     """Posterior summaries, or bare points. The row of a map whose fit was withheld is NaN."""
 
     mean: Array
-    """`(sample, parameter)`."""
+    """The estimate, `(sample, parameter)`: the posterior mean, or a method's own point."""
     sigma: Array | None = None
     """The posterior standard deviation, `(sample, parameter)`."""
     quantiles: Array | None = None

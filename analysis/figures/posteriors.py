@@ -1,7 +1,5 @@
 """The posteriors of one map."""
 
-from collections.abc import Mapping, Sequence
-
 import corner
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,9 +8,8 @@ from matplotlib.lines import Line2D
 from scipy.stats import gaussian_kde
 
 from cmbforge.analysis.comparison import Evaluation
-from cmbforge.analysis.figures.sky import MOST_MAPS, draw_map, map_titles
-from cmbforge.analysis.figures.style import BAND, GUIDE, colour, label, legend, panels, tidy
-from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields
+from cmbforge.analysis.figures.style import GUIDE, colour, label, tidy
+from cmbforge.simulations.conventions import Array
 
 
 def corner_figure(evaluation: Evaluation) -> Figure | None:
@@ -37,7 +34,7 @@ def corner_figure(evaluation: Evaluation) -> Figure | None:
             continue
         for number, (_, draws) in posteriors.items():
             if row == column:
-                _draw_density(axes, draws[:, row], number)
+                draw_density(axes, draws[:, row], number)
             else:
                 _draw_regions(axes, draws[:, [column, row]], ranges[[column, row]], number)
         axes.axvline(truth[column], color=GUIDE, lw=0.8, ls="--")
@@ -56,51 +53,7 @@ def corner_figure(evaluation: Evaluation) -> Figure | None:
     return figure
 
 
-def prediction_figure(
-    maps: Array,
-    mask: Array,
-    fields: Fields,
-    spectrum: Array,
-    band_low: Array,
-    band_high: Array,
-    posteriors: Mapping[str, Array],
-    names: Sequence[str],
-    *,
-    band_centres: Array,
-) -> Figure:
-    """One observed sky, its spectrum against the range seen in training, and its posteriors.
-
-    `maps` is `(channel × field, cell)`. The spectrum and its range are C_ℓ in µK², `(channel ×
-    field, band)`, at the multipoles `band_centres`. Each posterior is `(draw, parameter)`.
-    """
-    shown = min(len(maps), MOST_MAPS)
-    figure, axes = panels(2 * shown + len(names) * bool(posteriors), columns=3 if shown != 2 else 2)
-    for panel, values, title in zip(
-        axes[:shown], maps, map_titles(fields, len(maps)), strict=False
-    ):
-        draw_map(panel, values, mask, title)
-    titles = map_titles(HARMONIC_FIELDS[fields], len(maps))
-    for row, panel in enumerate(axes[shown : 2 * shown]):
-        panel.fill_between(
-            band_centres, band_low[row], band_high[row], color=BAND, label="training"
-        )
-        panel.plot(band_centres, spectrum[row], ".-", color=colour(0), label="this map")
-        panel.set(xlabel="multipole ℓ", ylabel="C_ℓ [µK²]", yscale="log")
-        panel.set_title(titles[row], fontsize=10)
-    legend(axes[shown])
-    for column, panel in enumerate(axes[2 * shown :]):
-        for number, (source, draws) in enumerate(posteriors.items()):
-            values = draws[:, column]
-            _draw_density(
-                panel, values, number, f"{source}: {values.mean():.4g} ± {values.std():.2g}"
-            )
-        panel.set(xlabel=label(names[column]), ylabel="posterior density")
-        panel.set_ylim(0, 1.3 * panel.get_ylim()[1])
-        legend(panel)
-    return figure
-
-
-def _draw_density(axes: Axes, draws: Array, number: int, name: str | None = None) -> None:
+def draw_density(axes: Axes, draws: Array, number: int, name: str | None = None) -> None:
     """Smoothed, and reflected at the outermost draws so as to stay right at a prior's edge."""
     low, high = draws.min(), draws.max()
     if low == high:
@@ -116,7 +69,7 @@ def _draw_regions(axes: Axes, draws: Array, ranges: Array, number: int) -> None:
         *draws.T,
         ax=axes,
         range=ranges,
-        bins=40,
+        bins=int(np.clip(np.sqrt(len(draws)), 10, 40)),
         smooth=1.3,
         levels=(0.68, 0.95),
         color=colour(number),

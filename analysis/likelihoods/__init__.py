@@ -24,6 +24,10 @@ class Likelihood(Protocol):
     def caveat(self) -> str | None:
         """What it gets wrong about these maps, as a sentence, or None if it is exact."""
 
+    @property
+    def best_fit(self) -> bool:
+        """Whether its estimate is its maximum, and not the posterior mean."""
+
     def measure(self, maps: Array) -> Array:
         """The little that must be kept of each map, `(sample, ...)`."""
 

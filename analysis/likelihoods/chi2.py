@@ -14,10 +14,12 @@ from cmbforge.simulations.conventions import Array
 class Chi2Likelihood:
     """−2 ln L = Σ_ℓ (2ℓ + 1) (Ĉ_ℓ − C_ℓ)² / 2 C_ℓ²  over the auto-spectra, noise included.
 
-    The variance comes from the model being tried, which favours models with more power.
+    The variance comes from the model being tried, which favours models with more power. As in
+    the paper, the estimate is the best fit.
     """
 
     model: FullSky
+    best_fit = True
     caveat = "It takes each measured C_ℓ as Gaussian, which biases it at low ℓ."
 
     @property

@@ -24,6 +24,7 @@ class HarmonicLikelihood:
     """The Wishart form  −2 ln L = Σ_ℓ (2ℓ + 1) [tr(C_ℓ⁻¹ Ĉ_ℓ) + ln det C_ℓ],  noise included."""
 
     model: FullSky
+    best_fit = False
 
     @property
     def capacity(self) -> int:

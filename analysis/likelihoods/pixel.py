@@ -32,6 +32,8 @@ class PixelLikelihood:
     log-determinant and the logarithm of the quadratic form are interpolated between the nodes.
     """
 
+    best_fit = False
+
     def __init__(self, model: CutSky) -> None:
         self.model = model
         self.priors = model.spectra.priors

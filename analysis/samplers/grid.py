@@ -46,6 +46,8 @@ class GridSampler:
         mean = (marginals * centres).sum(axis=-1)
         sigma = np.sqrt((marginals * (centres - mean[..., None]) ** 2).sum(axis=-1))
         trusted = settled & _resolved(mass) & self._faithful(statistics, table, mean, sigma)
+        if self.likelihood.best_fit:
+            mean = self._maximum(table, boxes, mass)
         boxes[~trusted] = mean[~trusted] = sigma[~trusted] = np.nan
 
         quantiles = _positions(boxes, _inverse_cumulative(marginals, LEVELS))
@@ -88,6 +90,14 @@ class GridSampler:
         proposed = _positions(boxes, ends + spills * [-0.5, 0.5]).clip(0, 1)
         snug = np.diff(proposed) > 0.5 * np.diff(boxes)
         return proposed, (snug & ~spills).all(axis=(1, 2))
+
+    def _maximum(self, table: Array, boxes: Array, mass: Array) -> Array:
+        """The best fit, from one more grid about the best cell."""
+        best = _marginals(mass, np.max).argmax(axis=-1, keepdims=True)
+        near = _positions(boxes, (best + np.array([-1, 2])) / self.cells).clip(0, 1)
+        places = _positions(near, np.linspace(0, 1, self.cells // 2))
+        profiles = _marginals(self.lattice.interpolate(table, places), np.max)
+        return np.take_along_axis(places, profiles.argmax(axis=-1, keepdims=True), -1)[..., 0]
 
     def _centres(self, boxes: Array) -> Array:
         return _positions(boxes, (np.arange(self.cells) + 0.5) / self.cells)

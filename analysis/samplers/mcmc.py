@@ -1,6 +1,6 @@
 """Posteriors of any number of parameters from emcee, with many maps' chains run in step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import emcee
 import numpy as np
@@ -52,7 +52,17 @@ class EmceeSampler:
     def __call__(self, statistics: Array) -> Estimates:
         rng = np.random.default_rng(0)
         batches = np.split(statistics, range(BATCH, len(statistics), BATCH))
-        return Estimates.join([Estimates.of(self._fit(batch, rng=rng)) for batch in batches])
+        return Estimates.join([self._estimate(batch, rng=rng) for batch in batches])
+
+    def _estimate(self, statistics: Array, *, rng: np.random.Generator) -> Estimates:
+        draws = self._fit(statistics, rng=rng)
+        estimates = Estimates.of(draws)
+        if not self.likelihood.best_fit:
+            return estimates
+        best = estimates.mean.copy()
+        for row in estimates.answered:
+            best[row] = draws[row, self.likelihood.at(draws[row])(statistics[[row]]).argmax()]
+        return replace(estimates, mean=best)
 
     def _fit(self, statistics: Array, *, rng: np.random.Generator) -> Array:
         """Draws `(sample, draw, parameter)`, NaN for a map whose chain stays too short."""
