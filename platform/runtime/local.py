@@ -8,7 +8,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -25,18 +24,18 @@ MAX_TEMPORARY_PATH = 22  # Ray's sockets lie deep below it, and a socket's path 
 # The autoscaler, the dashboard's server and the log relay: half of the start-up, and idle here.
 UNUSED_SERVICES = ("start_monitor", "start_api_server", "start_log_monitor")
 
+HOME_MODULE = "_cmbforge_home"
+
 SYSTEM_CONFIG = {
+    "preload_python_modules": [HOME_MODULE],
     "enable_metrics_collection": False,
-    # Workers that start ahead of the job lack its environment, and would never be used.
-    "enable_worker_prestart": False,
-    "prestart_worker_first_driver": False,
     # A killed driver takes the raylet with it, and workers follow as soon as they notice.
     "raylet_death_check_interval_milliseconds": 100,
 }
 
 
 @contextmanager
-def local_ray(runtime_env: dict[str, Any]) -> Iterator[None]:
+def local_ray() -> Iterator[None]:
     with ExitStack() as stack:
         parent = tempfile.gettempdir()
         parent = parent if len(parent) <= MAX_TEMPORARY_PATH else "/tmp"
@@ -45,7 +44,7 @@ def local_ray(runtime_env: dict[str, Any]) -> Iterator[None]:
         )
         stack.enter_context(_private_settings())
         stack.callback(_stop, folder)
-        _start(folder, runtime_env)
+        _start(folder)
         yield
 
 
@@ -82,12 +81,20 @@ def environment(values: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _start(folder: str, runtime_env: dict[str, Any]) -> None:
+def _start(folder: str) -> None:
     # Unless it finds this file in its home, Ray asks cloud metadata servers about the machine.
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-    variables = runtime_env["env_vars"] | {"HOME": str(Path.home())}  # for cloud credentials
+    # Workers need the real home, for cloud credentials. A runtime_env would double their start-up.
+    restore_home = f"import os\nos.environ['HOME'] = {str(Path.home())!a}\n"
+    Path(folder, f"{HOME_MODULE}.py").write_text(restore_home)
+    search_path = [folder, os.environ.get("PYTHONPATH")]
+    variables = {
+        "HOME": folder,
+        "PYTHONUSERBASE": site.getuserbase(),
+        "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
+    }
     with ExitStack() as stack:
-        stack.enter_context(environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}))
+        stack.enter_context(environment(variables))
         for service in UNUSED_SERVICES:
             stack.enter_context(patch.object(Node, service, create=True))
         ray.init(
@@ -97,7 +104,6 @@ def _start(folder: str, runtime_env: dict[str, Any]) -> None:
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
-            runtime_env=runtime_env | {"env_vars": variables},
             _temp_dir=folder,
             _system_config=dict(SYSTEM_CONFIG),
         )

@@ -79,10 +79,7 @@ def _start(session: Session) -> None:
         session.cleanup.callback(ray.shutdown)
         _join(session.address, {"py_modules": modules} if modules else {})
     else:
-        folders = [str(path.parent) for path in session.py_modules]
-        search_path = os.pathsep.join(filter(None, [*folders, os.environ.get("PYTHONPATH")]))
-        variables = {"PYTHONPATH": search_path} if folders else {}
-        session.cleanup.enter_context(local_ray({"env_vars": variables}))
+        session.cleanup.enter_context(local_ray())
     _exit_on_sigterm()  # Ray has put its own handler in place
 
 
@@ -111,11 +108,14 @@ def _join(address: str, runtime_env: dict[str, Any]) -> None:
 @contextmanager
 def _keeping_handlers() -> Iterator[None]:
     excepthook, on_sigterm = sys.excepthook, signal.getsignal(signal.SIGTERM)
+    on_breakpoint = os.environ.get("PYTHONBREAKPOINT")
     _exit_on_sigterm()
     try:
         yield
     finally:
         sys.excepthook = excepthook
+        if on_breakpoint is None:
+            os.environ.pop("PYTHONBREAKPOINT", None)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
 

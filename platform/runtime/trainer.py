@@ -14,6 +14,7 @@ from ray.exceptions import RayActorError
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2._internal.exceptions import RayTrainError
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from threadpoolctl import threadpool_limits
 from upath import UPath
 
@@ -27,12 +28,17 @@ if TYPE_CHECKING:
     import torch
 
 SETTINGS = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # the wait for each change of state; 2 by default
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # the wait for each change of state; 2 by default
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "900",  # an autoscaler may have to start a node
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
+
+# Each starts a process that spends seconds importing Ray Data. No datasets are passed, and the
+# placement group ends with the controller that owns it.
+UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
 
 
 class WorkerLostError(RuntimeError):
@@ -54,6 +60,16 @@ class _WorkersConnectThemselves(BackendConfig):
         return _SharedGpus
 
 
+class _WithoutCoordinator(FixedScalingPolicy):
+    """Saves a process: a waiting placement group is demand enough for the autoscaler."""
+
+    def after_controller_start(self, train_run_context: Any) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
+
+
 def has_cuda() -> bool:
     import torch
 
@@ -64,7 +80,20 @@ def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
     from ray.train.torch import TorchTrainer
 
     controllers: list[Any] = []
-    trainer: Any = TorchTrainer(
+
+    class LeanTrainer(TorchTrainer):
+        def _initialize_and_run_controller(self, **parts: Any) -> Any:
+            parts["scaling_policy"] = _WithoutCoordinator(parts["scaling_policy"].scaling_config)
+            parts["callbacks"] = [
+                call for call in parts["callbacks"] if type(call).__name__ not in UNUSED_CALLBACKS
+            ]
+            return super()._initialize_and_run_controller(**parts)
+
+        def _register_sigint_handler(self, controller: Any) -> None:
+            """Ray Train's handler would turn Ctrl-C into success, and stay on afterwards."""
+            controllers.append(controller)
+
+    trainer = LeanTrainer(
         lambda: _work(parcel, team),
         torch_config=_WorkersConnectThemselves("nccl" if team.use_gpu else "gloo"),  # type: ignore[arg-type]
         scaling_config=ray.train.ScalingConfig(
@@ -78,8 +107,6 @@ def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
             else PyFileSystem(FSSpecHandler(scratch.fs)),
         ),
     )
-    # Ray Train's own handler would turn Ctrl-C into a successful exit, and stay on afterwards.
-    trainer._register_sigint_handler = controllers.append
     try:
         with environment(SETTINGS):
             trainer.fit()

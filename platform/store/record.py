@@ -53,7 +53,7 @@ class Record:
     def read(cls, root: UPath) -> Self | None:
         """The record at `root`, or None if there is no cmbforge store."""
         try:
-            attributes = json.loads((root / ROOT_FILE).read_bytes())["attributes"]
+            attributes = json.loads(root.fs.cat_file((root / ROOT_FILE).path))["attributes"]
             stored_version = attributes["cmbforge_format"]
         except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
             return None
@@ -86,7 +86,7 @@ class Record:
         return SplitLayout.of(self.experiment, split, self.has_response)
 
     def table(self, name: str) -> ChunkedArray:
-        """Dots stand for slashes in the array's name, since one table's name may begin another's."""
+        """Dots stand for slashes, since one table's name may begin another's."""
         table = self.tables[name]
         path = f"tables/{name.replace('/', '.')}"
         return ChunkedArray.whole(path, tuple(table["shape"]), table["dtype"])

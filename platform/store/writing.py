@@ -174,7 +174,9 @@ def _surviving_tables(root: UPath, record: Record) -> dict[str, Array]:
 def _write_record(root: UPath, record: Record) -> None:
     from cmbforge.platform.store.metadata import with_record
 
-    write_atomically(root / ROOT_FILE, with_record((root / ROOT_FILE).read_bytes(), record))
+    write_atomically(
+        root / ROOT_FILE, with_record(root.fs.cat_file((root / ROOT_FILE).path), record)
+    )
 
 
 def _damage(split: StoredSplit, index: int) -> DamagedChunkError | None:
@@ -192,15 +194,15 @@ def _note_repair(error: DamagedChunkError) -> None:
 def _damaged_chunks(store: Store, chunks: list[Chunk]) -> list[Chunk]:
     splits = {split: store.split(split) for split in SPLITS}
     damaged = []
-    with progress("Checking chunks", len(chunks)) as bar:
-        with ThreadPoolExecutor(CHECKING_THREADS) as threads:
-            for batch in _batches(chunks, 8 * CHECKING_THREADS):
-                errors = threads.map(lambda chunk: _damage(splits[chunk[0]], chunk[1]), batch)
-                for chunk, error in zip(batch, errors, strict=True):
-                    if error:
-                        _note_repair(error)
-                        damaged.append(chunk)
-                bar.advance(len(batch))
+    threads = ThreadPoolExecutor(CHECKING_THREADS)
+    with threads, progress("Checking chunks", len(chunks)) as bar:
+        for batch in _batches(chunks, 8 * CHECKING_THREADS):
+            errors = threads.map(lambda chunk: _damage(splits[chunk[0]], chunk[1]), batch)
+            for chunk, error in zip(batch, errors, strict=True):
+                if error:
+                    _note_repair(error)
+                    damaged.append(chunk)
+            bar.advance(len(batch))
     return damaged
 
 
@@ -228,15 +230,13 @@ class _ChunkWriter:
     source: Source
 
     def __call__(self, chunks: list[Chunk]) -> int:
-        count = 0
-        with threadpool_limits(1):  # the rounding of a sum depends on the number of threads
-            for name, index in chunks:
-                split = self._store.split(name)
-                samples = split.layout.samples(index)
-                if _damage(split, index):
-                    split.write(index, self._draw(name, samples))
-                count += len(samples)
-        return count
+        splits = {name: self._store.split(name) for name in SPLITS}
+        if wanted := [(name, index) for name, index in chunks if _damage(splits[name], index)]:
+            draw = self._draw  # first, as a limit reaches only the libraries already loaded
+            with threadpool_limits(1):  # the rounding of a sum depends on the number of threads
+                for name, index in wanted:
+                    splits[name].write(index, draw(name, splits[name].layout.samples(index)))
+        return sum(len(splits[name].layout.samples(index)) for name, index in chunks)
 
     @cached_property
     def _store(self) -> Store:
@@ -249,4 +249,5 @@ class _ChunkWriter:
 
     @cached_property
     def _draw(self) -> Draw:
-        return self.source.open(dict(self._store.tables))
+        with threadpool_limits(1):
+            return self.source.open(dict(self._store.tables))
