@@ -82,11 +82,11 @@ def _separated_modes(rings: Rings, lmax: int, fields: slice) -> tuple[Array, Arr
     index = fields.start * len(mode) + mode
     orders = np.arange(lmax + 1)
     if fields.stop - fields.start == 1:
-        return index, wigner_d(orders, 0, lmax, rings.colatitude)[None, order, ell], wave[None]
+        steps = np.array(list(wigner_d(orders, 0, lmax + 1, rings.colatitude)))
+        return index, steps[None, ell - order, order], wave[None]
 
-    direct, crossed = (
-        profile[order, ell] for profile in polarisation_profiles(orders, lmax, rings.colatitude)
-    )
+    steps = np.array(list(polarisation_profiles(orders, lmax + 1, rings.colatitude)))
+    direct, crossed = steps[ell - order, :, order].swapaxes(0, 1)
     crossed *= np.where(imaginary, -1, 1)[:, None]  # the factor i, which also swaps the wave
     index = np.concatenate([index, index + len(mode)])
     profiles = np.stack([np.vstack([direct, crossed]), np.vstack([-crossed, direct])])

@@ -10,6 +10,7 @@ from cmbforge.simulations.rings import check_nside
 from cmbforge.simulations.transform import synthesise
 
 SKIES_PER_BATCH = 32
+CELLS_PER_BATCH = 2**24
 
 
 def gaussian_maps(
@@ -35,8 +36,9 @@ def gaussian_maps(
     count, length = next(iter(spectra.values())).shape
 
     maps = np.empty((count, len(fields), cell_count(nside)), np.float32)
-    for start in range(0, count, SKIES_PER_BATCH):
-        batch = slice(start, start + SKIES_PER_BATCH)
+    size = min(SKIES_PER_BATCH, max(CELLS_PER_BATCH // cell_count(nside), 1))
+    for start in range(0, count, size):
+        batch = slice(start, start + size)
         covariance = np.zeros((len(maps[batch]), length, len(fields), len(fields)))
         for name, spectrum in spectra.items():
             first, second = map(fields.index, name)

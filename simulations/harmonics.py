@@ -1,24 +1,27 @@
 """Real harmonic coefficients: drawing them, measuring their spectra, and healpy's layout."""
 
+from functools import lru_cache
 from math import isqrt
 
 import numpy as np
 
 from cmbforge.simulations.conventions import Array, lmax_of
 
+MODES_IN_CACHE = 2**15
 
-def _healpy_modes(lmax: int) -> tuple[Array, Array]:
-    """The modes that hold the real and the imaginary part of each of healpy's a_ℓm."""
+
+@lru_cache(maxsize=4)
+def _healpy_modes(lmax: int) -> Array:
+    """The modes that hold the real and the imaginary part of healpy's a_ℓm, `(alm, part)`."""
     order, ell = np.triu_indices(lmax + 1)
     centre = ell * (ell + 1)
-    return centre + order, centre - order
+    return np.stack([centre + order, centre - order], axis=-1)
 
 
 def to_healpy(coefficients: Array) -> Array:
     """Real `(..., mode)` to healpy's complex `(..., alm)`, at the same precision."""
     lmax = lmax_of(coefficients)
-    modes = np.stack(_healpy_modes(lmax), axis=-1).ravel()
-    parts = np.take(coefficients, modes, axis=-1)
+    parts = np.take(coefficients, _healpy_modes(lmax).ravel(), axis=-1)
     parts = parts.astype(np.result_type(parts, np.float32), copy=False)
     parts[..., 1 : 2 * (lmax + 1) : 2] = 0
     parts[..., 2 * (lmax + 1) :] *= 0.5**0.5
@@ -28,7 +31,7 @@ def to_healpy(coefficients: Array) -> Array:
 def from_healpy(alm: Array) -> Array:
     """healpy's complex `(..., alm)`, with mmax = lmax, to real `(..., mode)`."""
     lmax = (isqrt(8 * alm.shape[-1] + 1) - 3) // 2
-    real, imaginary = _healpy_modes(lmax)
+    real, imaginary = _healpy_modes(lmax).T
     coefficients = np.empty((*alm.shape[:-1], (lmax + 1) ** 2), alm.real.dtype)
     coefficients[..., imaginary] = 2**0.5 * alm.imag
     coefficients[..., real] = 2**0.5 * alm.real
@@ -46,14 +49,15 @@ def draw_coefficients(covariance: Array, *, rng: np.random.Generator) -> Array:
     factor = _cholesky(covariance).astype(np.float32)
     modes_per_ell = 2 * np.arange(length) + 1
     coefficients = np.zeros((count, field_count, length**2), np.float32)
+    size = max(MODES_IN_CACHE // length**2, 1)
     for source in range(field_count):
         targets = np.flatnonzero(factor[..., source].any(axis=(0, 1)))
-        if targets.size == 0:
-            continue
-        white = rng.standard_normal((count, length**2), dtype=np.float32)
-        for target in targets:
-            scale = np.repeat(factor[:, :, target, source], modes_per_ell, axis=1)
-            coefficients[:, target] += scale * white
+        for start in range(0, count if targets.size else 0, size):
+            batch = coefficients[start : start + size]
+            white = rng.standard_normal((len(batch), length**2), dtype=np.float32)
+            for target in targets:
+                scale = factor[start : start + size, :, target, source]
+                batch[:, target] += white * np.repeat(scale, modes_per_ell, axis=1)
     return coefficients
 
 

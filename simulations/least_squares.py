@@ -1,35 +1,79 @@
-"""The harmonic coefficients that fit a full-sky map best."""
+"""The harmonic coefficients that fit a full-sky map best.
+
+HEALPix has no exact quadrature, so the adjoint alone is not the inverse of synthesis: the normal
+equations must be solved. At lmax = 3 nside - 1 their condition number is 3, 6, 47 and 6,800 at
+nside 4, 8, 16 and 32. On finer grids, some mixtures of the highest modes cannot be recovered.
+"""
 
 from functools import lru_cache
 
 import numpy as np
+from scipy.linalg import cholesky, lapack
 
 from cmbforge.simulations.conventions import Array, cell_count, multipoles, nside_of
 from cmbforge.simulations.coupling import Block, mode_coupling
-from cmbforge.simulations.transform import adjoint
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.rings import check_nside, spin_groups
+from cmbforge.simulations.transform import adjoint, synthesise
+
+LARGEST_EXACT_NSIDE = 32
+JACOBI_ITERATIONS = 3
 
 
 def analyse(maps: Array, lmax: int) -> Array:
-    """Least-squares coefficients `(sample, field, mode)` of full-sky `(sample, field, cell)`."""
-    projected = adjoint(maps, lmax)
-    flat = projected.reshape(len(maps), -1)
-    for block in _inverse_blocks(nside_of(maps), lmax, maps.shape[1]):
-        flat[:, block.index] = flat[:, block.index] @ block.matrix
-    return projected
+    """Coefficients `(sample, field, mode)` of full-sky `(sample, field, cell)`, in the same type.
+
+    Up to nside 32 they are the exact least-squares fit. Above, they come from Jacobi iterations as
+    in `healpy.map2alm`, which never amplify noise and have converged if lmax ≤ 2 nside.
+    """
+    coefficients = adjoint(maps, lmax)
+    count, field_count, mode_count = coefficients.shape
+    nside = nside_of(maps)
+    _check_resolved(nside, lmax)
+    if nside <= LARGEST_EXACT_NSIDE:
+        flat = coefficients.reshape(count, field_count * mode_count)
+        for block in _inverse_blocks(nside, lmax, field_count, flat.dtype):
+            flat[:, block.index] = flat.take(block.index, axis=1) @ block.matrix
+        return coefficients
+    cell_area = 4 * np.pi / cell_count(nside)
+    coefficients *= cell_area
+    for _ in range(JACOBI_ITERATIONS):
+        coefficients += cell_area * adjoint(maps - synthesise(coefficients, nside), lmax)
+    return coefficients
 
 
 def analysis_noise(nside: int, lmax: int, field_count: int) -> Array:
-    """The mean variance `(field, ℓ)` that white noise of unit variance a cell has in `analyse`."""
-    variance = np.zeros(field_count * (lmax + 1) ** 2)
-    for block in _inverse_blocks(nside, lmax, field_count):
-        variance[block.index] = np.diag(block.matrix)
+    """The mean variance `(field, ℓ)` that white noise of unit variance a cell has in `analyse`.
+
+    It is 4π / cells at low ℓ and rises towards 3 nside. Above nside 32 it is given as 4π / cells
+    throughout. E and B have none below ℓ = 2.
+    """
+    check_nside(nside)
+    _check_resolved(nside, lmax)
     ell = multipoles(lmax)
-    return np.stack(
-        [np.bincount(ell, row) for row in variance.reshape(field_count, -1)]
-    ) / np.bincount(ell)
+    variance = np.full((field_count, len(ell)), 4 * np.pi / cell_count(nside))
+    for polarisation in spin_groups(field_count)[field_count % 2 :]:
+        variance[polarisation, ell < 2] = 0
+    if nside <= LARGEST_EXACT_NSIDE:
+        for block in _inverse_blocks(nside, lmax, field_count, np.dtype(np.float32)):
+            variance.flat[block.index] = np.diag(block.matrix)
+    return np.stack([np.bincount(ell, row) / np.bincount(ell) for row in variance])
+
+
+def _check_resolved(nside: int, lmax: int) -> None:
+    if not 0 <= lmax < 3 * nside:
+        raise InputError(
+            f"A map of nside {nside} cannot be analysed to lmax {lmax}: "
+            f"choose one from 0 to {3 * nside - 1}."
+        )
 
 
 @lru_cache(maxsize=4)
-def _inverse_blocks(nside: int, lmax: int, field_count: int) -> list[Block]:
+def _inverse_blocks(nside: int, lmax: int, field_count: int, dtype: np.dtype) -> list[Block]:
     blocks = mode_coupling(np.ones((field_count, cell_count(nside))), lmax)
-    return [Block(block.index, np.linalg.pinv(block.matrix, hermitian=True)) for block in blocks]
+    return [Block(block.index, _positive_inverse(block.matrix).astype(dtype)) for block in blocks]
+
+
+def _positive_inverse(matrix: Array) -> Array:
+    upper, _ = lapack.dpotri(cholesky(matrix))
+    return np.asarray(upper + np.triu(upper, 1).T)

@@ -1,5 +1,7 @@
 """How the spherical harmonics of spin 0 and 2 vary with colatitude."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import gammaln, xlogy
 
@@ -8,33 +10,34 @@ from cmbforge.simulations.conventions import Array
 LMAX_OF_RECURRENCE = 1800
 
 
-def wigner_d(orders: Array, spin: int, lmax: int, colatitude: Array) -> Array:
-    """√((2ℓ + 1) / 4π) d^ℓ_{m,spin}(θ) as `(order, ℓ, θ)`, for ℓ from `orders[0]` to `lmax`.
+def wigner_d(orders: Array, spin: int, steps: int, colatitude: Array) -> Iterator[Array]:
+    """√((2ℓ + 1) / 4π) d^ℓ_{m,spin}(θ) as `(order, θ)`, at ℓ = m, m + 1, ... for so many steps.
 
-    The orders m ascend from 0 or more. The upward recurrence in ℓ is stable, but for m above
-    `LMAX_OF_RECURRENCE` its starting values underflow where they still matter.
+    It is zero where ℓ < |spin|. The recurrence is stable, but past ℓ =
+    `LMAX_OF_RECURRENCE` the starting values of high orders underflow where they still matter.
     """
     m = orders[:, None].astype(np.float64)
-    lowest = np.maximum(orders, abs(spin))
-    ells = np.arange(orders[0], lmax + 1)
-    squares = ells.astype(np.float64) ** 2
-    exists = ells > lowest[:, None]
-    # (cos θ - shift[ℓ - 1]) λ[ℓ - 1] = step[ℓ] λ[ℓ] + step[ℓ - 1] λ[ℓ - 2]
-    step = (squares - m**2) * (squares - spin**2) / np.maximum(squares * (4 * squares - 1), 1)
-    step = np.sqrt(np.where(exists, step, 0))
-    gain = exists / np.where(exists, step, 1)
-    shift = m * spin / np.maximum(squares + ells, 1)
+    ell = m + np.arange(steps + 1)[:, None, None]
+    # (cos θ - shift[ℓ]) λ[ℓ] = link[ℓ + 1] λ[ℓ + 1] + link[ℓ] λ[ℓ - 1]
+    link = (ell**2 - m**2) * np.maximum(ell**2 - spin**2, 0)
+    link = np.sqrt(link / np.maximum(ell**2 * (4 * ell**2 - 1), 1))
+    gain = 1 / np.where(link[1:] > 0, link[1:], np.inf)
+    shift = m * spin / np.maximum(ell * (ell + 1), 1)
+    # As one small product, the factor on λ[ℓ] is several times quicker than by broadcasting.
+    line = np.concatenate([gain, -gain * shift[:-1]], axis=-1)
+    cosine_and_one = np.stack([np.cos(colatitude), np.ones_like(colatitude)])
+    recoil = gain * link[:-1]
 
-    values = np.zeros((len(orders), len(ells), len(colatitude)))
-    present = np.flatnonzero(lowest <= lmax)
     seeds = _at_lowest_multipole(m, spin, colatitude)
-    values[present, lowest[present] - orders[0]] = seeds[present]
-    cosine = np.cos(colatitude)
-    for index in range(1, len(ells)):
-        following = (cosine - shift[:, index - 1, None]) * values[:, index - 1]
-        following -= step[:, index - 1, None] * values[:, max(index - 2, 0)]
-        values[:, index] += gain[:, index, None] * following
-    return values
+    previous, current = np.zeros((2, *seeds.shape))
+    for step in range(steps):
+        if step <= abs(spin):
+            current = np.where(ell[step] == np.maximum(m, abs(spin)), seeds, current)
+        yield current
+        following = line[step] @ cosine_and_one
+        following *= current
+        following -= recoil[step] * previous
+        previous, current = current, following
 
 
 def _at_lowest_multipole(m: Array, spin: int, colatitude: Array) -> Array:
@@ -48,12 +51,14 @@ def _at_lowest_multipole(m: Array, spin: int, colatitude: Array) -> Array:
     return seeds
 
 
-def polarisation_profiles(orders: Array, lmax: int, colatitude: Array) -> tuple[Array, Array]:
-    """The functions W and X, each shaped as by `wigner_d`, that take E and B to Q and U.
+def polarisation_profiles(
+    orders: Array, steps: int, colatitude: Array
+) -> Iterator[tuple[Array, Array]]:
+    """The functions W and X that take E and B to Q and U, step by step as in `wigner_d`.
 
     In healpy's signs, the parts of Q and U that go as exp(imφ) are Σ_ℓ (W E + i X B) and
     Σ_ℓ (W B - i X E). Across the equator W has the parity (-1)^(ℓ + m), and X the opposite.
     """
-    raised = wigner_d(orders, -2, lmax, colatitude)
-    lowered = wigner_d(orders, 2, lmax, colatitude)
-    return -(raised + lowered) / 2, -(raised - lowered) / 2
+    both = (wigner_d(orders, spin, steps, colatitude) for spin in (-2, 2))
+    for raised, lowered in zip(*both, strict=True):
+        yield -0.5 * (lowered + raised), 0.5 * (lowered - raised)

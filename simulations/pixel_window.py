@@ -22,8 +22,8 @@ def pixel_window(nside: int, lmax: int) -> Array:
 
     Its square is the mean, over all pairs of points that share a cell, of P_ℓ(cos γ), or of
     d^ℓ_22(γ) for polarisation, where γ is their separation. Polarisation is zero below ℓ = 2.
-    Past ℓ = 12 nside, where the window is under 0.1, it follows the ℓ^(-3/2) law of any shape
-    with sharp edges.
+    It matches the HEALPix files to 1e-4 (3e-4 at nside 2). Past ℓ = 12 nside, where it is below
+    0.07, it follows the ℓ^(-3/2) law of any shape with sharp edges, without the ripples of ±0.03.
     """
     check_nside(nside)
     if lmax < 0:
@@ -37,10 +37,12 @@ def pixel_window(nside: int, lmax: int) -> Array:
     norm = np.sqrt((2 * np.arange(resolved + 1) + 1) / (4 * np.pi))
     power = np.zeros((2, lmax + 1))
     for row, spin in enumerate((0, 2)):
-        kernel = wigner_d(np.array([spin]), spin, resolved, separation)[0]
-        power[row, spin : resolved + 1] = kernel @ share / norm[spin:]
-    beyond = np.arange(resolved + 1, lmax + 1)
-    power[:, beyond] = power[:, resolved, None] * ((resolved + 0.5) / (beyond + 0.5)) ** 3
+        kernels = wigner_d(np.array([spin]), spin, max(resolved + 1 - spin, 0), separation)
+        power[row, spin : resolved + 1] = [kernel[0] @ share for kernel in kernels] / norm[spin:]
+    cubes = (np.arange(lmax + 1) + 0.5) ** 3
+    last_ripple = slice(resolved // 2, resolved + 1)
+    level = (power * cubes)[:, last_ripple].mean(axis=1, keepdims=True)
+    power[:, resolved + 1 :] = level / cubes[resolved + 1 :]
     return np.sqrt(power)
 
 

@@ -1,28 +1,34 @@
 """Spherical harmonic synthesis on HEALPix, and its transpose, for batches of maps.
 
-Small transforms are matrix products over many maps at once; large ones go to ducc0 a map at a
-time. The choice rests on nside and lmax alone, so the same input always gives the same bits.
+Where its tables fit in memory, `batched_transform` does many maps at once; otherwise ducc0 does
+one at a time. The choice rests on the input's shape and type alone, so the same input always gives
+the same bits, on one thread. The tables of the last few shapes stay in memory: about 1.3 GB at the
+very most.
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import healpy
 import numpy as np
 
-from cmbforge.simulations import matrix_transform
+from cmbforge.simulations import batched_transform
 from cmbforge.simulations.conventions import Array, cell_count, lmax_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import from_healpy, to_healpy
+from cmbforge.simulations.legendre import LMAX_OF_RECURRENCE
 from cmbforge.simulations.rings import Rings, check_nside, checked_nside_of, spin_groups
-from cmbforge.simulations.transform_tables import build_tables
+from cmbforge.simulations.transform_tables import Tables, build_tables, table_bytes
 
-LARGEST_MATRIX_NSIDE = 64
-LARGEST_MATRIX_LMAX = 256
 COLUMNS_PER_BATCH = 32
+LARGEST_BATCHED_NSIDE = 256
+SMALL_TABLE_BYTES = 64e6
+LARGE_TABLE_BYTES = 600e6
+FEWEST_MAPS_FOR_LARGE_TABLES = 4
 
-_tables = lru_cache(maxsize=6)(build_tables)
+_small_tables = lru_cache(maxsize=8)(build_tables)
+_large_tables = lru_cache(maxsize=1)(build_tables)
 
 
 def synthesise(coefficients: Array, nside: int) -> Array:
@@ -39,10 +45,10 @@ def synthesise(coefficients: Array, nside: int) -> Array:
     if mode_count == 0 or mode_count != (lmax + 1) ** 2:
         raise InputError(f"There are {mode_count} modes a field: give (lmax + 1)² of them.")
     maps = np.empty((count, field_count, cell_count(nside)), coefficients.dtype)
-    if _suits_matrices(nside, lmax):
-        tables = _tables(nside, lmax, field_count, maps.dtype)
-        for batch in _batches(count, field_count):
-            maps[batch] = matrix_transform.synthesise(tables, coefficients[batch], np)
+    if tables := _affordable_tables(nside, lmax, maps):
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            for batch in _batches(count, field_count):
+                batched_transform.synthesise(tables, coefficients[batch], maps[batch], np)
     else:
         _synthesise_with_ducc(coefficients, maps, nside, lmax)
     return maps
@@ -59,10 +65,10 @@ def adjoint(maps: Array, lmax: int) -> Array:
     if lmax < 0:
         raise InputError(f"lmax is {lmax}: choose 0 or more.")
     coefficients = np.zeros((count, field_count, (lmax + 1) ** 2), maps.dtype)
-    if _suits_matrices(nside, lmax):
-        tables = _tables(nside, lmax, field_count, maps.dtype)
-        for batch in _batches(count, field_count):
-            coefficients[batch] = matrix_transform.adjoint(tables, maps[batch], np)
+    if tables := _affordable_tables(nside, lmax, maps):
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            for batch in _batches(count, field_count):
+                batched_transform.adjoint(tables, maps[batch], coefficients[batch], np)
     else:
         _adjoint_with_ducc(maps, coefficients, nside, lmax)
     return coefficients
@@ -78,8 +84,24 @@ def _as_batch(values: Array, name: str) -> Array:
     return values.astype(np.result_type(values, np.float32), copy=False)
 
 
-def _suits_matrices(nside: int, lmax: int) -> bool:
-    return nside <= LARGEST_MATRIX_NSIDE and lmax <= LARGEST_MATRIX_LMAX
+def _affordable_tables(nside: int, lmax: int, maps: Array) -> Tables | None:
+    count, field_count, _ = maps.shape
+    if nside > LARGEST_BATCHED_NSIDE or lmax > LMAX_OF_RECURRENCE:
+        return None
+    size = table_bytes(nside, lmax, field_count, maps.dtype)
+    if size <= SMALL_TABLE_BYTES:
+        return _small_tables(nside, lmax, field_count, maps.dtype)
+    if size <= LARGE_TABLE_BYTES and count >= FEWEST_MAPS_FOR_LARGE_TABLES:
+        return _large_tables(nside, lmax, field_count, maps.dtype)
+    return None
+
+
+@cache
+def _thread_pools() -> Any:
+    """The means to hold BLAS to one thread: how it shares out a product changes the last bits."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _batches(count: int, field_count: int) -> Iterator[slice]:

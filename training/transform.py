@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cmbforge.simulations import matrix_transform
+from cmbforge.simulations import batched_transform
 from cmbforge.simulations.conventions import cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.rings import check_nside
@@ -19,14 +19,14 @@ class SphericalTransform(nn.Module):
 
     It gives the numbers of `cmbforge.simulations.transform`, in float32 even under autocast. The
     tables are buffers that follow the module to its device and stay out of its state dict. They
-    grow as nside × lmax², to 2 GB for TQU at nside 256 and lmax 767.
+    grow as nside × lmax², to 1.7 GB for TQU at nside 256 and lmax 767.
     """
 
     def __init__(self, nside: int, lmax: int, field_count: int) -> None:
         super().__init__()
         check_nside(nside)
         self.nside, self.lmax, self.field_count = nside, lmax, field_count
-        self.tables = _as_module(build_tables(nside, lmax, field_count, np.float32))
+        self.tables = _as_module(build_tables(nside, lmax, field_count, np.dtype(np.float32)))
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
         """`(batch, field, mode)` to NESTED `(batch, field, cell)`."""
@@ -38,11 +38,9 @@ class SphericalTransform(nn.Module):
         self._check_shape(maps, cell_count(self.nside))
         return _transform(maps, cast(Tables, self.tables), transposed=True)
 
-    def extra_repr(self) -> str:
-        return f"nside={self.nside}, lmax={self.lmax}, field_count={self.field_count}"
-
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.extra_repr()})"
+        sizes = f"nside={self.nside}, lmax={self.lmax}, field_count={self.field_count}"
+        return f"SphericalTransform({sizes})"
 
     def _check_shape(self, values: Tensor, length: int) -> None:
         if values.shape[1:] != (self.field_count, length):
@@ -53,7 +51,10 @@ class SphericalTransform(nn.Module):
 
 
 def _transform(values: Tensor, tables: Tables, transposed: bool) -> Tensor:
-    values = values.to(cast(Tensor, tables.southern).dtype)
+    dtype = cast(Tensor, tables.spins[0].signs).dtype
+    if dtype.itemsize < 4:
+        raise InputError(f"The transform was cast to {dtype}: keep it float32 and use autocast.")
+    values = values.to(dtype)
     return cast(Tensor, _LinearTransform.apply(values, tables, transposed))  # type: ignore[no-untyped-call]
 
 
@@ -63,9 +64,13 @@ class _LinearTransform(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor, tables: Tables, transposed: bool) -> Any:
         context.tables, context.transposed = tables, transposed
-        direction = matrix_transform.adjoint if transposed else matrix_transform.synthesise
-        with torch.autocast(values.device.type, enabled=False):
-            return direction(tables, values, torch)
+        length = (tables.lmax + 1) ** 2 if transposed else cell_count(tables.nside)
+        result = values.new_empty((*values.shape[:2], length))
+        direction = batched_transform.adjoint if transposed else batched_transform.synthesise
+        if len(values):
+            with torch.autocast(values.device.type, enabled=False):
+                direction(tables, values, result, torch)
+        return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
