@@ -70,7 +70,7 @@ def test_overfitting_cuts_the_rate_stops_early_and_keeps_the_best_weights():
 
 
 def test_divergence_is_named():
-    with pytest.raises(InputError, match="lower training.learning_rate"):
+    with pytest.raises(InputError, match="Training diverged"):
         fit(small_network(), offsets(100, 0), offsets(10, 1), Recipe(learning_rate=1e30))
 
 
