@@ -82,8 +82,7 @@ def _separated_modes(rings: Rings, lmax: int, fields: slice) -> tuple[Array, Arr
     index = fields.start * len(mode) + mode
     orders = np.arange(lmax + 1)
     if fields.stop - fields.start == 1:
-        steps = np.array(list(wigner_d(orders, 0, lmax + 1, rings.colatitude)))
-        return index, steps[None, ell - order, order], wave[None]
+        return index, wigner_d(orders, 0, lmax, rings.colatitude)[None, order, ell], wave[None]
 
     steps = np.array(list(polarisation_profiles(orders, lmax + 1, rings.colatitude)))
     direct, crossed = steps[ell - order, :, order].swapaxes(0, 1)

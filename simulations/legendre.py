@@ -10,7 +10,17 @@ from cmbforge.simulations.conventions import Array
 LMAX_OF_RECURRENCE = 1800
 
 
-def wigner_d(orders: Array, spin: int, steps: int, colatitude: Array) -> Iterator[Array]:
+def wigner_d(orders: Array, spin: int, lmax: int, colatitude: Array) -> Array:
+    """All of `wigner_steps` as `(order, ℓ, θ)`, for ascending orders and ℓ from the first."""
+    length = max(lmax + 1 - orders[0], 0)
+    values = np.zeros((len(orders), length + orders[-1] - orders[0], len(colatitude)))
+    rows = np.arange(len(orders))
+    for step, profile in enumerate(wigner_steps(orders, spin, length, colatitude)):
+        values[rows, orders - orders[0] + step] = profile
+    return values[:, :length]
+
+
+def wigner_steps(orders: Array, spin: int, steps: int, colatitude: Array) -> Iterator[Array]:
     """√((2ℓ + 1) / 4π) d^ℓ_{m,spin}(θ) as `(order, θ)`, at ℓ = m, m + 1, ... for so many steps.
 
     It is zero where ℓ < |spin|. The recurrence is stable, but past ℓ =
@@ -54,11 +64,11 @@ def _at_lowest_multipole(m: Array, spin: int, colatitude: Array) -> Array:
 def polarisation_profiles(
     orders: Array, steps: int, colatitude: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """The functions W and X that take E and B to Q and U, step by step as in `wigner_d`.
+    """The functions W and X that take E and B to Q and U, step by step as in `wigner_steps`.
 
     In healpy's signs, the parts of Q and U that go as exp(imφ) are Σ_ℓ (W E + i X B) and
     Σ_ℓ (W B - i X E). Across the equator W has the parity (-1)^(ℓ + m), and X the opposite.
     """
-    both = (wigner_d(orders, spin, steps, colatitude) for spin in (-2, 2))
+    both = (wigner_steps(orders, spin, steps, colatitude) for spin in (-2, 2))
     for raised, lowered in zip(*both, strict=True):
         yield -0.5 * (lowered + raised), 0.5 * (lowered - raised)

@@ -37,8 +37,8 @@ def pixel_window(nside: int, lmax: int) -> Array:
     norm = np.sqrt((2 * np.arange(resolved + 1) + 1) / (4 * np.pi))
     power = np.zeros((2, lmax + 1))
     for row, spin in enumerate((0, 2)):
-        kernels = wigner_d(np.array([spin]), spin, max(resolved + 1 - spin, 0), separation)
-        power[row, spin : resolved + 1] = [kernel[0] @ share for kernel in kernels] / norm[spin:]
+        kernel = wigner_d(np.array([spin]), spin, resolved, separation)[0]
+        power[row, spin : resolved + 1] = kernel @ share / norm[spin:]
     cubes = (np.arange(lmax + 1) + 0.5) ** 3
     last_ripple = slice(resolved // 2, resolved + 1)
     level = (power * cubes)[:, last_ripple].mean(axis=1, keepdims=True)

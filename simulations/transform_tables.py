@@ -10,7 +10,7 @@ import numpy as np
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.legendre import LMAX_OF_RECURRENCE, polarisation_profiles, wigner_d
+from cmbforge.simulations.legendre import LMAX_OF_RECURRENCE, polarisation_profiles, wigner_steps
 from cmbforge.simulations.ring_sums import RingGroup, ring_group
 from cmbforge.simulations.rings import Rings, spin_groups
 
@@ -121,7 +121,7 @@ def _temperature_terms(
     """A band's profiles, and the sources and signs of its slots. ℓ = m + parity + 2 term."""
     term_count = (lmax - orders[0]) // 2 + 1
     profiles = np.empty((len(orders), 2, term_count, len(colatitude)), dtype)
-    for step, profile in enumerate(wigner_d(orders, 0, 2 * term_count, colatitude)):
+    for step, profile in enumerate(wigner_steps(orders, 0, 2 * term_count, colatitude)):
         profiles[:, step % 2, step // 2] = profile
     m, parity, term, part = np.ix_(orders, range(2), range(term_count), range(2))
     ell = m + parity + 2 * term
