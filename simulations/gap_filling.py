@@ -11,7 +11,7 @@ from cmbforge.simulations.transform import adjoint, synthesise
 
 _MOST_PASSES = 20
 _SETTLED = 0.1  # change in log C_ℓ between passes
-_SMOOTHING = 3.0  # in ℓ
+_SMOOTHING = 1.5  # in ℓ
 _DYNAMIC_RANGE = 1e8
 _TOLERANCE = 1e-5
 _MOST_ITERATIONS = 400

@@ -46,6 +46,11 @@ def conform(sky: SkyMaps, target: MapTarget) -> Array:
     _refuse_unseen(sky, kept)
     maps = sky.maps
     if nside > target.nside or sky.frame != "galactic" or np.abs(change - 1).max() > _SAME_BEAM:
+        if target.lmax >= 3 * nside:
+            raise InputError(
+                f"{sky.source} needs resampling, but at nside {nside} it does not resolve the "
+                f"model's lmax {target.lmax}; give a finer map, or one made like the model's."
+            )
         maps = _resample_each(sky, kept, change, target)
     if target.mask is not None:
         maps = np.where(target.mask, maps, 0)

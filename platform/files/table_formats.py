@@ -32,6 +32,11 @@ class Table:
         match = BRACKETED.search(self.name(column))
         return match[1] if match else None
 
+    def is_remark(self, column: int) -> bool:
+        """Whether a column holds some text, and no cell of it starts like a number."""
+        cells = [row[column] for row in self.rows]
+        return any(cells) and not any(re.match(r"[-+−(.]*\d", cell) for cell in cells)
+
     def texts(self, column: int) -> list[str]:
         for row, line in zip(self.rows, self.lines, strict=True):
             if not row[column]:

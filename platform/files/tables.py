@@ -72,7 +72,10 @@ def read_beam(path: Path | str, lmax: int) -> Array:
 
 
 def read_parameters(path: Path | str) -> ParameterTable:
-    """A CSV with a header: a column of file names, optionally `sky`, and numeric parameters."""
+    """A CSV with a header: a column of file names, optionally `sky`, and numeric parameters.
+
+    Columns of remarks are skipped.
+    """
     table = _read_table(Path(path))
     if table.names is None:
         raise InputError(f"{path} has no header; add a first line such as 'file,sky,tau'.")
@@ -82,7 +85,7 @@ def read_parameters(path: Path | str) -> ParameterTable:
         first_row = table.rows[0]
         files = next((i for i in named if first_row[i].lower().endswith(MAP_ENDINGS)), None)
     sky = _only(table, named, SKY_NAMES)
-    parameters = [column for column in named if column not in (files, sky)]
+    parameters = [i for i in named if i not in (files, sky) and not table.is_remark(i)]
     if files is None or not parameters:
         raise InputError(
             f"{path} has the columns {', '.join(table.names)}; it needs one named 'file' and "
@@ -90,12 +93,21 @@ def read_parameters(path: Path | str) -> ParameterTable:
         )
     names = [table.names[column] for column in parameters]
     file_names = [name.replace("\\", "/") for name in table.texts(files)]
+    are_maps = [name.lower().endswith(MAP_ENDINGS) for name in file_names]
+    if any(are_maps) and not all(are_maps):
+        row = are_maps.index(False)
+        raise InputError(
+            f"line {table.lines[row]} of {path} names '{file_names[row]}', which is not a FITS or "
+            ".npy file; correct or remove that line."
+        )
     for what, items in (("column", names), ("file", file_names)):
         distinct, counts = np.unique(items, return_counts=True)
         if counts.max() > 1:
             raise InputError(f"{path} repeats the {what} {distinct[counts.argmax()]}; keep one.")
     values = np.stack([table.numbers(column) for column in parameters], axis=1)
-    return ParameterTable(file_names, None if sky is None else table.texts(sky), names, values)
+    # Spreadsheets write the id 12 as 12.0 in some rows, which must not part one sky in two.
+    skies = None if sky is None else [name.removesuffix(".0") for name in table.texts(sky)]
+    return ParameterTable(file_names, skies, names, values)
 
 
 def _read_table(path: Path) -> Table:

@@ -1,0 +1,280 @@
+import gzip
+
+import healpy as hp
+import numpy as np
+import pytest
+from astropy import units
+from astropy.io import fits
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cmbforge.platform.files.maps import (
+    MapOptions,
+    read_map_batches,
+    read_maps,
+    read_mask,
+    read_variance,
+)
+from cmbforge.platform.files.writing import write_map
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.harmonics import cross_spectra
+from cmbforge.simulations.least_squares import analyse
+
+NSIDE = 16
+CELLS = 12 * NSIDE**2
+BARE = MapOptions(unit="uK", ordering="nested")
+WMAP = "wmap/wmap_band_iqumap_r9_7yr_W_v4_udgraded32"
+
+
+@pytest.fixture
+def sky(rng):
+    return 50 * rng.standard_normal((3, CELLS))
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(maps, name="map.fits", **keywords):
+        keywords = {"nest": True, "column_units": "uK", "dtype": np.float32, **keywords}
+        hp.write_map(tmp_path / name, maps, overwrite=True, **keywords)
+        return tmp_path / name
+
+    return save
+
+
+def assert_reads_as(path, sky, fields="TQU", **options):
+    maps = read_maps(path, fields, MapOptions(**options)).maps
+    assert maps.dtype == np.float32
+    np.testing.assert_allclose(maps, np.reshape(sky, (1, len(fields), -1)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("nest", [True, False])
+@pytest.mark.parametrize("name", ["map.fits", "map.fits.gz"])
+@pytest.mark.parametrize(("dtype", "long_rows"), [(np.float32, True), (np.float64, False)])
+def test_every_layout_gives_one_sky(sky, save, nest, name, dtype, long_rows):
+    stored = sky if nest else hp.reorder(sky, n2r=True)
+    assert_reads_as(save(stored, name, nest=nest, dtype=dtype, fits_IDL=long_rows), sky)
+
+
+@pytest.mark.parametrize(
+    ("unit", "microkelvin"),
+    [("K_CMB", 1e6), ("Kcmb", 1e6), ("K", 1e6), ("mK,thermodynamic", 1e3), ("uK", 1), ("muK", 1)],
+)
+def test_units_in_the_header(sky, save, unit, microkelvin):
+    assert_reads_as(save(sky / microkelvin, column_units=unit), sky)
+
+
+@pytest.mark.parametrize("unit", ["µK", "μK", "uK_CMB", r"$\mu K$"])
+def test_units_given_by_the_user(sky, save, unit):
+    assert_reads_as(save(sky, column_units=None), sky, unit=unit)
+    assert_reads_as(save(sky), sky, unit=unit)
+
+
+@pytest.mark.parametrize("unit", ["uK_RJ", "MJy/sr", "Jy sr-1"])
+def test_brightness_units_need_a_frequency_and_then_match_astropy(sky, save, unit):
+    path = save(sky, column_units=unit)
+    with pytest.raises(InputError, match="--frequency-ghz"):
+        read_maps(path, "T")
+    frequency = 143 * units.GHz
+    if unit == "uK_RJ":
+        intensity = units.uK.to("MJy/sr", 1, units.brightness_temperature(frequency))
+    else:
+        intensity = units.Unit(unit).to("MJy/sr")
+    equivalence = units.thermodynamic_temperature(frequency, 2.7255 * units.K)
+    factor = units.Unit("MJy/sr").to("uK", intensity, equivalence)
+    assert_reads_as(path, sky * factor, frequency_ghz=143)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "options", "message"),
+    [
+        ({"column_units": None}, {}, "does not state its unit; give --unit"),
+        ({"column_units": "counts"}, {}, "unknown unit 'counts'"),
+        ({}, {"unit": "mK"}, "says uK, but --unit .* says mK"),
+        ({}, {"unit": "parsec"}, "'parsec' is unknown"),
+        ({}, {"ordering": "ring"}, "says NESTED, but --ordering"),
+        ({"coord": "E"}, {"frame": "galactic"}, "says E, but --frame"),
+        ({"extra_header": [("POLCCONV", "left")]}, {}, "POLCCONV"),
+        ({"extra_header": [("FWHM", 1.0, "[deg]")]}, {"beam_arcmin": 5}, "says 60′"),
+    ],
+)
+def test_missing_or_contradicted_facts_are_named(sky, save, keywords, options, message):
+    with pytest.raises(InputError, match=message):
+        read_maps(save(sky, **keywords), "TQU", MapOptions(**options))
+
+
+def test_a_beam_card_with_no_unit_is_not_guessed(sky, save):
+    assert read_maps(save(sky, extra_header=[("FWHM", 5.0)]), "T").beam_arcmin is None
+
+
+def test_iau_polarisation_is_flipped(sky, save):
+    path = save(sky * [[1], [1], [-1]], extra_header=[("POLCCONV", "IAU")])
+    assert_reads_as(path, sky)
+    assert_reads_as(path, sky[0], "T")
+
+
+@pytest.mark.parametrize("name", ["I_STOKES", "temperature", "T", "i_Stokes", "my_cmb"])
+def test_the_right_column_among_masks_and_hits(sky, save, name):
+    assert_reads_as(save(sky, column_names=["TMASK", name, "HITS"]), sky[1], "T")
+
+
+def test_columns_are_found_by_name_in_any_order(sky, save):
+    assert_reads_as(save(sky, column_names=["U_STOKES", "I_STOKES", "Q_STOKES"]), sky[[1, 2, 0]])
+
+
+def test_temperature_beside_hits_is_not_taken_for_polarisation(sky, save):
+    with pytest.raises(InputError, match="only temperature, but QU is needed"):
+        read_maps(save(sky[:2], column_names=["TEMPERATURE", "N_OBS"]), "QU")
+
+
+@pytest.mark.parametrize("partial", [True, False])
+def test_unseen_and_left_out_pixels_become_nan(sky, save, partial):
+    sky[:, 100:900] = hp.UNSEEN
+    path = save(hp.reorder(sky, n2r=True), nest=False, partial=partial)
+    assert_reads_as(path, np.where(sky == hp.UNSEEN, np.nan, sky))
+
+
+def test_nside_as_a_string(sky, save):
+    path = save(sky)
+    fits.setval(path, "NSIDE", value="16", ext=1)
+    assert_reads_as(path, sky)
+
+
+@pytest.mark.parametrize(
+    ("nside", "message"), [(32, "rows hold 3072"), (16384, "limit of 8192"), (12, "power of two")]
+)
+def test_a_wrong_nside_is_refused(sky, save, nside, message):
+    path = save(sky)
+    fits.setval(path, "NSIDE", value=nside, ext=1)
+    with pytest.raises(InputError, match=message):
+        read_maps(path, "T")
+
+
+@pytest.mark.parametrize("size", [0, 1000, 4000, 20000])
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_truncated_file_is_refused(sky, save, tmp_path, size, zipped):
+    content = save(sky).read_bytes()
+    path = tmp_path / ("short.fits.gz" if zipped else "short.fits")
+    path.write_bytes((gzip.compress(content) if zipped else content)[:size])
+    with pytest.raises(InputError, match="truncated"):
+        read_maps(path, "T")
+
+
+def test_an_image_and_a_missing_file_are_refused(tmp_path):
+    fits.writeto(tmp_path / "image.fits", np.zeros((8, 8)))
+    with pytest.raises(InputError, match="image"):
+        read_maps(tmp_path / "image.fits", "T")
+    with pytest.raises(InputError, match="does not exist"):
+        read_maps(tmp_path / "absent.fits", "T")
+
+
+def test_arrays_of_every_shape(sky, tmp_path):
+    path = tmp_path / "maps.npy"
+    for stored, fields, expected in [
+        (sky[0], "T", sky[0]),
+        (sky, "QU", sky[1:]),
+        (sky[None], "TQU", sky),
+    ]:
+        np.save(path, stored[..., hp.ring2nest(NSIDE, np.arange(CELLS))] / 1e3)
+        assert_reads_as(path, expected, fields, unit="mK", ordering="RING")
+
+
+def test_an_array_streams_in_batches_with_its_channels(rng, tmp_path):
+    stored = rng.standard_normal((7, 6, 48)).astype(np.float32)
+    np.save(tmp_path / "maps.npy", stored)
+    batches = list(read_map_batches(tmp_path / "maps.npy", "QU", BARE, channels=2, batch_size=3))
+    assert [len(batch.maps) for batch in batches] == [3, 3, 1]
+    joined = np.concatenate([batch.maps for batch in batches])
+    np.testing.assert_array_equal(joined, stored[:, [1, 2, 4, 5]])
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "message"),
+    [
+        (np.zeros(48), MapOptions(unit="uK"), "--ordering"),
+        (np.zeros(48), MapOptions(ordering="ring"), "--unit"),
+        (np.zeros(50), BARE, "12 nside²"),
+        (np.zeros(48, complex), BARE, "complex"),
+        (np.zeros((5, 48)), BARE, r"\(sample, field, cell\)"),
+        (np.full(48, None), BARE, "not a plain array"),
+    ],
+)
+def test_a_bad_array_is_refused(tmp_path, stored, options, message):
+    np.save(tmp_path / "map.npy", stored)
+    with pytest.raises(InputError, match=message):
+        read_maps(tmp_path / "map.npy", "T", options)
+
+
+def test_a_written_map_reads_back_here_and_in_healpy(sky, tmp_path):
+    sky[:, 5] = np.nan
+    write_map(tmp_path / "map.fits", sky, "TQU", frame="ecliptic", beam_arcmin=30)
+    read = read_maps(tmp_path / "map.fits", "TQU")
+    assert (read.frame, read.beam_arcmin) == ("ecliptic", 30)
+    assert_reads_as(tmp_path / "map.fits", sky)
+    theirs = hp.read_map(tmp_path / "map.fits", field=None, nest=True)
+    np.testing.assert_allclose(theirs, np.nan_to_num(sky, nan=hp.UNSEEN), rtol=1e-6)
+
+
+@given(cut=st.lists(st.integers(0, CELLS - 1), max_size=10), nside=st.sampled_from([2, 8, 16, 32]))
+def test_a_mask_keeps_only_whole_pixels(tmp_path_factory, cut, nside):
+    mask = np.ones(CELLS)
+    mask[cut] = 0
+    path = tmp_path_factory.mktemp("mask") / "mask.npy"
+    np.save(path, mask)
+    expected = hp.ud_grade(mask, nside, order_in="NESTED") == 1
+    np.testing.assert_array_equal(read_mask(path, nside, BARE), expected)
+
+
+def test_an_equatorial_mask_lands_on_the_galactic_plane(save):
+    directions = hp.Rotator(coord="CG")(hp.pix2vec(64, np.arange(12 * 64**2), nest=True))
+    mask = read_mask(save(np.abs(directions[2]) > 0.3, coord="C"), NSIDE)
+    height = np.abs(hp.pix2vec(NSIDE, np.arange(CELLS), nest=True)[2])
+    assert not mask[height < 0.32].any()
+    assert mask[height > 0.38].all()
+
+
+def test_what_is_not_a_mask_is_refused(sky, save):
+    with pytest.raises(InputError, match="not a mask"):
+        read_mask(save(sky), NSIDE)
+    with pytest.raises(InputError, match="keeps no whole pixel"):
+        read_mask(save(np.zeros(CELLS)), NSIDE)
+    with pytest.raises(InputError, match="several masks"):
+        read_mask(save(sky[:2] > 0, column_names=["GAL020", "GAL040"]), NSIDE)
+
+
+def test_a_degraded_variance_is_that_of_degraded_noise(rng, save):
+    variance = rng.uniform(1, 9, CELLS)
+    columns = [np.zeros(CELLS), variance * 1e-12]
+    path = save(columns, column_names=["I_STOKES", "II_COV"], column_units=["K", "(K_CMB)^2"])
+    noise = np.sqrt(variance) * rng.standard_normal((2000, CELLS))
+    scatter = noise.reshape(2000, 48, -1).mean(axis=-1).var(axis=0)
+    np.testing.assert_allclose(read_variance(path, 2, "T")[0], scatter, rtol=0.12)
+
+
+def test_a_variance_may_be_unknown_only_under_the_mask(save):
+    kept = np.arange(CELLS) >= 7
+    path = save(np.where(kept, 4.0, hp.UNSEEN))
+    with pytest.raises(InputError, match="in 7 kept pixels"):
+        read_variance(path, NSIDE, "T")
+    np.testing.assert_array_equal(read_variance(path, NSIDE, "T", mask=kept), 4)
+
+
+def test_public_masks_and_templates(public_data):
+    planck = read_mask(public_data / "planck/com_mask_cutoff_0.9_nside_16.fits", 16)
+    assert planck.mean() == pytest.approx(0.645, abs=1e-3)
+    path = public_data / "wmap/wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits"
+    masked = read_maps(public_data / f"{WMAP}_masked.fits", "T", MapOptions(unit="mK"))
+    np.testing.assert_array_equal(read_mask(path, 32), np.isfinite(masked.maps[0, 0]))
+    path = public_data / "foregrounds/check1therm_100p0_64.fits"
+    dust = read_maps(path, "TQU", MapOptions(frequency_ghz=100)).maps[0]
+    np.testing.assert_allclose(dust, 1.2867 * hp.read_map(path, None, nest=True), rtol=1e-3)
+
+
+def test_wmap_spectra_match_those_of_healpix(public_data):
+    """The reference is of the masked map, so the cut is zeroed once the monopole is removed."""
+    maps = read_maps(public_data / f"{WMAP}_masked.fits", "TQU", MapOptions(unit="mK")).maps
+    maps[:, 0] -= np.nanmean(maps[:, 0])
+    ours = cross_spectra(analyse(np.nan_to_num(maps), 64))[0, 2:]
+    tt, ee, bb, te = 1e6 * hp.read_cl(next(public_data.glob("wmap/cl_*")))[:4, 2:]
+    for field, theirs in enumerate([tt, ee, bb]):
+        np.testing.assert_allclose(ours[:, field, field], theirs, rtol=1e-3)
+    assert np.all(np.abs(ours[:, 0, 1] - te) < 1e-3 * np.sqrt(tt * ee))

@@ -1,0 +1,83 @@
+import healpy as hp
+import numpy as np
+import pytest
+
+from cmbforge.platform.files.maps import read_variance
+from cmbforge.platform.files.tables import read_spectra
+from cmbforge.platform.noise_command import half_ring_spectra, measure_noise
+from cmbforge.simulations.errors import InputError
+
+
+def save(path, maps):
+    hp.write_map(path, maps * 1e-6, column_units="K_CMB", dtype=np.float64, overwrite=True)
+    return path
+
+
+def heights(nside):
+    return hp.pix2vec(nside, np.arange(12 * nside**2))[2]
+
+
+@pytest.fixture
+def halves(tmp_path, rng):
+    """White noise of variance 2 (north) and 8 (south) in each half, over one sky."""
+    deviation = np.where(heights(16) > 0, 2, 8) ** 0.5
+    sky = 100 * rng.standard_normal(deviation.size)
+    noises = deviation * rng.standard_normal((2, deviation.size))
+    return [save(tmp_path / f"half{i}.fits", sky + noise) for i, noise in enumerate(noises)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_known_spectrum_is_recovered_within_two_percent(tmp_path, rng, masked):
+    nside, lmax = 256, 600
+    ell, m = hp.Alm.getlm(lmax)
+    shape = 1 + (150 / (np.arange(lmax + 1) + 10)) ** 2
+    truth = {"TT": 1e-3 * shape, "EE": 3e-3 * shape, "BB": 2e-3 * shape}
+    sky = 100 * rng.standard_normal((3, 12 * nside**2))
+    kept = np.abs(heights(nside)) > 0.25
+    paths = []
+    for half in range(2):
+        real, imaginary = rng.standard_normal((2, 3, len(ell)))
+        alm = np.where(m > 0, (real + 1j * imaginary) / 2**0.5, real) * (ell > 1)
+        noise = hp.alm2map(alm * np.sqrt(2 * np.array([*truth.values()]))[:, ell], nside)
+        residual = 1e3 * half * masked * ~kept
+        paths.append(
+            save(
+                tmp_path / f"half{half}.fits", sky + noise + residual + 5 * half * np.eye(3)[:, :1]
+            )
+        )
+    mask = save(tmp_path / "mask.fits", 1e6 * kept) if masked else None
+    spectra = half_ring_spectra(*paths, "TQU", lmax, mask=mask)
+    for name, expected in truth.items():
+        for band in (slice(30, 300), slice(300, 450), slice(450, 580)):
+            ratio = np.average((spectra[name] / expected)[band], weights=np.arange(lmax + 1)[band])
+            assert ratio == pytest.approx(1, abs=0.02)
+
+
+def test_the_three_files_hold_the_noise_of_the_mean(tmp_path, halves):
+    result = measure_noise(*halves, tmp_path / "new" / "noise.txt")
+    spectrum = read_spectra(result.table, "Cl", 47)["TT"]
+    white = 2.5 * hp.nside2pixarea(16)
+    assert np.average(spectrum, weights=np.arange(48)) == pytest.approx(white, rel=0.1)
+    variance = hp.reorder(read_variance(result.variance_map, 16, "T")[0], n2r=True)
+    assert variance[heights(16) > 0.5].mean() == pytest.approx(1, rel=0.15)
+    assert variance[heights(16) < -0.5].mean() == pytest.approx(4, rel=0.15)
+    assert result.plot.read_bytes().startswith(b"\x89PNG")
+    assert measure_noise(*halves, result.table).table == result.table
+
+
+@pytest.mark.parametrize("name", ["noise.txt", "noise.png", "noise_variance.fits"])
+def test_the_users_files_are_never_overwritten(tmp_path, halves, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="choose another"):
+        measure_noise(*halves, tmp_path / "noise.txt")
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_halves_that_cannot_give_noise_are_refused(tmp_path, halves):
+    with pytest.raises(InputError, match="differ nowhere"):
+        half_ring_spectra(halves[0], halves[0], "T", 20)
+    with pytest.raises(InputError, match="too coarse"):
+        half_ring_spectra(*halves, "T", 100)
+    with pytest.raises(InputError, match="different grids"):
+        half_ring_spectra(halves[0], save(tmp_path / "other.fits", np.ones(48)), "T", 20)
