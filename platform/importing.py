@@ -105,9 +105,9 @@ def _parameters(listed: ParameterTable, experiment: Experiment, table: str | Pat
         outside = np.flatnonzero(~((values >= low - slack) & (values <= high + slack)))
         if outside.size:
             raise InputError(
-                f"{table} gives {listed.files[outside[0]]} {name} = {values[outside[0]]:g}, outside "
-                f"its prior [{low:g}, {high:g}]: set sky.priors.{name} to the range simulated, "
-                f"[{values.min():g}, {values.max():g}] in this table."
+                f"{table} gives {listed.files[outside[0]]} {name} = {values[outside[0]]:g}, "
+                f"outside its prior [{low:g}, {high:g}]: set sky.priors.{name} to the range "
+                f"simulated, [{values.min():g}, {values.max():g}] in this table."
             )
         columns.append(values.clip(low, high))
     if unused := [name for name in listed.names if name not in priors]:

@@ -174,9 +174,8 @@ def _surviving_tables(root: UPath, record: Record) -> dict[str, Array]:
 def _write_record(root: UPath, record: Record) -> None:
     from cmbforge.platform.store.metadata import with_record
 
-    write_atomically(
-        root / ROOT_FILE, with_record(root.fs.cat_file((root / ROOT_FILE).path), record)
-    )
+    path = root / ROOT_FILE
+    write_atomically(path, with_record(path.fs.cat_file(path.path), record))
 
 
 def _damage(split: StoredSplit, index: int) -> DamagedChunkError | None:
