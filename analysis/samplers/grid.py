@@ -88,7 +88,7 @@ class GridSampler:
         high_edge = profiles[..., [0, -1]] > profiles.max(-1, keepdims=True) - 0.7 * NEGLIGIBLE
         spills = high_edge & (boxes != [0, 1])
         proposed = _positions(boxes, ends + spills * [-0.5, 0.5]).clip(0, 1)
-        snug = np.diff(proposed) > 0.5 * np.diff(boxes)
+        snug = np.diff(proposed) > 0.7 * np.diff(boxes)
         return proposed, (snug & ~spills).all(axis=(1, 2))
 
     def _maximum(self, table: Array, boxes: Array, mass: Array) -> Array:
