@@ -24,7 +24,8 @@ def analyse(maps: Array, lmax: int) -> Array:
     """Coefficients `(sample, field, mode)` of full-sky `(sample, field, cell)`, in the same type.
 
     Up to nside 32 they are the exact least-squares fit. Above, they come from Jacobi iterations as
-    in `healpy.map2alm`, which never amplify noise and have converged if lmax ≤ 2 nside.
+    in `healpy.map2alm`, which never amplify noise and are good to ℓ = 2 nside. Past that they
+    lose power: 3 to 7% at nside 64.
     """
     coefficients = adjoint(maps, lmax)
     count, field_count, mode_count = coefficients.shape
@@ -45,8 +46,11 @@ def analyse(maps: Array, lmax: int) -> Array:
 def analysis_noise(nside: int, lmax: int, field_count: int) -> Array:
     """The mean variance `(field, ℓ)` that white noise of unit variance a cell has in `analyse`.
 
-    It is 4π / cells at low ℓ and rises towards 3 nside. Above nside 32 it is given as 4π / cells
-    throughout. E and B have none below ℓ = 2.
+    It is 4π / cells at low ℓ. With lmax = 3 nside - 1 it rises by about 30% at nside 16, but nearly
+    twentyfold near ℓ = 85 at nside 32. That excess lies in a few mixtures of modes, so a
+    likelihood that takes the modes as independent should stop short of it. Above nside 32 the
+    result is 4π / cells throughout, which is 3% high past ℓ = 2 nside. E and B have none below
+    ℓ = 2.
     """
     check_nside(nside)
     _check_resolved(nside, lmax)

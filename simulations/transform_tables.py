@@ -123,7 +123,7 @@ def _temperature_terms(
     profiles = np.empty((len(orders), 2, term_count, len(colatitude)), dtype)
     for step, profile in enumerate(wigner_steps(orders, 0, 2 * term_count, colatitude)):
         profiles[:, step % 2, step // 2] = profile
-    m, parity, term, part = np.ix_(orders, range(2), range(term_count), range(2))
+    m, parity, term, part = np.ix_(orders, *map(np.arange, (2, term_count, 2)))
     ell = m + parity + 2 * term
     return profiles, ell * (ell + 1) + m * (1 - 2 * part), (ell <= lmax) & (m >= part)
 
@@ -136,7 +136,7 @@ def _polarisation_terms(
     profiles = np.empty((len(orders), 2, term_count, len(colatitude)), dtype)
     for step, pair in enumerate(polarisation_profiles(orders, term_count, colatitude)):
         profiles[:, step % 2, step], profiles[:, 1 - step % 2, step] = pair
-    m, parity, term, part, field = np.ix_(orders, range(2), range(term_count), range(2), range(2))
+    m, parity, term, part, field = np.ix_(orders, *map(np.arange, (2, term_count, 2, 2)))
     ell = m + term
     # X comes with a factor ±i, and swaps E with B.
     crossed = (term + parity) % 2
