@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.rings import check_nside
 
 # The (x, y) step to each neighbour, in healpy's order: SW, W, NW, N, NE, E, SE, S.
 NEIGHBOUR_STEPS = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1))
@@ -20,8 +20,7 @@ NEIGHBOUR_STEPS = ((-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (
 
 def face_cells(nside: int) -> Array:
     """The NESTED cell at each `(face, y, x)`."""
-    if not hp.isnsideok(nside, nest=True):
-        raise InputError(f"nside {nside} has no NESTED order: use a power of two.")
+    check_nside(nside)
     face, y, x = np.indices((12, nside, nside))
     return np.asarray(hp.xyf2pix(nside, x, y, face, nest=True))
 

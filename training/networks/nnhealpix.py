@@ -72,7 +72,7 @@ class NNHealpix(nn.Module):
 
     def by_tiles(self, maps: Tensor) -> Tensor:
         """The output of the last block, `(batch, filters, 12)`."""
-        parts = list(maps.split(max(1, CELLS_AT_ONCE // maps.shape[-1])))
+        parts = list(torch.split(maps, max(1, CELLS_AT_ONCE // maps.shape[-1])))
         for level, block in enumerate(self.blocks):
             if level == FINE_BLOCKS:
                 parts = [torch.cat(parts, dim=1)]

@@ -60,13 +60,14 @@ class Planar(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         check_maps(maps, self.nside, self.channels)
         images = _z_scale(maps)[:, :, self.cells]
-        parts = images.split(max(1, CELLS_AT_ONCE // maps.shape[-1])) if maps.is_cpu else (images,)
+        at_once = CELLS_AT_ONCE // maps.shape[-1] if maps.is_cpu else len(maps)
+        parts = torch.split(images, max(1, at_once))
         outputs: Tensor = self.head(torch.cat([self._features(part) for part in parts]))
         return outputs
 
     def _features(self, images: Tensor) -> Tensor:
         # Convolving identical copies is convolving one with the sum of their kernels.
-        kernel = self.first.weight.unflatten(1, (COPIES, -1)).sum(1)
+        kernel = self.first.weight.reshape(FILTERS, COPIES, self.channels, 3, 3).sum(1)
         kernel = kernel.to(memory_format=torch.channels_last)
         images = _pool_and_rectify(functional.conv2d(images, kernel, self.first.bias, padding=1))
         for convolution in self.later:
