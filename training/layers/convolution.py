@@ -42,7 +42,7 @@ class HealpixConv(nn.Module):
 
     def kernel(self) -> Tensor:
         """The weights as they lie on a face, `(out, in, y, x)`."""
-        return self.weight.index_select(2, self.taps).unflatten(2, (3, 3))
+        return torch.unflatten(self.weight.index_select(2, self.taps), 2, (3, 3))
 
     def extra_repr(self) -> str:
         out_channels, in_channels, _ = self.weight.shape
