@@ -1,0 +1,107 @@
+"""The local bispectrum, the Fisher bound on f_NL, and the best scores that the bound allows."""
+
+import numpy as np
+from scipy.special import ndtr, roots_legendre
+from scipy.stats import truncnorm
+
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.nongaussian.tables import RadialTables
+
+
+def reduced_bispectrum(tables: RadialTables, ell_1: int, ell_2: int, ell_3: int) -> Array:
+    """b = 2 ∫ r² (αββ + βαβ + ββα) dr at f_NL = 1, `(field, field, field)` in µK³."""
+    a1, a2, a3 = tables.alpha[[ell_1, ell_2, ell_3]]
+    b1, b2, b3 = tables.beta[[ell_1, ell_2, ell_3]]
+    terms = np.array([(a1, b1, b1), (b2, a2, b2), (b3, b3, a3)])
+    bispectrum: Array = 2 * np.einsum("pxr,pyr,pzr,r->xyz", *terms, tables.volumes)
+    return bispectrum
+
+
+def fnl_fisher_sigma(
+    tables: RadialTables, transfer: Array | None = None, noise: Array | None = None
+) -> float:
+    """The smallest σ(f_NL) of an unbiased estimator near f_NL = 0, on the full, unlensed sky.
+
+    `transfer` is the beam and pixel window, and `noise` is N_ℓ in µK², not deconvolved. Each is
+    `(field, lmax + 1)` over the tables' fields (a row for B is ignored), or one row for them all.
+    A transfer of zero leaves that ℓ out. For a cut sky, divide the result by √f_sky.
+    """
+    _, alpha, beta = whitened_filters(tables, transfer, noise)
+    return float(radial_fisher(alpha, beta).sum() ** -0.5)
+
+
+def whitened_filters(
+    tables: RadialTables, transfer: Array | None, noise: Array | None
+) -> tuple[Array, Array, Array]:
+    """The matrices that whiten observed coefficients, and α r² dr and β of the whitened sky.
+
+    The first is `(ℓ, field, field)` and the others `(ℓ, field, radius)`. All are zero at ℓ < 2.
+    """
+    beam = _by_multipole(tables, 1.0 if transfer is None else transfer, "beam")
+    noise = _by_multipole(tables, 0.0 if noise is None else noise, "noise spectrum")
+    identity = np.eye(beam.shape[1])
+    covariance = beam * tables.spectra * beam.mT + noise * identity
+    seen = (beam != 0) & (covariance.diagonal(axis1=1, axis2=2)[..., None] > 0)
+    seen[:2] = False
+    if not seen.any():
+        raise InputError("The beam is zero at every ℓ ≥ 2: give one that lets the sky through.")
+    whitening = np.linalg.inv(np.linalg.cholesky(np.where(seen & seen.mT, covariance, identity)))
+    whitening *= seen
+    alpha = whitening @ (beam * tables.alpha) * tables.volumes
+    return whitening, alpha, whitening @ (beam * tables.beta)
+
+
+def radial_fisher(alpha: Array, beta: Array) -> Array:
+    """The Fisher matrix between the terms of the radial integral. Its sum is 1/σ²(f_NL).
+
+    `alpha` and `beta` come from `whitened_filters`. A squared 3j symbol is ½ ∫ P P P dμ, which
+    turns the sum over triangles into correlation functions ζ(μ) (Smith & Zaldarriaga 2011).
+    """
+    lmax, count = len(alpha) - 1, alpha.shape[-1]
+    cosines, weights = roots_legendre(3 * lmax // 2 + 1)
+    legendre = np.polynomial.legendre.legvander(cosines, lmax) * (2 * np.arange(lmax + 1) + 1)
+    filters = np.stack([alpha, beta]).transpose(0, 3, 2, 1).copy()  # (2, radius, field, ℓ)
+    fisher = np.empty((count, count))
+    for row in range(count):
+        products = np.einsum("afl,brfl->abrl", filters[:, row], filters[:, row:])
+        zeta = products.reshape(-1, lmax + 1) @ legendre.T
+        aa, ab, ba, bb = zeta.reshape(4, count - row, -1)
+        fisher[row, row:] = fisher[row:, row] = (bb * (aa * bb + 2 * ab * ba)) @ weights
+    return fisher / (4 * np.pi)
+
+
+def best_scores(sigma: float, low: float, high: float) -> tuple[float, float]:
+    """The lowest mean absolute error and the highest R² under a uniform prior on [low, high].
+
+    All that the data say is taken to be one unbiased Gaussian estimate with this `sigma`. The
+    posterior is then a truncated Gaussian, whose median gives the first and whose mean the second.
+    """
+    if not (sigma > 0 and low < high):
+        raise InputError(f"No scores for σ = {sigma:g} in [{low:g}, {high:g}]: both need a width.")
+    # In units of σ. The posterior is symmetric about the prior's centre, and plain Gaussian
+    # more than 8 σ from an edge, so only the estimates near the lower edge are integrated over.
+    width = (high - low) / sigma
+    edges = np.linspace(-6, min(8, width / 2), 2001)
+    estimates = (edges[1:] + edges[:-1]) / 2
+    lower, upper = -estimates, width - estimates
+    mass = ndtr(-lower) - ndtr(-upper)
+    chances = 2 * mass / width * (edges[1] - edges[0])
+    interior = max(0.0, 1 - 16 / width)
+
+    median = truncnorm.median(lower, upper)
+    at_lower, at_median, at_upper = np.exp(-np.square([lower, median, upper]) / 2)
+    absolute = (2 * at_median - at_lower - at_upper) / (np.sqrt(2 * np.pi) * mass)
+    mean = estimates + (at_lower - at_upper) / (np.sqrt(2 * np.pi) * mass)
+    mae = sigma * (chances @ absolute + interior * np.sqrt(2 / np.pi))
+    explained = chances @ (mean - width / 2) ** 2 / (width**2 / 12) + interior**3
+    return float(mae), float(explained)
+
+
+def _by_multipole(tables: RadialTables, values: Array | float, what: str) -> Array:
+    """A beam or noise spectrum as `(ℓ, field, 1)`."""
+    size, fields, _ = tables.spectra.shape
+    rows = np.atleast_2d(values if np.ndim(values) else np.full(size, values))
+    if rows.shape[1] < size or not np.isfinite(rows).all():
+        raise InputError(f"The {what} has gaps: give a finite value at each ℓ ≤ {tables.lmax}.")
+    return np.broadcast_to(rows[:fields, :size], (fields, size)).T[..., None].astype(np.float64)

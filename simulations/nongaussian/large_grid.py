@@ -1,0 +1,58 @@
+"""The Gauss-Legendre grid at an lmax where its tables would not fit in memory."""
+
+from typing import Any
+
+import numpy as np
+from scipy.fft import next_fast_len
+from scipy.special import roots_legendre
+
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.harmonics import from_healpy, to_healpy
+from cmbforge.simulations.nongaussian.grid import (
+    MAX_TABLE_LMAX,
+    GaussLegendreGrid,
+    gauss_legendre_grid,
+)
+
+_POINTS_PER_BATCH = 2**21
+
+
+class LargeGrid:
+    """The interface of `GaussLegendreGrid` on ducc0's transforms, one map at a time."""
+
+    def __init__(self, lmax: int, degree: int) -> None:
+        self._lmax = lmax
+        self._shape = (degree // 2 + 1, next_fast_len(degree + 1, real=True))
+        ring_weights = roots_legendre(self._shape[0])[1] * 2 * np.pi / self._shape[1]
+        self.weights = np.repeat(ring_weights.astype(np.float32), self._shape[1])
+
+    def synthesise(self, coefficients: Array) -> Array:
+        from ducc0.sht import synthesis_2d
+
+        maps = np.empty((coefficients.shape[1], 1, *self._shape), np.float32)
+        for column, out in zip(coefficients.T, maps, strict=True):
+            synthesis_2d(alm=to_healpy(column[None]), map=out, **self._settings())
+        return maps.reshape(len(maps), -1).T
+
+    def analyse(self, maps: Array) -> Array:
+        from ducc0.sht import adjoint_synthesis_2d
+
+        weighted = ((column * self.weights).reshape(1, *self._shape) for column in maps.T)
+        alms = (adjoint_synthesis_2d(map=image, **self._settings()) for image in weighted)
+        return np.stack([from_healpy(alm[0]) for alm in alms], axis=1)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"spin": 0, "lmax": self._lmax, "geometry": "GL"}
+
+
+def product_grid(lmax: int, degree: int) -> GaussLegendreGrid | LargeGrid:
+    """The faster grid that fits in memory, for ℓ ≤ `lmax` and exact up to a total `degree`."""
+    if lmax > MAX_TABLE_LMAX:
+        return LargeGrid(lmax, degree)
+    return gauss_legendre_grid(lmax, degree)
+
+
+def batches(count: int, points_per_sample: int) -> list[slice]:
+    """Runs of samples whose maps stay in the processor's cache."""
+    size = max(1, _POINTS_PER_BATCH // points_per_sample)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]

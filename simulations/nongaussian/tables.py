@@ -1,0 +1,123 @@
+"""The radial functions behind the local bispectrum, and the shells that simulate it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.cosmology import Cosmology
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.nongaussian.selection import select_greedily
+from cmbforge.simulations.nongaussian.transfer import TransferFunctions
+
+_SCALAR_FIELDS = {"T": "T", "QU": "E", "TE": "TE", "TQU": "TE"}
+_UNEXPLAINED_POWER = 5e-3  # the mean share of C_ℓ that the shells may leave out
+
+
+@dataclass(frozen=True)
+class RadialTables:
+    """All that the generator and the estimators need of a cosmology. Lengths are in Mpc.
+
+    With g_ℓ(k) the transfer function in µK, α_ℓ(r) = (2/π) ∫ k² g_ℓ j_ℓ(kr) dk, and β_ℓ(r) has a
+    further factor P_Φ(k). The field axis holds T, E, or both: scalar modes make no B.
+    """
+
+    fields: str  # "T", "QU", "TE" or "TQU"
+    spectra: Array  # (ℓ, field, field): unlensed C_ℓ in µK²
+    radii: Array  # (radius,)
+    volumes: Array  # (radius,): r² dr
+    alpha: Array  # (ℓ, field, radius)
+    beta: Array  # (ℓ, field, radius)
+    shells: Array  # (shell,): the radii, by index, on which Φ is drawn
+    shell_roots: Array  # (ℓ, shell, shell): R with R Rᵀ the covariance of Φ_ℓm on the shells
+    shell_weights: Array  # (ℓ, field, shell): the best linear prediction of a_ℓm from those Φ_ℓm
+    residual_roots: Array  # (ℓ, field, field): R for what that prediction misses
+
+    @property
+    def lmax(self) -> int:
+        return len(self.spectra) - 1
+
+    @classmethod
+    def compute(cls, cosmology: Cosmology, lmax: int, fields: str) -> Self:
+        """Run CAMB and choose the shells, after Elsner & Wandelt (2009). It takes seconds."""
+        if fields not in _SCALAR_FIELDS:
+            raise InputError(
+                f"There are no f_NL skies of {fields!r}: use one of {', '.join(_SCALAR_FIELDS)}."
+            )
+        if lmax < 2:
+            raise InputError(f"A sky with lmax {lmax} is empty: use an lmax of at least 2.")
+        transfer = TransferFunctions.compute(cosmology, lmax, _SCALAR_FIELDS[fields])
+        spectra = transfer.spectra()
+        radii, volumes = _radial_quadrature(transfer)
+        alpha, beta, shells = _project(transfer, spectra, radii)
+
+        covariance = np.stack(
+            [_covariance(transfer, bessel) for bessel in transfer.bessel_functions(radii[shells])]
+        )
+        covariance[0] = 0  # the monopole of Φ cannot be observed, and its variance diverges
+        weights = beta[..., shells] @ np.linalg.pinv(covariance, rcond=1e-9, hermitian=True)
+        residual = spectra - weights @ covariance @ weights.mT
+        return cls(
+            fields=fields,
+            spectra=spectra,
+            radii=radii,
+            volumes=volumes,
+            alpha=alpha,
+            beta=beta,
+            shells=shells,
+            shell_roots=_square_root(covariance),
+            shell_weights=weights,
+            residual_roots=_square_root(residual),
+        )
+
+    def arrays(self) -> dict[str, Array]:
+        """Numeric arrays that `from_arrays` turns back into these tables."""
+        return vars(self) | {"fields": np.frombuffer(self.fields.encode(), np.uint8)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        loaded = {name: np.asarray(value) for name, value in arrays.items()}
+        return cls(loaded.pop("fields").tobytes().decode(), **loaded)
+
+
+def _radial_quadrature(transfer: TransferFunctions) -> tuple[Array, Array]:
+    """Radii and their r² dr: a midpoint rule whose step shrinks smoothly at last scattering."""
+    r = np.linspace(0, transfer.horizon + 600, 30_000)
+    per_mpc = 1 / 60 + 1 / 4 / (1 + ((r - transfer.last_scattering) / 250) ** 2)
+    count = np.cumsum(per_mpc) * r[1]
+    radii = np.interp(np.arange(0.5, count[-1]), count, r)
+    return radii, radii**2 / np.interp(radii, r, per_mpc)
+
+
+def _project(
+    transfer: TransferFunctions, spectra: Array, radii: Array
+) -> tuple[Array, Array, Array]:
+    """α and β at every radius, and the few radii whose Φ explains most of every C_ℓ."""
+    lmax = len(spectra) - 1
+    sampled = np.union1d(np.geomspace(2, lmax, 12).round(), np.linspace(2, lmax, 12).round())
+    alpha, beta, covariances, targets = [], [], [], []
+    for ell, bessel in enumerate(transfer.bessel_functions(radii)):
+        response = transfer.response[ell] * transfer.measure
+        alpha.append(response @ bessel.T)
+        beta.append((response * transfer.power) @ bessel.T)
+        if ell in sampled:
+            covariances.append(_covariance(transfer, bessel))
+            targets.append(np.linalg.solve(np.linalg.cholesky(spectra[ell]), beta[ell]))
+    shells = select_greedily(np.stack(covariances), np.stack(targets), _UNEXPLAINED_POWER)
+    return np.stack(alpha), np.stack(beta), shells
+
+
+def _covariance(transfer: TransferFunctions, bessel: Array) -> Array:
+    """D_ℓ(r, r') = (2/π) ∫ k² P_Φ j_ℓ(kr) j_ℓ(kr') dk, the covariance of Φ_ℓm between radii."""
+    scaled = bessel * np.sqrt(transfer.measure * transfer.power)
+    covariance: Array = scaled @ scaled.T
+    return covariance
+
+
+def _square_root(covariance: Array) -> Array:
+    """The symmetric root. Unlike Cholesky's, it exists on the singular inner shells."""
+    variances, axes = np.linalg.eigh(covariance)
+    root: Array = (axes * np.sqrt(variances.clip(min=0))[..., None, :]) @ axes.mT
+    return root
