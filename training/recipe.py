@@ -32,6 +32,6 @@ def build_schedule(recipe: Recipe, optimiser: Optimizer, steps: int) -> lr_sched
         optimiser,
         recipe.learning_rate,
         total_steps=max(steps, 20),  # the rising phase needs more than one step
-        pct_start=0.1,
+        pct_start=0.15,
         cycle_momentum=False,
     )

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Fields
 from cmbforge.simulations.errors import InputError
+from cmbforge.training.networks.harmonic.head import Head
 from cmbforge.training.networks.harmonic.second_order import CrossSpectra, SecondOrder
 from cmbforge.training.networks.harmonic.weighting import build_weighting
 from cmbforge.training.networks.harmonic.whitening import Whitening
@@ -35,7 +36,7 @@ class Harmonic(nn.Module):
         lmax: int | None = None,
         weightings: int | None = None,
         filters: int = 64,
-        width: int = 128,
+        width: int = 64,
         depth: int = 2,
     ) -> None:
         super().__init__()
@@ -71,28 +72,4 @@ class Harmonic(nn.Module):
             templates = self.weighting(torch.as_tensor(survey.templates, dtype=maps.dtype))
         self.whitening.adapt(coefficients, templates)
         spectra = torch.cat([self.spectra(self.whitening(batch)) for batch in coefficients])
-        self.second_order.adapt(spectra)
-        self.head.take(self.second_order.feature_count)
-
-
-class Head(nn.Module):
-    """A small residual perceptron."""
-
-    def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
-        super().__init__()
-        self.first = nn.Linear(inputs, width)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width))
-            for _ in range(depth)
-        )
-        self.last = nn.Linear(width, outputs)
-
-    def take(self, inputs: int) -> None:
-        self.first = nn.Linear(inputs, self.first.out_features)
-
-    def forward(self, features: Tensor) -> Tensor:
-        hidden = self.first(features)
-        for block in self.blocks:
-            hidden = hidden + block(hidden)
-        outputs: Tensor = self.last(hidden)
-        return outputs
+        self.head.adapt(self.second_order(spectra))

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from cmbforge.simulations.conventions import multipoles
 
 POWER_FLOOR = 1e-7  # of whitened power: single-precision rounding must not look like a signal
-SPREAD_FLOOR = 0.02
 
 
 def _pairs(channels: int) -> Tensor:
@@ -40,11 +39,9 @@ class CrossSpectra(nn.Module):
 
 
 class SecondOrder(nn.Module):
-    """Spectra to standardised features: log powers, and correlation coefficients."""
+    """Spectra to features: log powers, and correlation coefficients."""
 
     crossed: Tensor
-    centre: Tensor
-    spread: Tensor
 
     def __init__(self, channels: int, lmax: int, filters: int) -> None:
         super().__init__()
@@ -52,23 +49,9 @@ class SecondOrder(nn.Module):
         self.log_weights = nn.Parameter(_initial_log_weights(lmax, filters))
         pairs = _pairs(channels)
         self.register_buffer("crossed", pairs[:, channels:], persistent=False)
-        self.register_buffer("centre", torch.zeros(pairs.shape[1] * filters))
-        self.register_buffer("spread", torch.ones(pairs.shape[1] * filters))
-
-    @property
-    def feature_count(self) -> int:
-        return len(self.centre)
-
-    @torch.no_grad()
-    def adapt(self, spectra: Tensor) -> None:
-        features = self._pool(spectra)
-        self.centre = features.mean(0)
-        self.spread = features.std(0, correction=0).clamp(min=SPREAD_FLOOR)
+        self.feature_count = pairs.shape[1] * filters
 
     def forward(self, spectra: Tensor) -> Tensor:
-        return (self._pool(spectra) - self.centre) / self.spread
-
-    def _pool(self, spectra: Tensor) -> Tensor:
         weights = self.log_weights.softmax(-1).T
         power = spectra[:, :, : self.channels] @ weights + POWER_FLOOR
         features = [power.log().flatten(1)]
