@@ -21,8 +21,6 @@ from cmbforge.simulations.instrument import Instrument
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import GaussianSky
 
-LEAST_SQUARES_NSIDE = 64  # beyond it the exact transform is too dear
-
 
 @dataclass
 class Baselines:
@@ -89,8 +87,6 @@ def _gaussian(
 def _likelihoods(model: FullSky | CutSky) -> dict[str, Likelihood]:
     if isinstance(model, CutSky):
         return {"exact": PixelLikelihood(model)}
-    if model.instrument.nside > LEAST_SQUARES_NSIDE:
-        raise Withheld(f"the least-squares transform is too dear above nside {LEAST_SQUARES_NSIDE}")
     return {"exact": HarmonicLikelihood(model), "chi2": Chi2Likelihood(model)}
 
 

@@ -115,7 +115,9 @@ class Evaluation:
             factors = [v for v, _ in self.ratios(name).values()] if name in self.estimates else []
             if factors and np.isfinite(factors).all():
                 plain = name == "exact" and name in self.caveats
-                return f"{max(factors):.2f}× {'the plain likelihood' if plain else title}"
+                count = len(self.estimates[name].answered)
+                scope = f" on {count:,} maps" if count < len(self.truth) else ""
+                return f"{max(factors):.2f}× {'the plain likelihood' if plain else title}{scope}"
         errors = np.abs(self.trial("network").errors).mean(axis=0)
         each = [f"{error:.3g} in {p}" for p, error in zip(self.priors.names, errors, strict=True)]
         return f"Mean absolute error {', '.join(each)}"

@@ -25,7 +25,7 @@ from cmbforge.simulations.instrument import Instrument
 MATRIX_ENTRIES = 1.2e8  # of R, over all channels: 1 GB
 SETUP_OPERATIONS = 1.5e12
 LOST_INFORMATION = 1e-3  # the share in multipoles that get no filters of their own
-FAINT = 1e-2  # the signal-to-noise variance below which an eigenmode is dropped
+FAINT = 1e-3  # the signal-to-noise variance below which an eigenmode is dropped
 
 
 @dataclass(frozen=True)

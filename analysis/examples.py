@@ -8,14 +8,13 @@ from cmbforge.analysis.sky_spectra import SkySpectra
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
 from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.instrument import Instrument
-from cmbforge.simulations.least_squares import analyse
+from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import GaussianSky
 from cmbforge.simulations.transform import adjoint
 
 AVERAGED_MAPS = 32
-LEAST_SQUARES_NSIDE = 32
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def example_of(samples: Samples, simulator: Simulator | None) -> Example:
     lmax = min(instrument.lmax, 3 * instrument.nside - 1)
     cell_area = 4 * np.pi / instrument.mask.size
     maps = samples.maps[:AVERAGED_MAPS, : len(instrument.fields)]
-    if instrument.mask.all() and instrument.nside <= LEAST_SQUARES_NSIDE:
+    if instrument.mask.all() and instrument.nside <= LARGEST_EXACT_NSIDE:
         coefficients = analyse(maps, lmax)
     else:
         coefficients = adjoint(maps, lmax) * cell_area

@@ -34,11 +34,14 @@ def gaussian_bound(model: FullSky | CutSky) -> FisherBound:
     instrument, priors = model.instrument, model.spectra.priors
     if isinstance(model, CutSky):
         information, method = model.information(priors.centre), "from the pixel covariance"
+        if not model.noise_is_known:
+            method = f"approximate, {method}, with the noise taken as uncorrelated"
     else:
-        information = replace(model, least_squares=False).information(priors.centre)
-        information *= instrument.mask.mean()
-        exact = is_isotropic(instrument)
-        method = "from the full-sky spectra" if exact else "scaled from the full sky by f_sky"
+        ideal = replace(model, least_squares=False)
+        information = ideal.information(priors.centre) * instrument.mask.mean()
+        method = f"from the full-sky spectra up to ℓ = {ideal.lmax}"
+        if not is_isotropic(instrument):
+            method = f"approximate, {method}, with even noise and scaled by f_sky"
     sigma = dict(zip(priors.names, marginal_sigma(information).tolist(), strict=True))
     return FisherBound(sigma, method, _ceiling(model))
 

@@ -9,16 +9,19 @@ from cmbforge.analysis.sky_spectra import SkySpectra, invert
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.instrument import Channel, Instrument
-from cmbforge.simulations.least_squares import analyse, analysis_noise
+from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse, analysis_noise
 
 ROUNDING = 1e-13  # of a map's variance: the white noise that single precision adds
 AUDIBLE = 1e3  # times that noise: a fainter signal is left out
 
 
-def signal_variance(spectra: SkySpectra, channel: Channel) -> float:
-    """The variance of the signal in one cell, in µK², averaged over the prior and the fields."""
+def signal_variance(spectra: SkySpectra, channel: Channel) -> Array:
+    """The signal's variance in one cell, in µK², averaged over the prior, `(field,)`. Never 0."""
     power = spectra.mean_power.T * channel.transfer**2
-    return float(power.mean(axis=0) @ (2 * np.arange(power.shape[1]) + 1) / (4 * np.pi))
+    variance: Array = power @ (2 * np.arange(power.shape[1]) + 1) / (4 * np.pi)
+    if len(variance) > 1:
+        variance[-2:] = variance[-2:].mean()  # Q and U share E and B equally
+    return variance.clip(1e-30)
 
 
 def is_isotropic(instrument: Instrument) -> bool:
@@ -38,11 +41,13 @@ class FullSky:
     spectra: SkySpectra
     instrument: Instrument
     least_squares: bool = True
-    """Whether white noise is as `analyse` leaves it, and not the ideal 4π σ² / cells."""
+    """Whether the multipoles and the noise are those of `analyse`, or of an ideal transform."""
 
     @property
     def lmax(self) -> int:
-        return min(self.instrument.lmax, 3 * self.instrument.nside - 1)
+        nside = self.instrument.nside
+        iterative = self.least_squares and nside > LARGEST_EXACT_NSIDE
+        return min(self.instrument.lmax, 2 * nside if iterative else 3 * nside - 1)
 
     @property
     def modes(self) -> Array:
@@ -53,7 +58,7 @@ class FullSky:
     def kept(self) -> Array:
         """Which multipoles are used, `(ℓ, field)`."""
         signal = self.spectra.mean_power[: self.lmax + 1] * self._beams**2
-        rounding = self._rounding[:, None, None] * 4 * np.pi / self.instrument.mask.size
+        rounding = self._rounding[:, None] * 4 * np.pi / self.instrument.mask.size
         kept: Array = (signal > AUDIBLE * rounding).any(axis=0)
         kept[:2] &= [
             field == "T" and not self.instrument.preparation.remove_dipole
@@ -104,6 +109,7 @@ class FullSky:
 
     @cached_property
     def _rounding(self) -> Array:
+        """`(channel, field)`."""
         variances = [signal_variance(self.spectra, ch) for ch in self.instrument.channels]
         return ROUNDING * np.array(variances)
 
@@ -119,6 +125,6 @@ class FullSky:
         noises = []
         for channel, rounding in zip(instrument.channels, self._rounding, strict=True):
             variance, spectrum = instrument.noise_sketch(channel)
-            white = 1 / np.mean(1 / (variance[:, instrument.mask] + rounding), axis=1)
+            white = 1 / np.mean(1 / (variance[:, instrument.mask] + rounding[:, None]), axis=1)
             noises.append((white[:, None] * unit + spectrum[:, : self.lmax + 1]).T)
         return np.stack(noises)

@@ -8,7 +8,7 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument import Channel, Instrument
 from cmbforge.simulations.masks import dipole_basis
 
-FLOOR = 1e-6  # of the signal variance: white noise that the weights assume, to stay finite
+FLOOR = 1e-5  # of the signal variance: white noise that the weights assume, to stay finite
 
 
 class PixelNoise:
@@ -17,11 +17,11 @@ class PixelNoise:
     Where the monopole and dipole are removed, A gives them no weight.
     """
 
-    def __init__(self, instrument: Instrument, channel: Channel, signal_variance: float) -> None:
+    def __init__(self, instrument: Instrument, channel: Channel, signal_variance: Array) -> None:
         mask = instrument.mask
         regularising = float(instrument.preparation.regularising_noise) ** 2
-        self.variance = np.full(len(instrument.fields) * mask.sum(), regularising)
-        self.variance += ROUNDING * signal_variance
+        signal = signal_variance.repeat(mask.sum())
+        self.variance = regularising + ROUNDING * signal
         self.dense: Array | None = None
         self.known = True
         for noise in channel.noise:
@@ -35,10 +35,10 @@ class PixelNoise:
             else:
                 self.dense = covariance if self.dense is None else self.dense + covariance
 
-        self.floor = FLOOR * signal_variance
+        self.floor = FLOOR * signal
         if self.dense is not None:
             # A matrix kept in single precision may fall just short of positive.
-            self.floor += 1e-5 * float(self.dense.diagonal().max())
+            self.floor += FLOOR * self.dense.diagonal()
         self._root = self._factorise()
         self._ignored = np.zeros((self.variance.size, 0))
         if instrument.preparation.remove_dipole and "T" in instrument.fields:
@@ -67,7 +67,8 @@ class PixelNoise:
 
     def _factorise(self) -> Array:
         if self.dense is None:
-            return np.sqrt(self.variance + self.floor)
+            sigma: Array = np.sqrt(self.variance + self.floor)
+            return sigma
         total = self.dense + np.diag(self.variance + self.floor)
         root: Array = cholesky(total.T, lower=True, overwrite_a=True, check_finite=False)
         return root

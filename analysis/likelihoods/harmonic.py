@@ -8,14 +8,17 @@ from cmbforge.analysis.full_sky import FullSky
 from cmbforge.analysis.likelihoods import LogLikelihood, contract
 from cmbforge.analysis.sky_spectra import invert
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE
 
 TOLERATED_LOSS = 0.01  # of the Fisher information
-CELL_BUDGET = 5e8  # values of all the maps together: the transforms then take about a minute
+CELL_BUDGET = 5e8  # values of all the maps together: the transforms then take under a minute
 
 
 def affordable_maps(model: FullSky) -> int:
     instrument = model.instrument
     values = instrument.mask.size * len(instrument.fields) * len(instrument.channels)
+    if instrument.nside > LARGEST_EXACT_NSIDE:
+        values *= 7  # transforms to an iterative fit
     return max(100, int(CELL_BUDGET / values) // 100 * 100)
 
 
@@ -34,7 +37,7 @@ class HarmonicLikelihood:
     def caveat(self) -> str | None:
         model = self.model
         if model.instrument.lmax > model.lmax:
-            return f"It ignores the multipoles above {model.lmax}, which the grid aliases."
+            return f"It ignores the multipoles above {model.lmax}, which alias on the grid."
         centre = model.spectra.priors.centre
         ideal = replace(model, least_squares=False).information(centre).diagonal()
         if np.any(model.information(centre).diagonal() < (1 - TOLERATED_LOSS) * ideal):

@@ -47,7 +47,7 @@ class EmceeSampler:
 
     @property
     def capacity(self) -> int:
-        return max(20, 300 // len(self.priors.names))
+        return max(20, 150 // len(self.priors.names))
 
     def __call__(self, statistics: Array) -> Estimates:
         rng = np.random.default_rng(0)

@@ -29,9 +29,9 @@ def assert_same_likelihood(simulator, truth, rng, tolerance):
 @pytest.mark.parametrize(
     "settings",
     [
-        dict(fields="T", sigmas=(0.5, 0.3), remove_dipole=True),
-        dict(fields="QU", sigmas=(0,), regularising_noise=0.2),
-        dict(fields="TQU", sigmas=(0.2,)),
+        {"fields": "T", "sigmas": (0.5, 0.3), "remove_dipole": True},
+        {"fields": "QU", "sigmas": (0,), "regularising_noise": 0.2},
+        {"fields": "TQU", "sigmas": (0.2,)},
     ],
 )
 def test_full_sky_likelihood_is_the_pixel_density(settings, experiment, brute_force, rng):
@@ -42,11 +42,11 @@ def test_full_sky_likelihood_is_the_pixel_density(settings, experiment, brute_fo
 @pytest.mark.parametrize(
     "settings",
     [
-        dict(fields="T", sigmas=(1, 0.5), mask=RAGGED, remove_dipole=True),
-        dict(fields="T", sigmas=(1,), mask=RAGGED, lmax=14),
-        dict(fields="QU", sigmas=(0.5,), mask=cap_mask(4, 0.4)),
-        dict(fields="TQU", sigmas=(0.5,), mask=galactic_mask(4, 25), remove_dipole=True),
-        dict(fields="T", noises=(WhiteNoise(scan_variance(4, 5)[None]),)),
+        {"fields": "T", "sigmas": (1, 0.5), "mask": RAGGED, "remove_dipole": True},
+        {"fields": "T", "sigmas": (1,), "mask": RAGGED, "lmax": 14},
+        {"fields": "QU", "sigmas": (0.5,), "mask": cap_mask(4, 0.4)},
+        {"fields": "TQU", "sigmas": (0.5,), "mask": galactic_mask(4, 25), "remove_dipole": True},
+        {"fields": "T", "noises": (WhiteNoise(scan_variance(4, 5)[None]),)},
     ],
 )
 def test_cut_sky_likelihood_and_bound_are_those_of_the_pixel_density(
@@ -89,9 +89,13 @@ def test_noiseless_amplitude_has_the_inverse_gamma_posterior(experiment):
 @pytest.mark.parametrize(
     "settings",
     [
-        dict(fields="QU", mask=cap_mask(4, 0.6), lmax=6),
-        dict(fields="T", sigmas=(1, 2), noises=(ColouredNoise(np.ones((1, 10)), np.ones(192)),)),
-        dict(sigmas=(1,), noises=(ColouredNoise(np.ones((1, 10)), scan_variance(4, 4)),)),
+        {"fields": "QU", "mask": cap_mask(4, 0.6), "lmax": 6},
+        {
+            "fields": "T",
+            "sigmas": (1, 2),
+            "noises": (ColouredNoise(np.ones((1, 10)), np.ones(192)),),
+        },
+        {"sigmas": (1,), "noises": (ColouredNoise(np.ones((1, 10)), scan_variance(4, 4)),)},
     ],
     ids=["noiseless with more cells than modes", "coloured", "coloured and uneven"],
 )

@@ -15,7 +15,7 @@ from cmbforge.platform.report import render_report, with_error
 from cmbforge.simulations.masks import directions
 from cmbforge.simulations.samples import ChunksInMemory
 
-HISTORY = [dict(epoch=1, train_loss=1.0, val_loss=-0.5, learning_rate=1e-3, seconds=1.0)]
+HISTORY = [{"epoch": 1, "train_loss": 1.0, "val_loss": -0.5, "learning_rate": 1e-3, "seconds": 1.0}]
 
 
 def titles(page):
