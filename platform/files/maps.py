@@ -247,7 +247,7 @@ def _open_array(path: Path) -> Array:
     """A .npy file as a read-only memory map, `(sample, field, cell)`."""
     check_file(path)
     try:
-        array: Array = np.lib.format.open_memmap(path, mode="r")  # type: ignore[no-untyped-call]
+        array: Array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError, EOFError) as error:
         raise InputError(
             f"{path} is truncated or not a plain array; write it again with numpy.save."

@@ -134,7 +134,7 @@ def test_beams(save, tmp_path):
     "text",
     [
         "file,sky,tau,r\na b.fits,007,0.05,1e-3\nsub/c.fits,7,0.06,0\n",
-        "\ufeffFile Name;Sky ID;tau;r\r\na b.fits;007;0,05;0,001\r\nsub\\c.fits;7;0,06;0\r\n;;;\r\n",
+        "\ufeffFilename;Sky ID;tau;r\r\na b.fits;007;0,05;0,001\r\nsub\\c.fits;7;0,06;0\r\n;;;\r\n",
         ',tau,r,name,sky,note\n0,0.05,0.001,"a b.fits",007,fine\n1,0.06,0,sub/c.fits,7.0,',
     ],
 )
