@@ -19,6 +19,7 @@ Mapper = Callable[[SpectraAt, list[dict[str, float]]], Iterable[Array]]
 TOLERANCE = 0.005
 MAX_RUNS = 600
 _LOWEST_R_NODE = 0.25  # of r's range: nearer to its floor, the tensors are lost in rounding
+_REIONISATION_POWERS = {"ombh2": -0.92, "omch2": 0.42}  # (1 + z)^(3/2) ∝ τ √(Ω_m h²) / (Ω_b h²)
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,11 @@ class SpectrumEmulator:
         three parameters, eight corners are tried, which hold every pair of extremes.
         """
         runs = _Runs(spectra_at, bounds, map)
-        corners = _corners(len(bounds))
+        corners = _between(runs.bounds, _corners(len(bounds)))
         runs.spectra(corners)
-        probes = np.concatenate([corners, _fresh_points(len(bounds))])
+        probes = np.concatenate([corners, _between(runs.bounds, _fresh_points(len(bounds)))])
         truth = runs.spectra(probes)
-        probe_values = dict(zip(runs.names, runs.values(probes).T, strict=True))
+        probe_values = dict(zip(runs.names, probes.T, strict=True))
 
         terms = _first_terms(runs.names)
         while True:
@@ -73,7 +74,7 @@ class SpectrumEmulator:
     @classmethod
     def _interpolate(cls, runs: "_Runs", terms: Array) -> Self:
         nodes = sparse_grid.nodes_of(terms)
-        surfaces = runs.surfaces((nodes + 1) / 2)
+        surfaces = runs.surfaces(_Chart(runs.names, runs.bounds).values(nodes))
         power = surfaces.diagonal(axis1=-2, axis2=-1)
         present = np.all(power > 0, axis=0)
         power = np.where(present, power, 1.0)
@@ -89,22 +90,21 @@ class SpectrumEmulator:
         Other names in `values` only set `n`, which is 1 if there are none.
         """
         count = max((np.size(value) for value in values.values()), default=1)
-        fractions = np.empty((count, len(self.names)))
+        points = np.empty((count, len(self.names)))
+        shares = np.ones((count, 1))
         for column, (name, (low, high)) in enumerate(zip(self.names, self.bounds, strict=True)):
-            fractions[:, column] = (np.asarray(values[name], np.float64) - low) / (high - low)
+            points[:, column] = values[name]
+            fraction = (points[:, column] - low) / (high - low)
             # A little room, for rounding and for finite differences at an edge.
-            if not np.all(np.abs(fractions[:, column] - 0.5) <= 0.52):
+            if not np.all(np.abs(fraction - 0.5) <= 0.52):
                 raise InputError(
                     f"The spectra are known for {name} in [{low:g}, {high:g}] only: "
                     "widen the prior to go beyond it."
                 )
+            if name == "r":
+                shares = np.stack([1 - fraction, fraction], axis=1).clip(min=0)
 
-        shares = np.ones((count, 1))
-        if "r" in self.names:
-            r = fractions[:, self.names.index("r")]
-            shares = np.stack([1 - r, r], axis=1).clip(min=0)
-            r[:] = (r - _LOWEST_R_NODE) / (1 - _LOWEST_R_NODE)
-        basis = sparse_grid.basis(self.terms, 2 * fractions - 1)
+        basis = sparse_grid.basis(self.terms, _Chart(self.names, self.bounds).coordinates(points))
         fitted = np.tensordot(basis, self.coefficients, axes=1)
         power = np.exp(fitted[..., :3]) * self.present * shares[:, :, None, None]
         cross = np.tanh(fitted[..., 3]) * np.sqrt(power[..., 0] * power[..., 1])
@@ -128,8 +128,40 @@ def relative_error(spectra: Array, truth: Array) -> float:
     return float(np.max(np.abs(spectra - truth) / np.where(scale > 0, scale, 1.0)))
 
 
+class _Chart:
+    """Coordinates in [-1, 1] for a prior, in which the spectra are nearly separable.
+
+    The wiggles of the reionisation bump move with √(1 + z) at reionisation, which the densities
+    change as well as τ. So that, to within a factor, takes the place of τ.
+    """
+
+    def __init__(self, names: Sequence[str], bounds: Array) -> None:
+        self._is_tau = np.array([name == "tau" for name in names], dtype=bool)
+        self._powers = np.array([_REIONISATION_POWERS.get(name, 0.0) for name in names])
+        corners = self._warp(np.array(list(product(*bounds))))
+        self._low, self._high = corners.min(axis=0), corners.max(axis=0)
+        is_r = np.array([name == "r" for name in names], dtype=bool)
+        self._low += is_r * _LOWEST_R_NODE * (self._high - self._low)
+
+    def coordinates(self, values: Array) -> Array:
+        coordinates: Array = 2 * (self._warp(values) - self._low) / (self._high - self._low) - 1
+        return coordinates
+
+    def values(self, coordinates: Array) -> Array:
+        warped = _between(np.stack([self._low, self._high], axis=1), (coordinates + 1) / 2)
+        # Rounded, so that a node on a corner of the prior finds that corner's run.
+        return np.where(self._is_tau, (warped**3 / self._densities(warped)).round(12), warped)
+
+    def _warp(self, values: Array) -> Array:
+        return np.where(self._is_tau, np.cbrt(values * self._densities(values)), values)
+
+    def _densities(self, values: Array) -> Array:
+        factor: Array = np.prod(values**self._powers, axis=1, keepdims=True)
+        return factor
+
+
 class _Runs:
-    """The Boltzmann code at points given as fractions of each range, each point run once."""
+    """The Boltzmann code at values `(point, parameter)`, each point run once."""
 
     def __init__(
         self, spectra_at: SpectraAt, bounds: Mapping[str, tuple[float, float]], mapper: Mapper
@@ -143,27 +175,30 @@ class _Runs:
         self._spectra_at = spectra_at
         self._mapper = mapper
 
-    def values(self, fractions: Array) -> Array:
-        values: Array = (1 - fractions) * self.bounds[:, 0] + fractions * self.bounds[:, 1]
-        return values
-
-    def spectra(self, fractions: Array) -> Array:
-        points = [tuple(point) for point in self.values(fractions).tolist()]
+    def spectra(self, values: Array) -> Array:
+        points = [tuple(point) for point in values.tolist()]
         missing = [point for point in dict.fromkeys(points) if point not in self.results]
         if missing:
             settings = [dict(zip(self.names, point, strict=True)) for point in missing]
             self.results.update(zip(missing, self._mapper(self._spectra_at, settings), strict=True))
         return np.stack([self.results[point] for point in points])
 
-    def surfaces(self, fractions: Array) -> Array:
+    def surfaces(self, values: Array) -> Array:
         """What the emulator interpolates, `(point, surface, ℓ, 3, 3)`."""
         if "r" not in self.names:
-            return self.spectra(fractions)[:, None]
-        is_r = np.array(self.names) == "r"
-        r = _LOWEST_R_NODE + (1 - _LOWEST_R_NODE) * fractions[:, is_r]
-        both = np.concatenate([np.where(is_r, 0.0, fractions), np.where(is_r, r, fractions)])
-        floor, raised = np.split(self.spectra(both), 2)
-        return np.stack([floor, floor + (raised - floor) / r[..., None, None]], axis=1)
+            return self.spectra(values)[:, None]
+        column = self.names.index("r")
+        low, high = self.bounds[column]
+        lowered = values.copy()
+        lowered[:, column] = low
+        floor, raised = np.split(self.spectra(np.concatenate([lowered, values])), 2)
+        reach = (high - low) / (values[:, column] - low)
+        return np.stack([floor, floor + (raised - floor) * reach[:, None, None, None]], axis=1)
+
+
+def _between(bounds: Array, fractions: Array) -> Array:
+    values: Array = (1 - fractions) * bounds[:, 0] + fractions * bounds[:, 1]
+    return values
 
 
 def _corners(dimensions: int) -> Array:

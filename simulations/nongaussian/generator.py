@@ -38,7 +38,7 @@ def draw_pairs(
     """a^G and a^NG in µK, each float32 `(n, field, mode)`. For QU and TQU the last field is B = 0.
 
     Φ is drawn on the tables' shells. a^G is its best linear prediction of the sky, plus an
-    independent remainder that makes C_ℓ exact, and a^NG is the same prediction from Φ². Φ stops at
+    independent remainder that makes C_ℓ exact, and a^NG is the like sum over Φ². Φ stops at
     the sky's lmax, so the bispectrum is right at first order in f_NL, but the f_NL² terms (a^NG's
     own power, the trispectrum) lack the finer modes of Φ.
 
@@ -55,10 +55,9 @@ def draw_pairs(
         white = rng.standard_normal((modes, count, fields), dtype=np.float32)
         linear = mix(tables.shell_weights, potential) + mix(tables.residual_roots, white)
 
-        maps = grid.synthesise(potential.reshape(modes, -1))
-        squared = grid.analyse(np.square(maps, out=maps)).reshape(potential.shape)
+        squared = grid.square(potential.reshape(modes, -1)).reshape(potential.shape)
         gaussian[batch, :fields] = linear.transpose(1, 2, 0)
-        non_gaussian[batch, :fields] = mix(tables.shell_weights, squared).transpose(1, 2, 0)
+        non_gaussian[batch, :fields] = mix(tables.square_weights, squared).transpose(1, 2, 0)
     return gaussian, non_gaussian
 
 

@@ -17,6 +17,7 @@ from cmbforge.simulations.errors import InputError
 Batch = TypeVar("Batch")
 
 MAX_TABLE_LMAX = 512  # the tables grow as ℓ³, and take 0.4 GB here
+_POINTS_IN_CACHE = 2**17
 
 
 class GaussLegendreGrid(NamedTuple):
@@ -54,6 +55,24 @@ class GaussLegendreGrid(NamedTuple):
         slots = self.legendre.swapaxes(-1, -2) @ rings
         coefficients: Batch = slots.reshape(-1, source.shape[1])[self.slots]
         return coefficients
+
+    def square(self, coefficients: Array) -> Array:
+        """`analyse(synthesise(coefficients) ** 2)` for numpy, a few rings at a time, in cache."""
+        slots = coefficients.take(self.modes, axis=0)
+        rings = self.legendre @ slots
+        latitudes, batch = rings.shape[-2:]
+        step = max(1, _POINTS_IN_CACHE // (8 * latitudes * batch))
+        columns = rings.reshape(*rings.shape[:4], -1)
+        for start in range(0, latitudes, step):
+            block = columns[..., start * batch : (start + step) * batch]
+            classes = self.fourier @ block
+            maps = self.signs @ classes.reshape(8, -1)
+            np.matmul(self.signs, np.square(maps, out=maps), out=classes.reshape(8, -1))
+            np.matmul(self.fourier.mT, classes, out=block)
+        columns *= np.repeat(self.weights[:latitudes], batch)
+        np.matmul(self.legendre.mT, rings, out=slots)
+        squared: Array = slots.reshape(-1, batch).take(self.slots, axis=0)
+        return squared
 
 
 @lru_cache(maxsize=2)

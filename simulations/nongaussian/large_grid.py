@@ -14,7 +14,7 @@ from cmbforge.simulations.nongaussian.grid import (
     gauss_legendre_grid,
 )
 
-_POINTS_PER_BATCH = 2**21
+_POINTS_PER_BATCH = 2**20
 
 
 class LargeGrid:
@@ -40,6 +40,10 @@ class LargeGrid:
         weighted = ((column * self.weights).reshape(1, *self._shape) for column in maps.T)
         alms = (adjoint_synthesis_2d(map=image, **self._settings()) for image in weighted)
         return np.stack([from_healpy(alm[0]) for alm in alms], axis=1)
+
+    def square(self, coefficients: Array) -> Array:
+        columns = (self.analyse(self.synthesise(column[:, None]) ** 2) for column in coefficients.T)
+        return np.concatenate(list(columns), axis=1)
 
     def _settings(self) -> dict[str, Any]:
         return {"spin": 0, "lmax": self._lmax, "geometry": "GL"}

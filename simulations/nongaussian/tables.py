@@ -13,7 +13,7 @@ from cmbforge.simulations.nongaussian.selection import select_greedily
 from cmbforge.simulations.nongaussian.transfer import TransferFunctions
 
 _SCALAR_FIELDS = {"T": "T", "QU": "E", "TE": "TE", "TQU": "TE"}
-_UNEXPLAINED_POWER = 5e-3  # the mean share of C_ℓ that the shells may leave out
+_UNEXPLAINED_POWER = 0.025  # the mean share of C_ℓ that the shells may leave out
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class RadialTables:
     shell_roots: Array  # (ℓ, shell, shell): R with R Rᵀ the covariance of Φ_ℓm on the shells
     shell_weights: Array  # (ℓ, field, shell): the best linear prediction of a_ℓm from those Φ_ℓm
     residual_roots: Array  # (ℓ, field, field): R for what that prediction misses
+    square_weights: Array  # (ℓ, field, shell): α r² dr on the shells, which make a^NG from Φ²
 
     @property
     def lmax(self) -> int:
@@ -58,7 +59,10 @@ class RadialTables:
         )
         covariance[0] = 0  # the monopole of Φ cannot be observed, and its variance diverges
         weights = beta[..., shells] @ np.linalg.pinv(covariance, rcond=1e-9, hermitian=True)
-        residual = spectra - weights @ covariance @ weights.mT
+        explained = weights @ covariance @ weights.mT
+        # The true α has ∫ r² α β dr = C_ℓ, which sets the bispectrum of squeezed triangles. Without
+        # this factor, f_NL would fall short by about the share of C_ℓ that the shells leave out.
+        shortfall = spectra @ np.linalg.pinv(explained, hermitian=True)
         return cls(
             fields=fields,
             spectra=spectra,
@@ -69,7 +73,8 @@ class RadialTables:
             shells=shells,
             shell_roots=_square_root(covariance),
             shell_weights=weights,
-            residual_roots=_square_root(residual),
+            residual_roots=_square_root(spectra - explained),
+            square_weights=shortfall @ weights,
         )
 
     def arrays(self) -> dict[str, Array]:
