@@ -4,6 +4,8 @@ import logging
 import os
 import secrets
 import site
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -45,6 +47,7 @@ def local_ray() -> Iterator[None]:
         stack.enter_context(_private_settings())
         stack.callback(_stop, folder)
         _start(folder)
+        stack.enter_context(_watchdog(folder))
         yield
 
 
@@ -109,13 +112,34 @@ def _start(folder: str) -> None:
         )
 
 
-def _stop(folder: str) -> None:
-    """End this Ray's processes, also those of a start that was interrupted half-way."""
+@contextmanager
+def _watchdog(folder: str) -> Iterator[None]:
+    pids = [str(process.pid) for process in _processes_of(folder)]
+    with subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("watchdog.py"), folder, *pids],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    ) as watchdog:
+        try:
+            yield
+        finally:
+            watchdog.kill()
+
+
+def _processes_of(folder: str) -> list[psutil.Process]:
     processes = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if any(folder in argument for argument in child.cmdline()):
                 processes += [child, *child.children(recursive=True)]
+    return processes
+
+
+def _stop(folder: str) -> None:
+    """End this Ray's processes, also those of a start that was interrupted half-way."""
+    processes = _processes_of(folder)
     try:
         ray.shutdown()
     finally:

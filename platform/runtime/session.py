@@ -6,11 +6,12 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import ray
 from ray.exceptions import AuthenticationError
@@ -73,14 +74,17 @@ def ray_session(
 
 
 def _start(session: Session) -> None:
-    session.cleanup.enter_context(_keeping_handlers())
+    session.cleanup.enter_context(_keeping_hooks())
+    # Ray prints the raylet's remarks to stdout, which is for results. They also come as exceptions.
+    session.cleanup.enter_context(patch("ray._private.worker.print_to_stdstream", _ignore))
+    take_back_sigterm = session.cleanup.enter_context(_exiting_on_sigterm())
     if session.address and session.address != "local":
         modules = [str(path) for path in session.py_modules]
         session.cleanup.callback(ray.shutdown)
         _join(session.address, {"py_modules": modules} if modules else {})
     else:
         session.cleanup.enter_context(local_ray())
-    _exit_on_sigterm()  # Ray has put its own handler in place
+    take_back_sigterm()
 
 
 def _join(address: str, runtime_env: dict[str, Any]) -> None:
@@ -105,22 +109,41 @@ def _join(address: str, runtime_env: dict[str, Any]) -> None:
         ) from None
 
 
+def _ignore(*arguments: Any, **keywords: Any) -> None:
+    pass
+
+
 @contextmanager
-def _keeping_handlers() -> Iterator[None]:
-    excepthook, on_sigterm = sys.excepthook, signal.getsignal(signal.SIGTERM)
-    on_breakpoint = os.environ.get("PYTHONBREAKPOINT")
-    _exit_on_sigterm()
+def _keeping_hooks() -> Iterator[None]:
+    """Ray takes over uncaught exceptions and `breakpoint()`, and does not give them back."""
+    excepthook, on_breakpoint = sys.excepthook, os.environ.get("PYTHONBREAKPOINT")
     try:
         yield
     finally:
         sys.excepthook = excepthook
         if on_breakpoint is None:
             os.environ.pop("PYTHONBREAKPOINT", None)
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
 
 
-def _exit_on_sigterm() -> None:
-    """Unwind as for Ctrl-C, so that every block cleans up."""
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[Callable[[], object]]:
+    """Unwind as for Ctrl-C, so that every block cleans up, and exit with the usual status.
+
+    Starting Ray replaces the handler, and the function that this yields puts it back.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield _ignore
+        return
+    statuses = []
+
+    def unwind(number: int, frame: object) -> None:
+        statuses.append(128 + number)
+        sys.exit(statuses[0])
+
+    before = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield lambda: signal.signal(signal.SIGTERM, unwind)
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+        if statuses:
+            sys.exit(statuses[0])  # a wait inside Ray turns any status into 1

@@ -2,8 +2,10 @@
 
 import os
 import socket
+import uuid
 from dataclasses import dataclass
 from ipaddress import ip_address
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -151,21 +153,27 @@ def _work(parcel: Parcel, team: Team) -> None:
 
 
 def _join_process_group(device: "torch.device") -> None:
-    """Meet on the address of the first worker's node, which in a private Ray is loopback."""
+    """Connect over the interface that Ray uses, which in a private Ray is loopback."""
     from torch import distributed
 
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     host = ray.util.get_node_ip_address()
-    if interface := _interface_of(host):
-        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    interface = _interface_of(host)
+    store: distributed.Store
     if ip_address(host).is_loopback:
-        os.environ["NCCL_SOCKET_IFNAME"] = interface or "lo"
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    listener = socket.create_server((host, 0), family=family) if rank == 0 else None
-    host, port = broadcast_from_rank_zero(listener.getsockname()[:2] if listener else None)
-    descriptor = listener.detach() if listener else None
-    store = distributed.TCPStore(host, port, size, rank == 0, master_listen_fd=descriptor)
+        os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = interface or "lo"
+        # A file, since torch's TCP store asks the name server about even a loopback address.
+        path = Path(ray.get_runtime_context().get_temp_dir(), f"rendezvous-{uuid.uuid4().hex}")
+        store = distributed.FileStore(broadcast_from_rank_zero(str(path)), size)
+    else:
+        if interface:
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, 0), family=family) if rank == 0 else None
+        host, port = broadcast_from_rank_zero(listener.getsockname()[:2] if listener else None)
+        descriptor = listener.detach() if listener else None
+        store = distributed.TCPStore(host, port, size, rank == 0, master_listen_fd=descriptor)
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
 

@@ -91,7 +91,7 @@ def test_no_process_or_noise_outlasts_a_driver(tmp_path, ending, status):
         assert (driver.communicate(timeout=300)[0], driver.returncode) == (b"", status)
     finally:
         driver.kill()
-    wait_until(lambda: not any(map(is_alive, processes)), seconds=60)
+    wait_until(lambda: not any(map(is_alive, processes)), seconds=30)
     assert not any((tmp_path / "home").iterdir())
 
 
@@ -145,7 +145,7 @@ class TestOnRay:
         assert sorted(path.name for path in tmp_path.iterdir()) == ["died", "seen", "sum0", "sum1"]
         assert (tmp_path / "sum1").read_text() == "3.0"
         assert addresses
-        assert all(ip_address(address).is_loopback for address in addresses)
+        assert not {address for address in addresses if not ip_address(address).is_loopback}
 
     def test_a_mistake_in_training_is_reported_once_and_plainly(self, tmp_path):
         def work(folder, device):
