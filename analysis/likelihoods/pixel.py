@@ -21,7 +21,7 @@ from cmbforge.simulations.priors import Priors
 OPERATIONS = 6e11  # under a minute on one core
 MOST_MAPS = 10_000
 NODE_COUNTS = (5, 7, 9, 11, 13, 15, 17, 21, 25, 33, 49, 65)
-AIMED_SHIFT = 0.1  # σ, in an estimate, by a cautious reckoning of the interpolation error
+AIMED_SHIFT = 0.03  # σ, in an estimate, by a cautious reckoning of the interpolation error
 TOLERATED_SHIFT = 0.3
 
 
