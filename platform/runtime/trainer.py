@@ -89,7 +89,7 @@ def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
             parts["callbacks"] = [
                 call for call in parts["callbacks"] if type(call).__name__ not in UNUSED_CALLBACKS
             ]
-            return super()._initialize_and_run_controller(**parts)
+            return super()._initialize_and_run_controller(**parts)  # type: ignore[misc]
 
         def _register_sigint_handler(self, controller: Any) -> None:
             """Ray Train's handler would turn Ctrl-C into success, and stay on afterwards."""
@@ -154,18 +154,18 @@ def _work(parcel: Parcel, team: Team) -> None:
 
 def _join_process_group(device: "torch.device") -> None:
     """Connect over the interface that Ray uses, which in a private Ray is loopback."""
-    from torch import distributed
+    from torch.distributed import FileStore, TCPStore, init_process_group  # type: ignore[attr-defined]
 
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
-    host = ray.util.get_node_ip_address()
+    host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
     interface = _interface_of(host)
-    store: distributed.Store
+    store: FileStore | TCPStore
     if ip_address(host).is_loopback:
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = interface or "lo"
         # A file, since torch's TCP store asks the name server about even a loopback address.
         path = Path(ray.get_runtime_context().get_temp_dir(), f"rendezvous-{uuid.uuid4().hex}")
-        store = distributed.FileStore(broadcast_from_rank_zero(str(path)), size)
+        store = FileStore(broadcast_from_rank_zero(str(path)), size)
     else:
         if interface:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
@@ -173,9 +173,9 @@ def _join_process_group(device: "torch.device") -> None:
         listener = socket.create_server((host, 0), family=family) if rank == 0 else None
         host, port = broadcast_from_rank_zero(listener.getsockname()[:2] if listener else None)
         descriptor = listener.detach() if listener else None
-        store = distributed.TCPStore(host, port, size, rank == 0, master_listen_fd=descriptor)
+        store = TCPStore(host, port, size, rank == 0, master_listen_fd=descriptor)
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+    init_process_group(backend, store=store, rank=rank, world_size=size)
 
 
 def _interface_of(host: str) -> str | None:
