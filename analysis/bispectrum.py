@@ -1,11 +1,12 @@
 """The local bispectrum, the Fisher bound on f_NL, and the best scores that the bound allows."""
 
 import numpy as np
-from scipy.special import ndtr, roots_legendre
+from scipy.special import ndtr
 from scipy.stats import truncnorm
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.nongaussian.fisher import radial_fisher
 from cmbforge.simulations.nongaussian.tables import RadialTables
 
 
@@ -50,25 +51,6 @@ def whitened_filters(
     whitening *= seen
     alpha = whitening @ (beam * tables.alpha) * tables.volumes
     return whitening, alpha, whitening @ (beam * tables.beta)
-
-
-def radial_fisher(alpha: Array, beta: Array) -> Array:
-    """The Fisher matrix between the terms of the radial integral. Its sum is 1/σ²(f_NL).
-
-    `alpha` and `beta` come from `whitened_filters`. A squared 3j symbol is ½ ∫ P P P dμ, which
-    turns the sum over triangles into correlation functions ζ(μ) (Smith & Zaldarriaga 2011).
-    """
-    lmax, count = len(alpha) - 1, alpha.shape[-1]
-    cosines, weights = roots_legendre(3 * lmax // 2 + 1)
-    legendre = np.polynomial.legendre.legvander(cosines, lmax) * (2 * np.arange(lmax + 1) + 1)
-    filters = np.stack([alpha, beta]).transpose(0, 3, 2, 1).copy()  # (2, radius, field, ℓ)
-    fisher = np.empty((count, count))
-    for row in range(count):
-        products = np.einsum("afl,brfl->abrl", filters[:, row], filters[:, row:])
-        zeta = products.reshape(-1, lmax + 1) @ legendre.T
-        aa, ab, ba, bb = zeta.reshape(4, count - row, -1)
-        fisher[row, row:] = fisher[row:, row] = (bb * (aa * bb + 2 * ab * ba)) @ weights
-    return fisher / (4 * np.pi)
 
 
 def best_scores(sigma: float, low: float, high: float) -> tuple[float, float]:

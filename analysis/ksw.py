@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from cmbforge.analysis.bispectrum import radial_fisher, whitened_filters
+from cmbforge.analysis.bispectrum import whitened_filters
 from cmbforge.simulations.conventions import Array, lmax_of
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.nongaussian.fisher import radial_fisher
 from cmbforge.simulations.nongaussian.generator import mix
 from cmbforge.simulations.nongaussian.grid import GaussLegendreGrid
 from cmbforge.simulations.nongaussian.large_grid import LargeGrid, batches, product_grid

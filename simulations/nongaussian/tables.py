@@ -9,6 +9,7 @@ import numpy as np
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.cosmology import Cosmology
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.nongaussian.fisher import radial_fisher
 from cmbforge.simulations.nongaussian.selection import select_greedily
 from cmbforge.simulations.nongaussian.transfer import TransferFunctions
 
@@ -60,9 +61,6 @@ class RadialTables:
         covariance[0] = 0  # the monopole of Φ cannot be observed, and its variance diverges
         weights = beta[..., shells] @ np.linalg.pinv(covariance, rcond=1e-9, hermitian=True)
         explained = weights @ covariance @ weights.mT
-        # The true α has ∫ r² α β dr = C_ℓ, which sets the bispectrum of squeezed triangles. Without
-        # this factor, f_NL would fall short by about the share of C_ℓ that the shells leave out.
-        shortfall = spectra @ np.linalg.pinv(explained, hermitian=True)
         return cls(
             fields=fields,
             spectra=spectra,
@@ -74,7 +72,7 @@ class RadialTables:
             shell_roots=_square_root(covariance),
             shell_weights=weights,
             residual_roots=_square_root(spectra - explained),
-            square_weights=shortfall @ weights,
+            square_weights=_square_weights(weights, spectra, alpha * volumes, beta, shells),
         )
 
     def arrays(self) -> dict[str, Array]:
@@ -112,6 +110,24 @@ def _project(
             targets.append(np.linalg.solve(np.linalg.cholesky(spectra[ell]), beta[ell]))
     shells = select_greedily(np.stack(covariances), np.stack(targets), _UNEXPLAINED_POWER)
     return np.stack(alpha), np.stack(beta), shells
+
+
+def _square_weights(
+    weights: Array, spectra: Array, alpha: Array, beta: Array, shells: Array
+) -> Array:
+    """`weights`, rescaled so that a few shells give the bispectrum of the whole radial integral.
+
+    At each ℓ they are made to obey ∫ r² α β dr = C_ℓ, which sets the squeezed triangles. One
+    factor on them all then fits their bispectrum to the true one, by least squares.
+    """
+    on_shells = beta[..., shells]
+    weights = spectra @ np.linalg.pinv(weights @ on_shells.mT, hermitian=True) @ weights
+    whitening = np.linalg.pinv(_square_root(spectra), hermitian=True)
+    alphas, betas = np.concatenate([weights, alpha], 2), np.concatenate([on_shells, beta], 2)
+    fisher = radial_fisher(whitening @ alphas, whitening @ betas, rows=len(shells))
+    with_itself, with_truth = np.split(fisher, [len(shells)], axis=1)
+    fitted: Array = weights * with_truth.sum() / with_itself.sum()
+    return fitted
 
 
 def _covariance(transfer: TransferFunctions, bessel: Array) -> Array:

@@ -9,6 +9,7 @@ import pytest
 from cmbforge.analysis.bispectrum import best_scores, fnl_fisher_sigma, reduced_bispectrum
 from cmbforge.analysis.ksw import KSW
 from cmbforge.simulations.conventions import multipoles
+from cmbforge.simulations.cosmology import camb_parameters, resolve_cosmology
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import draw_coefficients
 from cmbforge.simulations.inpainting import Inpainter
@@ -41,6 +42,23 @@ def test_the_bispectrum_and_the_bound_match_independent_values(tables):
     np.testing.assert_allclose(ours, [-1.275e-2, -2.849e-3, -6.648e-4], rtol=0.005)
     assert fnl_fisher_sigma(temperature(tables)) == pytest.approx(188.8, rel=0.005)
     assert fnl_fisher_sigma(tables) == pytest.approx(130.7, rel=0.005)
+
+
+@pytest.mark.slow
+def test_the_bispectrum_matches_cambs_own(tables, tmp_path):
+    bispectrum = pytest.importorskip("camb.bispectrum")
+    settings = bispectrum.BispectrumParams(
+        do_lensing_bispectrum=False, do_primordial_bispectrum=True, Slice_Base_L=10, deltas=[0]
+    )
+    with camb_parameters(resolve_cosmology("wmap5")) as parameters:
+        parameters.DoLensing = False
+        parameters.max_l, parameters.max_eta_k = 300, 3000
+        bispectrum.get_bispectrum(parameters, settings, output_root=f"{tmp_path}/")
+    rows = np.loadtxt(settings.expected_output_files(f"{tmp_path}/")[0])
+    rows = rows[(rows[:, 0] >= 5) & (rows[:, 0] <= 47)]
+    ours = [reduced_bispectrum(tables, 10, ell, ell)[0, 0, 0] for ell in rows[:, 0].astype(int)]
+    assert len(ours) > 5
+    np.testing.assert_allclose(ours, rows[:, 1], rtol=0.01)
 
 
 @pytest.mark.slow
