@@ -57,10 +57,12 @@ class SpectrumEmulator:
         while True:
             emulator = cls._interpolate(runs, np.array(terms, dtype=np.int64))
             error = relative_error(emulator(probe_values), truth)
-            # The margin is for the places that no probe has seen.
-            if error <= 0.7 * TOLERANCE:
+            promise = _promise(terms, emulator.coefficients)
+            # A few probes can miss a fault. So they must pass with a margin, and no term may
+            # be left out while it promises to be large.
+            if error <= 0.7 * TOLERANCE and max(promise.values(), default=0) < 2 * TOLERANCE:
                 return emulator
-            added = _next_terms(terms, emulator.coefficients)
+            added = sorted(promise, key=lambda term: -promise[term])[: max(2, len(terms) // 4)]
             if not added or len(runs.results) >= MAX_RUNS:
                 break
             terms += added
@@ -193,7 +195,9 @@ class _Runs:
         lowered[:, column] = low
         floor, raised = np.split(self.spectra(np.concatenate([lowered, values])), 2)
         reach = (high - low) / (values[:, column] - low)
-        return np.stack([floor, floor + (raised - floor) * reach[:, None, None, None]], axis=1)
+        ceiling = floor + (raised - floor) * reach[:, None, None, None]
+        surfaces: Array = np.stack([floor, ceiling], axis=1)
+        return surfaces
 
 
 def _between(bounds: Array, fractions: Array) -> Array:
@@ -204,8 +208,8 @@ def _between(bounds: Array, fractions: Array) -> Array:
 def _corners(dimensions: int) -> Array:
     if dimensions <= 3:
         return np.array(list(product((0.0, 1.0), repeat=dimensions)))
-    signs: Array = hadamard(2 ** dimensions.bit_length())[:, 1 : dimensions + 1]
-    return (signs + 1) / 2
+    signs = hadamard(2 ** dimensions.bit_length())[:, 1 : dimensions + 1]
+    return np.where(signs > 0, 1.0, 0.0)
 
 
 def _fresh_points(dimensions: int) -> Array:
@@ -225,11 +229,10 @@ def _first_terms(names: Sequence[str]) -> list[Term]:
     return terms
 
 
-def _next_terms(terms: Sequence[Term], coefficients: Array) -> list[Term]:
-    """The terms that promise most, judged by the smallest of the terms just below each."""
+def _promise(terms: Sequence[Term], coefficients: Array) -> dict[Term, float]:
+    """The likely size of each term that may be added: that of the smallest just below it."""
     sizes = dict(zip(terms, np.abs(coefficients).max(axis=(1, 2, 3)), strict=True))
-    promise = {
+    return {
         term: min(sizes[below] for below in sparse_grid.predecessors(term))
         for term in sparse_grid.successors(terms)
     }
-    return sorted(promise, key=lambda term: -promise[term])[: max(2, len(terms) // 4)]
