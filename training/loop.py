@@ -28,6 +28,7 @@ from cmbforge.training.streams import (
     in_order,
     shuffled_windows,
 )
+from cmbforge.training.threads import one_thread, side_by_side
 
 
 @dataclass
@@ -80,6 +81,8 @@ def fit(
     with ExitStack() as stack:
         own_train = loop.prepare(train, "transforming training maps", stack)
         own_val = loop.prepare(val, "transforming validation maps", stack)
+        if loop.fixed is not None:  # what is left to learn is small
+            stack.enter_context(one_thread())
         loop.run(own_train, own_val, on_checkpoint)
     return loop.history
 
@@ -233,13 +236,16 @@ class _Loop:
 
     def _transformed(self, chunks: Chunks, stage: nn.Module, label: str) -> Iterator[Samples]:
         @torch.no_grad()
-        def transform(maps: Array) -> Array:
+        def through(maps: Array) -> Array:
             return np.ascontiguousarray(stage(torch.as_tensor(maps, device=self.device)).cpu())
 
-        for done, samples in enumerate(self.prefetch(in_order(chunks))):
+        def transform(samples: Samples) -> Samples:
+            response = None if samples.response is None else through(samples.response)
+            return replace(samples, maps=through(samples.maps), response=response)
+
+        for done, samples in enumerate(side_by_side(transform, self.prefetch(in_order(chunks)))):
             self.on_progress(f"{label}, {done / len(chunks.sizes):.0%}", 0)
-            response = None if samples.response is None else transform(samples.response)
-            yield replace(samples, maps=transform(samples.maps), response=response)
+            yield samples
 
     def _read_clock(self) -> None:
         now = time.perf_counter()

@@ -1,5 +1,6 @@
 """The `cmbforge` command."""
 
+import os
 import sys
 
 from cmbforge.platform.cli.commands import app
@@ -7,6 +8,9 @@ from cmbforge.simulations.errors import InputError
 
 
 def main() -> None:
+    # Idle threads spin by default, which slows a run tenfold when anything else wants a core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     try:
         app()
     except InputError as error:

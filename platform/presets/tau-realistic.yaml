@@ -6,7 +6,6 @@ sky:
   nside: 16
   cosmology: planck2018
   hold: As_exp_minus_2tau
-  lensing: true
   priors: {tau: [0.03, 0.09]}
 instrument:
   channels:

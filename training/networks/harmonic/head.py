@@ -4,7 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-SPREAD_FLOOR = 0.02
+# Features come with noise of like size, and only those that swing widely are scaled down. Scaling
+# all to unit variance would make the ones that hold nothing but noise the loudest.
+WIDE_SPREAD = 1.5
 DAMPED_DIRECTIONS = 24
 DAMPING_POWER = 0.7
 
@@ -39,7 +41,7 @@ class Head(nn.Module):
 
 
 class Standardise(nn.Module):
-    """Unit variance for each feature, with their strongest common movements damped.
+    """Centred features, with their strongest common movements damped.
 
     All the features follow the same few parameters. Left so, those directions would set the
     optimiser's step, and the faint ones that hold the last digits would be learned slowly.
@@ -60,11 +62,11 @@ class Standardise(nn.Module):
     @torch.no_grad()
     def adapt(self, features: Tensor) -> None:
         self.centre = features.mean(0)
-        gain = 1 / features.std(0, correction=0).clamp(min=SPREAD_FLOOR)
+        gain = 1 / features.std(0, correction=0).clamp(min=WIDE_SPREAD)
         standard = (features - self.centre) * gain
         _, spread, directions = torch.linalg.svd(standard / len(features) ** 0.5, False)
         count = max(1, min(DAMPED_DIRECTIONS, min(features.shape) // 2))
-        spread = spread[:count].clamp(min=0.1)
+        spread = spread[:count].clamp(min=0.02)
         kept = (spread[-1] / spread) ** DAMPING_POWER
         self.directions, self.damping = directions[:count].contiguous(), 1 - kept
         self.gain = gain * 2 / (spread[0] * kept[0])
