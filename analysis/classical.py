@@ -9,6 +9,7 @@ from cmbforge.analysis.cut_sky import CutSky
 from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.estimators import Estimator, Posterior, SamplerName
 from cmbforge.analysis.fisher import FisherBound, gaussian_bound
+from cmbforge.analysis.fnl import KswEstimator, fnl_bound
 from cmbforge.analysis.full_sky import FullSky, is_isotropic
 from cmbforge.analysis.likelihoods import Likelihood, Withheld
 from cmbforge.analysis.likelihoods.chi2 import Chi2Likelihood
@@ -20,6 +21,7 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument import Instrument
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import GaussianSky
+from cmbforge.simulations.skies.fnl import FnlSky
 
 
 @dataclass
@@ -36,6 +38,8 @@ def baselines(simulator: Simulator | None, sampler: SamplerName | None = "auto")
     """The bound and the estimators. With no sampler, the bound alone."""
     if simulator is not None and isinstance(simulator.sky, GaussianSky):
         return _gaussian(SkySpectra(simulator.sky, simulator.priors), simulator.instrument, sampler)
+    if simulator is not None and isinstance(simulator.sky, FnlSky):
+        return _non_gaussian(simulator.sky, simulator, sampler)
     return Baselines()
 
 
@@ -81,6 +85,16 @@ def _gaussian(
     except Withheld as reason:
         found.withheld["exact"] = str(reason)
     found.bound = gaussian_bound(model)
+    return found
+
+
+def _non_gaussian(sky: FnlSky, simulator: Simulator, sampler: SamplerName | None) -> Baselines:
+    found = Baselines(fnl_bound(sky.tables, simulator))
+    try:
+        if sampler is not None:
+            found.estimators["ksw"] = KswEstimator(sky.tables, simulator)
+    except Withheld as reason:
+        found.withheld["ksw"] = str(reason)
     return found
 
 

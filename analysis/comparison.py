@@ -14,7 +14,7 @@ from cmbforge.analysis.scores import Score, Trial, ratio
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 
-TITLES = {"exact": "the exact likelihood", "ksw": "the KSW estimator", "chi2": "the χ² fit"}
+TITLES = {"exact": "the exact likelihood", "chi2": "the χ² fit"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Evaluation:
     caveats: Mapping[str, str]
     withheld: Mapping[str, str]
     example: Example
+    at_centre: Score | None = None
+    """The network's scatter over slope, where each sky can be moved to the prior's centre."""
 
     def trial(self, name: str, *, beside: str | None = None) -> Trial:
         """An estimator on the maps that it answered, or on those that another one did."""
@@ -74,6 +76,10 @@ class Evaluation:
             if answered < tried:
                 notes.append(f"{name} leaves out {tried - answered:,} fits that did not converge.")
         notes += [f"{name}: {caveat}" for name, caveat in self.caveats.items()]
+        if self.bound and (best := self.bound.best_scores):
+            notes.append(
+                "The best that this prior allows is MAE {mae:.3g}, R² {r2:.2f}.".format(**best)
+            )
         if "exact" in self.caveats:
             notes.append("As exact is not exact here, a network may beat it without a leak.")
         return notes
@@ -81,11 +87,17 @@ class Evaluation:
     def metrics(self) -> dict[str, Any]:
         """The contents of metrics.json. What is undefined is None, never NaN."""
         partial = [n for n in self.classical if len(self.estimates[n].answered) < len(self.truth)]
+        estimators = {name: self._scores(self.trial(name)) for name in self.estimates}
+        if self.at_centre:
+            estimators["network"][self.priors.names[0]] |= _flat(
+                {"scatter_over_slope": self.at_centre}
+            )
         metrics = {
             "test_size": len(self.truth),
             "fisher_sigma": self.bound and self.bound.sigma,
             "fisher_method": self.bound and self.bound.method,
-            "estimators": {name: self._scores(self.trial(name)) for name in self.estimates},
+            "best_possible": self.bound and self.bound.best_scores,
+            "estimators": estimators,
             "network_ratio": {
                 name: {p: _flat({"mae_ratio": score}) for p, score in self.ratios(name).items()}
                 for name in self.classical
@@ -111,6 +123,11 @@ class Evaluation:
         return {name: trial.against_truth(i) for i, name in enumerate(self.priors.names)}
 
     def _accuracy(self) -> str:
+        if self.at_centre and self.bound:
+            factor = self.at_centre[0] / self.bound.sigma[self.priors.names[0]]
+            if not np.isfinite(factor):
+                return "The network does not respond to the parameter"
+            return f"Scatter over slope is {factor:.2f}× the Fisher bound"
         for name, title in TITLES.items():
             factors = [v for v, _ in self.ratios(name).values()] if name in self.estimates else []
             if factors and np.isfinite(factors).all():

@@ -11,6 +11,7 @@ from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.estimators import Estimator, SamplerName
 from cmbforge.analysis.examples import example_of
 from cmbforge.analysis.likelihoods import Withheld
+from cmbforge.analysis.scores import paired_scatter_over_slope
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Priors
@@ -22,6 +23,7 @@ __all__ = ["Evaluation", "Network", "evaluate"]
 Network = Callable[[Array], Array]
 """From maps to posterior draws, `(sample, draw, parameter)`, or points, `(sample, parameter)`."""
 
+CENTRAL_STEP = 0.01  # of the prior's width
 HELD_MAPS = 10_000  # whose measurements wait to be fitted together
 
 
@@ -50,7 +52,8 @@ def evaluate(
         name: _Queue(estimator, min(total, subset or estimator.capacity or total))
         for name, estimator in found.estimators.items()
     }
-    truth, answers, examples = [], [], []
+    truth, answers, examples, nearby = [], [], [], []
+    step = CENTRAL_STEP * (priors.high - priors.low)
     for index in np.flatnonzero(test.sizes):
         samples = test.read(int(index))
         if not examples:
@@ -63,6 +66,9 @@ def evaluate(
                 found.withheld[name] = str(reason)
                 del queues[name]
         answers.append(_checked(Estimates.of(network(samples.maps)), truth[-1]))
+        if samples.response is not None:
+            either_side = (samples.at(priors.centre + sign * step).maps for sign in (-1, 1))
+            nearby.append([Estimates.of(network(maps)).mean[:, 0] for maps in either_side])
 
     estimates = {"network": Estimates.join(answers)}
     for name, queue in queues.items():
@@ -76,8 +82,19 @@ def evaluate(
         for name, queue in queues.items()
         if queue.estimator.caveat and name in estimates
     }
+    at_centre = None
+    if nearby:
+        below, above = np.concatenate(nearby, axis=1)
+        at_centre = paired_scatter_over_slope(below, above, 2 * step[0])
     return Evaluation(
-        priors, np.concatenate(truth), estimates, found.bound, caveats, found.withheld, examples[0]
+        priors,
+        np.concatenate(truth),
+        estimates,
+        found.bound,
+        caveats,
+        found.withheld,
+        examples[0],
+        at_centre,
     )
 
 

@@ -21,6 +21,8 @@ class FisherBound:
     ceiling: Array
     """A sure upper limit, `(parameter,)`, on the information about each parameter, averaged
     over the prior with the weights of `taper`. The leak test rests on it."""
+    best_scores: dict[str, float] | None = None
+    """The lowest `mae` and highest `r2` that the prior allows, where σ is the same all over it."""
 
 
 def taper(priors: Priors, points: Array) -> Array:

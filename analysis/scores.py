@@ -55,10 +55,19 @@ def straight_line(truth: Array, estimate: Array) -> tuple[Score, Score]:
 
 def scatter_over_slope(truth: Array, estimate: Array) -> Score:
     """The scatter once shrinkage towards the prior is undone: the figure to set beside Fisher."""
-    (slope, slope_error), _ = straight_line(truth, estimate)
+    slope, _ = straight_line(truth, estimate)
+    return _over_slope(estimate - slope[0] * truth, *slope)
+
+
+def paired_scatter_over_slope(below: Array, above: Array, separation: float) -> Score:
+    """The same from each sky at two nearby true values, which gives the slope almost exactly."""
+    return _over_slope((above + below) / 2, *average((above - below) / separation))
+
+
+def _over_slope(residuals: Array, slope: float, slope_error: float) -> Score:
     if not slope > 3 * slope_error:
         return UNDEFINED
-    width, error = scatter(estimate - slope * truth)
+    width, error = scatter(residuals)
     return width / slope, float(np.hypot(error, width * slope_error / slope) / slope)
 
 

@@ -49,7 +49,8 @@ class Typicality:
     def objections(self, maps: Array, fields: Fields) -> list[str | None]:
         """For each map, how it differs from the training maps, or None if it does not."""
         features = measure(maps, fields).reshape(len(maps), -1)
-        distances = np.linalg.norm((features - self.centre) @ self.whitening, axis=1)
+        with np.errstate(invalid="ignore"):  # an empty map has no logarithm, and is refused
+            distances = np.linalg.norm((features - self.centre) @ self.whitening, axis=1)
         labels = _labels(fields, maps.shape[1] // len(fields), nside_of(maps))
         return [
             None if distance <= self.threshold else self._describe(row, labels)

@@ -65,7 +65,8 @@ def evaluate(
 def _compare(model: Model, store: Store, experiment: Experiment) -> analysis.Evaluation:
     test = store.split("test")
     simulator = None if store.imported else build_simulator(store.experiment, store.tables)
-    with progress("Evaluating", sum(test.sizes)) as bar:
+    passes = 1 if test.read(0).response is None else 3  # see `paired_scatter_over_slope`
+    with progress("Evaluating", passes * sum(test.sizes)) as bar:
 
         def network(maps: Array) -> Array:
             bar.advance(len(maps))

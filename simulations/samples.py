@@ -24,6 +24,14 @@ class Samples:
         response = None if self.response is None else self.response[rows]
         return Samples(self.maps[rows], self.parameters[rows], self.sky[rows], response)
 
+    def at(self, parameters: Array) -> "Samples":
+        """The same skies and noise at other values of the parameter. It needs a response."""
+        assert self.response is not None
+        parameters = np.broadcast_to(parameters, self.parameters.shape)
+        change = (parameters - self.parameters).astype(np.float32)
+        maps = self.maps + change.reshape(-1, *[1] * (self.maps.ndim - 1)) * self.response
+        return Samples(maps, parameters, self.sky, self.response)
+
     @staticmethod
     def join(parts: Sequence["Samples"]) -> "Samples":
         responses = [part.response for part in parts if part.response is not None]

@@ -58,18 +58,6 @@ class Estimator(nn.Module):
         )
         self.rescale = Rescale(design.channels)
 
-    def stages(self, *, linear: bool = False) -> tuple[nn.Module | None, nn.Module]:
-        """The part worth computing once for each map, if there is one, and the rest.
-
-        With `linear`, the first part must be linear in the maps.
-        """
-        network = self.network
-        if not isinstance(network, Staged):
-            return None, nn.Sequential(self.rescale, network)
-        if linear and not network.fixed_is_linear:
-            return None, network
-        return network.fixed, network.learned
-
     def adapt(self, survey: Survey, maps: Array) -> None:
         """Set what does not learn, from the survey and a sample of training maps."""
         sample = torch.as_tensor(maps)

@@ -75,7 +75,7 @@ class PosteriorHead:
 
     def estimate(self, outputs: Tensor, draws: int) -> Tensor:
         """Draws from a fixed Sobol sequence, so that one map always gives one answer."""
-        logits, mean, log_sigma, slopes = self._unpack(outputs.double())
+        logits, mean, log_sigma, slopes = self._unpack(outputs)
         engine = torch.quasirandom.SobolEngine(self.parameters + 1, scramble=True, seed=0)  # type: ignore[no-untyped-call]
         uniform = engine.draw(draws, dtype=torch.float64).to(outputs.device)
         component = (uniform[:, :1] > logits.softmax(1).cumsum(1)[:, None, :-1]).sum(-1)
@@ -92,7 +92,8 @@ class PosteriorHead:
 
     def _unpack(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         count = self.parameters
-        components = outputs.unflatten(1, (COMPONENTS, -1))
+        # Far outside the bounds, the density is a ratio of two numbers that single precision loses.
+        components = outputs.double().unflatten(1, (COMPONENTS, -1))
         logits, mean, log_sigma, below = components.split(
             [1, count, count, math.comb(count, 2)], -1
         )

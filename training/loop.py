@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Chunks, Samples
 from cmbforge.training.estimator import Estimator
+from cmbforge.training.fixed_stage import FixedStage
+from cmbforge.training.networks import Staged
 from cmbforge.training.recipe import Recipe, build_schedule
 from cmbforge.training.spool import Spool
 from cmbforge.training.streams import (
@@ -79,8 +81,8 @@ def fit(
     if checkpoint is not None:
         loop.restore(checkpoint)
     with ExitStack() as stack:
-        own_train = loop.prepare(train, "transforming training maps", stack)
-        own_val = loop.prepare(val, "transforming validation maps", stack)
+        own_train = loop.prepare(train, stack, training=True)
+        own_val = loop.prepare(val, stack, training=False)
         if loop.fixed is not None:  # what is left to learn is small
             stack.enter_context(one_thread())
         loop.run(own_train, own_val, on_checkpoint)
@@ -101,7 +103,7 @@ class _Loop:
         self.shared = distributed.is_initialized()
         self.rank = worker_rank()
         self.workers = distributed.get_world_size() if self.shared else 1
-        self.fixed, self.model = estimator.stages(linear=train.read(0).response is not None)
+        self.fixed, self.model = _stages(estimator, train, device)
         self.batch_sizes = _batch_sizes(sum(train.sizes), recipe.batch_size, self.workers)
         self.optimiser = torch.optim.AdamW(
             self.model.parameters(),
@@ -117,12 +119,20 @@ class _Loop:
         self.prefetch: Prefetch[Any] = Prefetch()
         self.clock = time.perf_counter()
 
-    def prepare(self, chunks: Chunks, label: str, stack: ExitStack) -> Chunks:
+    def prepare(self, chunks: Chunks, stack: ExitStack, *, training: bool) -> Chunks:
         """This worker's share, already through the fixed stage if the network has one."""
         share = Share(chunks, self.rank, self.workers)
         if self.fixed is None:
             return share
-        return stack.enter_context(closing(Spool(self._transformed(share, self.fixed, label))))
+        transform = self.fixed if training else self.fixed.without_response
+        label = f"transforming {'training' if training else 'validation'} maps"
+
+        def transformed() -> Iterator[Samples]:
+            for done, samples in enumerate(side_by_side(transform, self.prefetch(in_order(share)))):
+                self.on_progress(f"{label}, {done / len(share.sizes):.0%}", 0)
+                yield samples
+
+        return stack.enter_context(closing(Spool(transformed())))
 
     def run(self, train: Chunks, val: Chunks, save: Callable[[bytes], None] | None) -> None:
         model = self.model
@@ -234,24 +244,23 @@ class _Loop:
             distributed.all_reduce(totals)
         return float(totals[0] / totals[1])
 
-    def _transformed(self, chunks: Chunks, stage: nn.Module, label: str) -> Iterator[Samples]:
-        @torch.no_grad()
-        def through(maps: Array) -> Array:
-            return np.ascontiguousarray(stage(torch.as_tensor(maps, device=self.device)).cpu())
-
-        def transform(samples: Samples) -> Samples:
-            response = None if samples.response is None else through(samples.response)
-            return replace(samples, maps=through(samples.maps), response=response)
-
-        for done, samples in enumerate(side_by_side(transform, self.prefetch(in_order(chunks)))):
-            self.on_progress(f"{label}, {done / len(chunks.sizes):.0%}", 0)
-            yield samples
-
     def _read_clock(self) -> None:
         now = time.perf_counter()
         self.history.seconds += now - self.clock
         self.history.waiting_seconds += self.prefetch.waited
         self.clock, self.prefetch.waited = now, 0.0
+
+
+def _stages(
+    estimator: Estimator, train: Chunks, device: torch.device
+) -> tuple[FixedStage | None, nn.Module]:
+    """The part worth computing once for each map, if there is one, and the rest."""
+    network = estimator.network
+    if isinstance(network, Staged):
+        fixed = FixedStage(network.fixed, estimator.priors, device)
+        if fixed.suits(train.read(0)):
+            return fixed, network.learned
+    return None, estimator
 
 
 def _batch_sizes(samples: int, batch_size: int, workers: int) -> list[list[int]]:

@@ -89,12 +89,9 @@ def shuffled_windows(
         for start in range(0, len(order), WINDOW_CHUNKS):
             window = Samples.join([chunks.read(i) for i in order[start : start + WINDOW_CHUNKS]])
             window = window[rng.permutation(len(window.maps))]
-            maps, parameters = window.maps, window.parameters
             if window.response is not None:
-                parameters = priors.draw(len(maps), rng=rng)
-                change = (parameters - window.parameters).astype(np.float32)
-                maps += change.reshape(-1, *[1] * (maps.ndim - 1)) * window.response
-            yield maps, parameters
+                window = window.at(priors.draw(len(window.maps), rng=rng))
+            yield window.maps, window.parameters
 
 
 class Batches:

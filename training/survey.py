@@ -27,6 +27,11 @@ class Survey:
     """Contaminants of known shape and unknown amplitude, `(template, channel × field, cell)`."""
     dipole_removed: bool = False
 
+    @property
+    def is_even(self) -> bool:
+        """Whether the whole sky is seen, equally deeply everywhere."""
+        return bool(self.mask.all() and np.ptp(np.atleast_1d(self.variance), axis=-1).max() == 0)
+
     @classmethod
     def of(cls, instrument: Instrument, priors: Priors, sky: Sky | None) -> Self:
         sketches = [instrument.noise_sketch(channel) for channel in instrument.channels]

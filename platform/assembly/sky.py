@@ -9,14 +9,17 @@ import numpy as np
 from cmbforge.platform.assembly.tables import Tables, keep, keep_group
 from cmbforge.platform.experiment.base import SpectrumFile
 from cmbforge.platform.experiment.schema import Experiment, SkySettings
+from cmbforge.platform.files.elsner_wandelt import FilesSky, list_pairs
 from cmbforge.platform.files.tables import read_spectra
 from cmbforge.platform.plugins import search_working_folder
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
 from cmbforge.simulations.cosmology import VARIABLE_PARAMETERS, cmb_spectra
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.nongaussian.tables import RadialTables
 from cmbforge.simulations.plugins import construct, load_plugin, nearest
 from cmbforge.simulations.skies import Sky
 from cmbforge.simulations.skies.cmb import CmbSky
+from cmbforge.simulations.skies.fnl import FnlSky
 from cmbforge.simulations.skies.peak import PEAK_PARAMETERS, PeakSky
 from cmbforge.simulations.spectrum_emulator import SpectrumEmulator
 
@@ -31,6 +34,8 @@ def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky:
         raise InputError(f"There is no sky model '{sky.model}': {nearest(sky.model, SKIES)}")
     if sky.options:
         raise InputError(f"The sky model '{sky.model}' takes no sky.options: remove them.")
+    if (sky.path and sky.model != "fnl") or (sky.spectrum and sky.model != "cmb"):
+        raise InputError(f"The sky model '{sky.model}' reads no such file: remove that setting.")
     return SKIES[sky.model](experiment, tables, map)
 
 
@@ -55,6 +60,24 @@ def _cmb(experiment: Experiment, tables: Tables, map: Mapper) -> Sky:
         tables, "emulator", lambda: SpectrumEmulator.fit(camb, bounds, map=map).arrays()
     )
     return CmbSky(sky.fields, SpectrumEmulator.from_arrays(bounds, arrays))
+
+
+def _fnl(experiment: Experiment, tables: Tables, map: Mapper) -> Sky:
+    sky, data = experiment.sky, experiment.data
+    _check_priors(sky, ["fnl"])
+    if sky.lensing:
+        raise InputError("f_NL skies are not lensed: remove sky.lensing.")
+
+    def prepare() -> Tables:
+        if sky.path and (count := len(list_pairs(sky.path))) < data.train + data.val + data.test:
+            raise InputError(
+                f"{sky.path} holds {count} pairs, and no sky is used twice: "
+                "let data.train, data.val and data.test add up to no more than that."
+            )
+        return RadialTables.compute(sky.cosmology, sky.band_limit, sky.fields).arrays()
+
+    radial = RadialTables.from_arrays(keep_group(tables, "radial", prepare))
+    return FilesSky(radial, sky.path, sky.fields) if sky.path else FnlSky(radial)
 
 
 def _users_own(sky: SkySettings) -> Sky:
@@ -88,4 +111,8 @@ def _tabulated(table: SpectrumFile, sky: SkySettings) -> Array:
     return spectra
 
 
-SKIES: dict[str, Callable[[Experiment, Tables, Mapper], Sky]] = {"peak": _peak, "cmb": _cmb}
+SKIES: dict[str, Callable[[Experiment, Tables, Mapper], Sky]] = {
+    "peak": _peak,
+    "cmb": _cmb,
+    "fnl": _fnl,
+}

@@ -13,6 +13,7 @@ from cmbforge.platform.limits import check_lmax
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, T_CMB, Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import from_healpy
+from cmbforge.simulations.skies.fnl import FnlSky
 
 _NAME = re.compile(r"alm_(l|nl)_(\d+)(?:_v\d+)?\.fits(?:\.gz)?", re.IGNORECASE)
 _LARGEST_DIMENSIONLESS = 1e-2  # the CMB's a_ℓm / T is about 1e-5
@@ -25,6 +26,19 @@ class Pair:
     number: int
     gaussian: Path
     non_gaussian: Path
+
+
+@dataclass(frozen=True)
+class FilesSky(FnlSky):
+    """Sky number n is the folder's n-th pair. The tables serve the estimators and the bound."""
+
+    folder: str
+    fields: Fields
+
+    def pairs(self, ids: Array, *, rng: np.random.Generator) -> tuple[Array, Array]:
+        listed = list_pairs(self.folder)
+        read = np.array([read_pair(listed[n], self.tables.lmax, self.fields) for n in ids])
+        return read[:, 0], read[:, 1]
 
 
 def list_pairs(folder: Path | str) -> list[Pair]:

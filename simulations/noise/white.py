@@ -41,7 +41,7 @@ def cell_sigma(uk_arcmin: Array, nside: int) -> Array:
 
 
 def scan_variance(nside: int, contrast: float) -> Array:
-    """The relative variance left by a satellite that scans great circles through the ecliptic poles.
+    """The relative variance left by scanning great circles through the ecliptic poles.
 
     Such a scan spends time as 1 / cos(ecliptic latitude), softened here so that the variance on
     the ecliptic is `contrast` times that at its poles. The mean inverse variance is 1.

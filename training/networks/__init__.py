@@ -28,7 +28,6 @@ class Staged(Protocol):
 
     fixed: nn.Module
     learned: nn.Module
-    fixed_is_linear: bool
 
     def adapt(self, survey: Survey, maps: Tensor) -> None:
         """Set up both stages for a survey and a sample of its maps, before training."""

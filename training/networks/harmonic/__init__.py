@@ -14,17 +14,20 @@ from cmbforge.simulations.conventions import Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.networks.harmonic.head import Head
 from cmbforge.training.networks.harmonic.second_order import CrossSpectra, SecondOrder
+from cmbforge.training.networks.harmonic.third_order import Bispectra, ThirdOrder
 from cmbforge.training.networks.harmonic.weighting import build_weighting
 from cmbforge.training.networks.harmonic.whitening import Whitening
 from cmbforge.training.survey import Survey
 
 ADAPT_BATCH_CELLS = 2**20
+BISPECTRA_TO_ADAPT = 64  # they are dear, and only their overall size is needed
 
 
 class Harmonic(nn.Module):
-    """`weightings` is the number of ways each map is weighted; by default the survey decides."""
+    """`filters` are multiplied in pairs and `triples` of filters in threes; either may be 0.
 
-    fixed_is_linear = False
+    `weightings` is the number of ways in which each map is weighted. By default the survey decides.
+    """
 
     def __init__(
         self,
@@ -36,6 +39,7 @@ class Harmonic(nn.Module):
         lmax: int | None = None,
         weightings: int | None = None,
         filters: int = 64,
+        triples: int = 0,
         width: int = 64,
         depth: int = 2,
     ) -> None:
@@ -43,20 +47,29 @@ class Harmonic(nn.Module):
         lmax = lmax or 3 * nside - 1
         if not 2 <= lmax < 3 * nside:
             raise InputError(f"The network's lmax must be from 2 to {3 * nside - 1}, not {lmax}.")
+        if not filters and not triples:
+            raise InputError("The network has nothing to measure: give it filters or triples.")
         self.weightings = weightings
         self.weighting = build_weighting(nside, lmax, fields, channels // len(fields))
         self.whitening = Whitening(channels, lmax)
-        self.spectra = CrossSpectra(channels, lmax)
-        self.second_order = SecondOrder(channels, lmax, filters)
-        self.head = Head(self.second_order.feature_count, outputs, width, depth)
+        self.sums = _Sums(
+            CrossSpectra(channels, lmax) if filters else None,
+            Bispectra(channels, lmax) if triples else None,
+        )
+        self.filters = _Filters(
+            SecondOrder(channels, lmax, filters) if filters else None,
+            ThirdOrder(self.sums.third.count, triples) if self.sums.third else None,
+        )
+        pairs = channels * (channels + 1) // 2
+        self.head = Head(pairs * filters + triples, outputs, width, depth)
 
     @property
     def fixed(self) -> nn.Module:
-        return nn.Sequential(self.weighting, self.whitening, self.spectra)
+        return nn.Sequential(self.weighting, self.whitening, self.sums)
 
     @property
     def learned(self) -> nn.Module:
-        return nn.Sequential(self.second_order, self.head)
+        return nn.Sequential(self.filters, self.head)
 
     def forward(self, maps: Tensor) -> Tensor:
         outputs: Tensor = self.learned(self.fixed(maps))
@@ -71,5 +84,36 @@ class Harmonic(nn.Module):
         if survey.templates is not None:
             templates = self.weighting(torch.as_tensor(survey.templates, dtype=maps.dtype))
         self.whitening.adapt(coefficients, templates)
-        spectra = torch.cat([self.spectra(self.whitening(batch)) for batch in coefficients])
-        self.head.adapt(self.second_order(spectra))
+        white = [self.whitening(batch) for batch in coefficients]
+        if self.sums.third:
+            if not survey.is_even:
+                self.sums.third.measure_mean_field(white)
+            white = [torch.cat(white)[:BISPECTRA_TO_ADAPT]]
+        sums = torch.cat([self.sums(batch) for batch in white])
+        if third := self.filters.third:
+            third.adapt(sums[:, -third.input_count :])
+        self.head.adapt(self.filters(sums))
+
+
+class _Sums(nn.Module):
+    """The branches' sums over the sky, end to end."""
+
+    def __init__(self, second: CrossSpectra | None, third: Bispectra | None) -> None:
+        super().__init__()
+        self.second, self.third = second, third
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        return torch.cat([branch(coefficients).flatten(1) for branch in self.children()], dim=1)
+
+
+class _Filters(nn.Module):
+    """Each branch's filters on its own sums."""
+
+    def __init__(self, second: SecondOrder | None, third: ThirdOrder | None) -> None:
+        super().__init__()
+        self.second, self.third = second, third
+
+    def forward(self, sums: Tensor) -> Tensor:
+        cut = sums.shape[1] - (self.third.input_count if self.third else 0)
+        parts = [(self.second, sums[:, :cut]), (self.third, sums[:, cut:])]
+        return torch.cat([branch(part) for branch, part in parts if branch], dim=1)

@@ -39,7 +39,7 @@ class CrossSpectra(nn.Module):
 
 
 class SecondOrder(nn.Module):
-    """Spectra to features: log powers, and correlation coefficients."""
+    """Flattened `CrossSpectra` to features: log powers, and correlation coefficients."""
 
     crossed: Tensor
 
@@ -49,9 +49,10 @@ class SecondOrder(nn.Module):
         self.log_weights = nn.Parameter(_initial_log_weights(lmax, filters))
         pairs = _pairs(channels)
         self.register_buffer("crossed", pairs[:, channels:], persistent=False)
-        self.feature_count = pairs.shape[1] * filters
+        self.shape = (-1, pairs.shape[1], lmax + 1)
 
     def forward(self, spectra: Tensor) -> Tensor:
+        spectra = spectra.unflatten(1, self.shape)
         weights = self.log_weights.softmax(-1).T
         power = spectra[:, :, : self.channels] @ weights + POWER_FLOOR
         features = [power.log().flatten(1)]

@@ -67,8 +67,7 @@ class WienerWeighting(Weighting):
     def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
         spectra = survey.spectra if survey.spectra is not None else self._measure(survey, maps)
         spectra = _up_to(spectra, self.lmax)
-        even = survey.mask.all() and np.ptp(np.atleast_1d(survey.variance), axis=-1).max() == 0
-        typical = typical_spectra(spectra, weightings or (1 if even else None))
+        typical = typical_spectra(spectra, weightings or (1 if survey.is_even else None))
         if survey.dipole_removed and "T" in self.fields:
             temperature = typical[:, :: len(self.fields)]
             temperature[..., :2] = 100 * temperature.max()

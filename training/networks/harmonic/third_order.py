@@ -1,0 +1,139 @@
+"""Learned filters in ℓ, multiplied in threes on the sphere and pooled over the sky.
+
+A filter is piecewise linear in ln ℓ, that is, a sum of hat functions. The sky average of three
+filtered maps is then a sum over the averages of three hat-filtered maps. So, as at second order,
+the work on the sphere comes first, once for each map, and the filters act on what is left.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cmbforge.simulations.conventions import multipoles
+from cmbforge.simulations.nongaussian.grid import GaussLegendreGrid, gauss_legendre_grid
+
+KNOTS_PER_E_FOLD = 3
+VALUES_AT_ONCE = 2**19  # of filtered maps, which should stay in the cache
+
+
+def hat_functions(lmax: int) -> Tensor:
+    """`(knot, ℓ)`, zero below ℓ = 2, and scaled so that each gives a map of similar variance."""
+    count = 1 + int(np.ceil(KNOTS_PER_E_FOLD * np.log(lmax / 2)))
+    knots = np.log(np.unique(np.geomspace(2, lmax, count).round()))
+    ell = np.arange(lmax + 1)
+    hats = np.array([np.interp(np.log(ell.clip(1)), knots, row) for row in np.eye(len(knots))])
+    hats *= ell >= 2
+    modes = hats**2 @ (2 * ell + 1)
+    return torch.as_tensor(hats / modes[:, None] ** (1 / 3), dtype=torch.float32)
+
+
+def _triangles(count: int) -> Tensor:
+    """Every i ≤ j ≤ k, in order, `(3, triangle)`."""
+    return torch.tensor(list(combinations_with_replacement(range(count), 3))).T
+
+
+class Bispectra(nn.Module):
+    """From `(batch, weighting, channel, mode)` to ∫ A B C dΩ for all hat-filtered maps.
+
+    A mask or uneven noise makes ⟨A B⟩ vary over the sky, which adds scatter. The linear term,
+    −∫ (A ⟨B C⟩ + B ⟨A C⟩ + C ⟨A B⟩) dΩ, takes it out. Only the first weighting is used.
+    """
+
+    hats: Tensor
+    triangles: Tensor
+    mean_field: Tensor
+
+    def __init__(self, channels: int, lmax: int) -> None:
+        super().__init__()
+        hats = hat_functions(lmax)
+        self.count = channels * len(hats)
+        self.register_buffer("hats", hats[:, multipoles(lmax)].T.contiguous(), persistent=False)
+        self.register_buffer("triangles", _triangles(self.count), persistent=False)
+        self.register_buffer("mean_field", torch.zeros(0, (lmax + 1) ** 2))
+        for name, table in gauss_legendre_grid(lmax)._asdict().items():
+            self.register_buffer(f"grid_{name}", torch.as_tensor(table), persistent=False)
+
+    def measure_mean_field(self, batches: Sequence[Tensor]) -> None:
+        """The harmonic coefficients of ⟨A B⟩, `(pair, mode)`, from a few hundred maps."""
+        products = self.hats.new_zeros(self.count, self.count, len(self._grid.weights))
+        for batch in batches:
+            for _, maps in self._filtered(batch):
+                for first in range(self.count):
+                    products[first, first:] += (maps[:, first, None] * maps[:, first:]).sum(0)
+        rows, columns = torch.triu_indices(self.count, self.count)
+        mean = products[rows, columns].T / sum(map(len, batches))
+        self.mean_field = self._grid.analyse(mean.contiguous()).T.contiguous()
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        parts = []
+        for filtered, maps in self._filtered(coefficients):
+            cubic = self._cubic(maps)
+            parts.append(cubic - self._linear(filtered) if len(self.mean_field) else cubic)
+        return torch.cat(parts)
+
+    @property
+    def _grid(self) -> GaussLegendreGrid:
+        return GaussLegendreGrid(*(getattr(self, f"grid_{n}") for n in GaussLegendreGrid._fields))
+
+    def _filtered(self, coefficients: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """A few skies at a time, as `(mode, sky, filter)` and as `(sky, filter, point)`."""
+        grid = self._grid
+        skies = max(1, VALUES_AT_ONCE // (self.count * len(grid.weights)))
+        for part in coefficients[:, 0].split(skies):
+            filtered = (part.permute(2, 0, 1)[..., None] * self.hats[:, None, None]).flatten(2)
+            maps = grid.synthesise(filtered.flatten(1).contiguous())
+            yield filtered, maps.T.contiguous().unflatten(0, (len(part), -1))
+
+    def _cubic(self, maps: Tensor) -> Tensor:
+        points = max(1, VALUES_AT_ONCE // (2 * maps[..., 0].numel()))
+        cube = maps.new_zeros(len(maps), *[self.count] * 3)
+        for block, weights in zip(
+            maps.split(points, 2), self._grid.weights.split(points), strict=True
+        ):
+            weighted = block * weights
+            for first in range(self.count):
+                rest = block[:, first:]
+                cube[:, first, first:, first:] += (weighted[:, first, None] * rest) @ rest.mT
+        first_index, second, third = self.triangles
+        return cube[:, first_index, second, third]
+
+    def _linear(self, filtered: Tensor) -> Tensor:
+        overlaps = (self.mean_field @ filtered.flatten(1)).unflatten(1, filtered.shape[1:])
+        pair = overlaps.new_zeros(self.count, self.count, dtype=torch.long)
+        rows, columns = torch.triu_indices(self.count, self.count)
+        pair[rows, columns] = torch.arange(len(rows), device=pair.device)
+        i, j, k = self.triangles
+        terms = overlaps[pair[j, k], :, i] + overlaps[pair[i, k], :, j] + overlaps[pair[i, j], :, k]
+        return terms.T
+
+
+class ThirdOrder(nn.Module):
+    """From `Bispectra` to one feature for each triple of filters, which start at random."""
+
+    triangle_of: Tensor
+    scale: Tensor
+
+    def __init__(self, hats: int, triples: int) -> None:
+        super().__init__()
+        self.filters = nn.Parameter(torch.randn(3, triples, hats) / hats**0.5)
+        triangles = _triangles(hats)
+        number = torch.zeros(hats, hats, hats, dtype=torch.long)
+        number[*triangles] = torch.arange(triangles.shape[1])
+        ordered = torch.cartesian_prod(*[torch.arange(hats)] * 3).reshape(-1, 3).sort().values
+        self.input_count = triangles.shape[1]
+        self.register_buffer("triangle_of", number[*ordered.T], persistent=False)
+        self.register_buffer("scale", torch.ones(()))
+
+    @torch.no_grad()
+    def adapt(self, bispectra: Tensor) -> None:
+        self.scale = self.scale / self(bispectra).square().mean().sqrt().clamp(min=1e-30)
+
+    def forward(self, bispectra: Tensor) -> Tensor:
+        first, second, third = self.filters
+        products = first[:, :, None, None] * second[:, None, :, None] * third[:, None, None]
+        weights = products.new_zeros(len(products), self.input_count)
+        weights = weights.index_add(1, self.triangle_of, products.flatten(1))
+        return bispectra @ weights.T * self.scale
