@@ -15,7 +15,7 @@ def rng():
 
 @pytest.fixture(scope="session")
 def public_data():
-    """Planck, WMAP, PySM and HEALPix files, kept beside the checkout (docs/testing.md)."""
+    """Planck, WMAP, PySM and HEALPix files, kept beside the checkout (docs/development.md)."""
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
         pytest.skip("the public data folder is absent")

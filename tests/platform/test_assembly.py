@@ -1,0 +1,105 @@
+"""Instruments whose parts come from users' files."""
+
+import healpy as hp
+import numpy as np
+import pytest
+
+from cmbforge.platform.assembly import build_simulator
+from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.foregrounds import frequency_scaling
+
+NSIDE, CELLS = 4, 192
+RING_VARIANCE = np.linspace(1, 9, CELLS)
+
+
+def simulator_with(*changes, tables=None):
+    return build_simulator(load_experiment("peak-t", [f"sky.nside={NSIDE}", *changes]), tables)
+
+
+def added_by(*changes, count=3000):
+    """What the settings add to the same skies, in RING order, `(sample, channel, cell)`."""
+    plain, changed = (
+        s.simulate(1, "train", range(count)).maps
+        for s in (simulator_with(), simulator_with(*changes))
+    )
+    return (changed - plain)[..., hp.ring2nest(NSIDE, np.arange(CELLS))]
+
+
+def test_a_variance_map_and_a_covariance_in_kelvin_give_that_noise(tmp_path):
+    hp.write_map(tmp_path / "v.fits", 1e-12 * RING_VARIANCE, column_units="K^2", dtype=float)
+    np.save(tmp_path / "c.npy", np.diag(1e-12 * RING_VARIANCE))
+    for setting in (
+        f"variance_map={tmp_path / 'v.fits'}",
+        f"covariance={{path: {tmp_path / 'c.npy'}, unit: K, ordering: ring}}",
+    ):
+        measured = added_by(f"instrument.noise.{setting}")[:, 0].var(axis=0)
+        np.testing.assert_allclose(measured, RING_VARIANCE, rtol=0.12)
+
+
+def test_a_knee_and_a_table_of_it_give_the_same_spectrum(tmp_path):
+    ell = np.arange(8)
+    expected = 4 * np.pi / CELLS * (1 + (ell > 0) * (5 / ell.clip(1)) ** 2)
+    np.savetxt(tmp_path / "n.txt", np.transpose([ell, expected]), header="ell TT")
+    for setting in (
+        "{sigma: 1, knee: 5, slope: 2}",
+        f"{{spectrum: {{path: {tmp_path / 'n.txt'}, kind: Cl}}}}",
+    ):
+        simulator = simulator_with("sky.lmax=7", f"instrument.noise={setting}")
+        parts = simulator.instrument.channels[0].noise
+        rng = np.random.default_rng(0)
+        noise = sum(part.draw("train", np.arange(1500), rng=rng) for part in parts)
+        measured = np.mean([hp.anafast(hp.reorder(n[0], n2r=True), lmax=7) for n in noise], axis=0)
+        np.testing.assert_allclose(measured, expected, rtol=0.12)
+
+
+def test_half_rings_give_the_noise_of_their_mean(tmp_path, rng):
+    sky = 50 * rng.standard_normal(12 * 32**2)
+    for half in "12":
+        hp.write_map(tmp_path / f"{half}.fits", sky + rng.normal(0, 8, sky.size), column_units="uK")
+    halves = f"instrument.noise.half_rings=[{tmp_path / '1.fits'}, {tmp_path / '2.fits'}]"
+    (noise,) = simulator_with("sky.nside=16", halves).instrument.channels[0].noise
+
+    assert noise.spectrum[0, 10:].mean() == pytest.approx(4 * np.pi * 32 / sky.size, rel=0.1)
+
+
+def test_a_foreground_is_scaled_to_each_channel(tmp_path):
+    height = hp.pix2vec(NSIDE, np.arange(CELLS))[2]
+    hp.write_map(tmp_path / "dust.fits", height, column_units="mK_CMB")
+    added = added_by(
+        "instrument.channels=[{frequency_ghz: 100}, {frequency_ghz: 353}]",
+        f"instrument.foregrounds=[{{path: {tmp_path / 'dust.fits'}, frequency_ghz: 353}}]",
+        "instrument.foregrounds.0.amplitude=0.5",
+        count=1,
+    )
+    expected = 500 * np.outer([frequency_scaling("dust", 353, 100), 1], height)
+    np.testing.assert_allclose(added[0], expected, atol=1e-3)
+
+
+def test_tables_rebuild_the_simulator_without_the_files(tmp_path):
+    mask, beam = tmp_path / "mask.fits", tmp_path / "beam.txt"
+    hp.write_map(mask, 1.0 * (np.arange(CELLS) > 50))
+    np.savetxt(beam, np.transpose([np.arange(12), 0.9 ** np.arange(12)]), header="ell T")
+    changes, tables = (f"instrument.mask.path={mask}", f"instrument.beam_table={beam}"), {}
+    first = simulator_with(*changes, tables=tables).simulate(1, "val", range(3))
+    mask.unlink(), beam.unlink()
+    again = simulator_with(*changes, tables=tables).simulate(1, "val", range(3))
+
+    np.testing.assert_array_equal(first.maps, again.maps)
+    assert np.count_nonzero(first.maps[0]) == CELLS - 51
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (["sky.model=peek"], "did you mean 'peak'"),
+        (["sky.fields=QU"], "ell_p_e and ell_p_b"),
+        (["sky={model: cmb, priors: {tua: [0, 1]}}"], "did you mean 'tau'"),
+        (["sky={model: cmb, priors: {amplitude: [-1, 1]}}"], "above 0"),
+        (["sky.model=fractions:Fraction"], "is no sky model"),
+        (["instrument.mask.fsky=0.001"], "keeps only 0 cells"),
+    ],
+)
+def test_mistakes_are_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        simulator_with(*changes)
