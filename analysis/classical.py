@@ -92,7 +92,9 @@ def _non_gaussian(sky: FnlSky, simulator: Simulator, sampler: SamplerName | None
     found = Baselines(fnl_bound(sky.tables, simulator))
     try:
         if sampler is not None:
-            found.estimators["ksw"] = KswEstimator(sky.tables, simulator)
+            found.estimators["ksw"] = KswEstimator(
+                sky.tables, simulator, _ignored(simulator.instrument)
+            )
     except Withheld as reason:
         found.withheld["ksw"] = str(reason)
     return found

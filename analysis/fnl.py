@@ -48,9 +48,11 @@ class KswEstimator:
     """
 
     capacity = None
-    caveat = None
 
-    def __init__(self, tables: RadialTables, simulator: Simulator) -> None:
+    def __init__(
+        self, tables: RadialTables, simulator: Simulator, caveat: str | None = None
+    ) -> None:
+        self.caveat = caveat
         self.instrument = instrument = simulator.instrument
         if len(instrument.channels) > 1:
             raise Withheld("it takes one channel")

@@ -26,8 +26,7 @@ def signal_variance(spectra: SkySpectra, channel: Channel) -> Array:
 
 def is_isotropic(instrument: Instrument) -> bool:
     """Whether the instrument sees the whole sky, and equally well in every direction."""
-    noises = [noise for channel in instrument.channels for noise in channel.noise]
-    return bool(instrument.mask.all()) and all(noise.isotropic for noise in noises)
+    return bool(instrument.mask.all()) and instrument.even_noise
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ def measure(maps: Array, fields: Fields) -> Array:
 def _tail_threshold(distances: Array) -> float:
     """The distance passed at `FALSE_ALARM_RATE`, from an exponential fit to the largest ones."""
     if len(distances) < 2:
-        return np.inf
+        return 0.0  # with nothing to go by, no map is vouched for
     count = min(max(len(distances) // 100, 20), len(distances) // 2)
     start, *tail = np.sort(distances)[-count - 1 :]
     share = count / len(distances)

@@ -7,6 +7,7 @@ import numpy as np
 from upath import UPath
 
 from cmbforge.analysis import evaluation as analysis
+from cmbforge.platform import seen_skies
 from cmbforge.platform.assembly import build_mask, build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
 from cmbforge.platform.experiment.schema import Experiment
@@ -46,6 +47,7 @@ def evaluate(
         _check_fit(model, store)
         out = folder.path
         if not folder.was_trained_on(store):
+            seen_skies.require_unseen_test(store, model.tables[seen_skies.TABLE])
             out = out / "evaluations" / f"{store.path.stem}-{store.identity[:8]}"
         evaluation = _compare(model, store, experiment)
         write_atomically(out / "metrics.json", json.dumps(evaluation.metrics(), indent=2).encode())

@@ -14,6 +14,7 @@ from cmbforge.platform.assembly import (
     input_digest,
     map_target,
 )
+from cmbforge.platform.assembly.inputs import stamp
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import DataSettings, Experiment
 from cmbforge.platform.files.conform import MapTarget, conform
@@ -44,7 +45,8 @@ def import_maps(
     """Store the maps of `folder` that the CSV `table` lists, one file a row.
 
     They are brought to the experiment's grid, beam and mask, and prepared as real maps are. Its
-    sky model and its noise are not used. Run again, it makes only what is missing or damaged.
+    sky model is not run, and its noise and foregrounds are not added: they only tell a network how
+    to weight the maps. Run again, it makes only what is missing or damaged.
     """
     experiment = load_experiment(experiment)
     listed = read_parameters(table)
@@ -116,12 +118,13 @@ def _parameters(listed: ParameterTable, experiment: Experiment, table: str | Pat
 
 
 def _sky_ids(listed: ParameterTable) -> Array:
-    """The table's own ids if they are whole numbers, and otherwise a number for each name."""
+    """The table's own ids if they are whole numbers, and otherwise a hash of each name."""
     if listed.sky is None:
-        return np.arange(len(listed.files))
-    if all(name.isdecimal() and len(name) < 19 for name in listed.sky):
-        return np.array([int(name) for name in listed.sky])
-    return np.unique(listed.sky, return_inverse=True)[1]
+        note("The table has no column named 'sky', so each map is taken to be a sky of its own.")
+    names = listed.sky or listed.files
+    if all(name.isdecimal() and len(name) < 19 for name in names):
+        return np.array([int(name) for name in names])
+    return np.array([int(hashlib.sha256(name.encode()).hexdigest()[:15], 16) for name in names])
 
 
 @dataclass(frozen=True)
@@ -165,7 +168,6 @@ class _Files:
 
 
 def _digest(source: _Files) -> str:
-    """Map files count by size and time of change, since reading them all is the whole job."""
     digest = hashlib.sha256(f"{input_digest(source.experiment)} {source.options}".encode())
     for array in (source.parameters, source.skies, *source.rows.values()):
         digest.update(array.tobytes())
@@ -173,6 +175,5 @@ def _digest(source: _Files) -> str:
         path = source.folder / name
         if not path.is_file():
             raise InputError(f"{path} does not exist: correct the folder, or its row in the table.")
-        status = path.stat()
-        digest.update(f"{name} {status.st_size} {status.st_mtime_ns}\n".encode())
+        digest.update(stamp(path))
     return digest.hexdigest()

@@ -33,7 +33,7 @@ class Model:
     estimator: Estimator
     typicality: Typicality
     tables: Tables
-    """The store's tables: the mask, the beams and what rebuilds the sky model."""
+    """The mask, the beams, what rebuilds the sky model, and the skies that were learned from."""
     imported: bool
 
 

@@ -44,6 +44,8 @@ def train(
             poll = partial(_show_progress, run, bar)
             run_on_train_workers(TrainingJob.run, job, workers=workers, storage=run.path, poll=poll)
         run.checkpoint.unlink(missing_ok=True)
+        if json.loads(run.history.read_bytes())["diverged"]:
+            note("Training diverged and kept its best epoch: a lower learning rate may do better.")
     return run
 
 

@@ -4,24 +4,25 @@ import json
 import time
 from dataclasses import asdict, dataclass, fields
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import torch
 
 from cmbforge.analysis.typicality import Typicality
+from cmbforge.platform import seen_skies
 from cmbforge.platform.assembly import build_instrument, build_sky
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.model import Model, load_model, new_estimator, save_model
 from cmbforge.platform.runs import RunFolder
 from cmbforge.platform.store import Store
-from cmbforge.simulations.conventions import cell_count
+from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.skies import Sky
 from cmbforge.training.estimator import Estimator
 from cmbforge.training.loop import Diverged, fit, worker_rank
 from cmbforge.training.recipe import Recipe
-from cmbforge.training.streams import first_maps, in_order
+from cmbforge.training.streams import first_samples
 from cmbforge.training.survey import Survey
 
 ADAPT_MAPS, ADAPT_VALUES = 1000, 50_000_000  # whichever is fewer
@@ -46,7 +47,11 @@ class TrainingJob:
             return
         report = _Reporter(self.folder)
         report("weighting the maps", 0)
-        estimator = self._adapted_estimator()
+        start = self.experiment.training.init_from
+        earlier = load_model(start) if start else None
+        seen = earlier.tables[seen_skies.TABLE] if earlier else seen_skies.NO_SKIES
+        seen_skies.require_unseen_test(self.store, seen)
+        estimator = self._adapted_estimator(earlier)
         checkpoint = self.folder.checkpoint
         try:
             history = fit(
@@ -64,48 +69,56 @@ class TrainingJob:
             raise
         if worker_rank() == 0:
             write_atomically(self.folder.history, json.dumps(asdict(history), indent=2).encode())
-            store = self.store
-            model = Model(
-                self.experiment, estimator, self._typicality(), store.tables, store.imported
-            )
-            save_model(model, self.folder.model)
+            save_model(self._model(estimator, seen), self.folder.model)
 
     def _recipe(self) -> Recipe:
         settings = self.experiment.training.model_dump(include={f.name for f in fields(Recipe)})
         return Recipe(**settings, seed=self.experiment.seed)
 
-    def _adapted_estimator(self) -> Estimator:
-        experiment, tables = self.experiment, self.store.tables
+    def _adapted_estimator(self, earlier: Model | None) -> Estimator:
+        experiment = self.experiment
         torch.manual_seed(experiment.seed)
         estimator = new_estimator(experiment)
-        sky = None if self.store.imported else build_sky(experiment, tables)
-        survey = Survey.of(build_instrument(experiment, tables), estimator.priors, sky)
-        count = self._affordable(ADAPT_MAPS, ADAPT_VALUES)
-        estimator.adapt(survey, first_maps(self.store.split("train"), count))
-        if experiment.training.init_from:
-            _take_weights(estimator, experiment.training.init_from)
+        instrument = build_instrument(experiment, self.store.tables)
+        survey = Survey.of(instrument, estimator.priors, self._sky(earlier))
+        sample = first_samples(
+            self.store.split("train"), self._affordable(ADAPT_MAPS, ADAPT_VALUES)
+        )
+        estimator.adapt(survey, np.concatenate([chunk.maps for chunk in sample]))
+        if earlier:
+            _take_weights(estimator, earlier.estimator)
         torch.manual_seed(experiment.seed + worker_rank())  # each worker its own dropout
         return estimator
 
-    def _typicality(self) -> Typicality:
-        train = self.store.split("train")
-        count = self._affordable(TYPICAL_MAPS, TYPICAL_VALUES)
-        chunks = islice(in_order(train), int(np.searchsorted(np.cumsum(train.sizes), count)) + 1)
-        return Typicality.fit((chunk.maps for chunk in chunks), self.experiment.sky.fields)
+    def _sky(self, earlier: Model | None) -> Sky | None:
+        """Imported maps have no sky model, unless they retrain a run that had the same one."""
+        if not self.store.imported:
+            return build_sky(self.experiment, self.store.tables)
+        if earlier and not earlier.imported and earlier.experiment.sky == self.experiment.sky:
+            return build_sky(earlier.experiment, earlier.tables)
+        return None
+
+    def _model(self, estimator: Estimator, seen_before: Array) -> Model:
+        store = self.store
+        sample = first_samples(store.split("train"), self._affordable(TYPICAL_MAPS, TYPICAL_VALUES))
+        typicality = Typicality.fit((chunk.maps for chunk in sample), self.experiment.sky.fields)
+        seen = np.union1d(seen_before, seen_skies.fingerprints(store, "train", "val"))
+        tables = store.tables | {seen_skies.TABLE: seen}
+        return Model(self.experiment, estimator, typicality, tables, store.imported)
 
     def _affordable(self, maps: int, values: int) -> int:
         per_map = self.experiment.channel_count * cell_count(self.experiment.sky.nside)
         return min(maps, max(8, values // per_map))
 
 
-def _take_weights(estimator: Estimator, run: str) -> None:
+def _take_weights(estimator: Estimator, source: Estimator) -> None:
     """Only what was learned carries over: weighting and scaling belong to the new maps."""
-    earlier = dict(load_model(run).estimator.named_parameters())
+    earlier = dict(source.named_parameters())
     shapes = {name: weight.shape for name, weight in estimator.named_parameters()}
     if shapes != {name: weight.shape for name, weight in earlier.items()}:
         raise InputError(
-            f"The network of {run} has other shapes than this one: use its model settings, fields, "
-            "parameters and kind of loss, or remove training.init_from."
+            "The network in training.init_from has other shapes than this one: use its model "
+            "settings, fields, mask, priors and kind of loss, or start afresh."
         )
     estimator.load_state_dict(earlier, strict=False)
 

@@ -52,6 +52,10 @@ class Instrument:
     def lmax(self) -> int:
         return int(self.channels[0].transfer.shape[1]) - 1
 
+    @property
+    def even_noise(self) -> bool:
+        return all(noise.isotropic for channel in self.channels for noise in channel.noise)
+
     def observe(
         self, signal: Signal, split: Split, samples: Array, *, rng: np.random.Generator
     ) -> tuple[Array, Array | None]:

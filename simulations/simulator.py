@@ -22,7 +22,7 @@ class Simulator:
         """The given sample numbers of a split, whose sample 0 has the sky id `first_sky`.
 
         The random numbers depend on the seed, the split and the first sample alone. The sky has
-        a stream of its own, so that two instruments under one seed look at the same skies.
+        a stream of its own, so that under one seed other noise or beams meet the same skies.
         """
         sequence = np.random.SeedSequence(seed, spawn_key=(SPLITS.index(split), samples.start))
         sky_rng, instrument_rng = np.random.default_rng(sequence).spawn(2)

@@ -43,6 +43,8 @@ class Rescale(nn.Module):
 
 
 class Estimator(nn.Module):
+    widening: Tensor
+
     def __init__(self, design: Design) -> None:
         super().__init__()
         self.design = design
@@ -57,6 +59,7 @@ class Estimator(nn.Module):
             **design.options,
         )
         self.rescale = Rescale(design.channels)
+        self.register_buffer("widening", torch.zeros(()))
 
     def adapt(self, survey: Survey, maps: Array) -> None:
         """Set what does not learn, from the survey and a sample of training maps."""
@@ -82,7 +85,7 @@ class Estimator(nn.Module):
         device = self.rescale.scale.device
         batches = torch.as_tensor(maps).float().split(max(1, BATCH_CELLS // maps[0].size))
         outputs = torch.cat([self(batch.to(device)) for batch in batches])
-        values: Array = self.head.estimate(outputs, draws).cpu().numpy()
+        values: Array = self.head.estimate(outputs, draws, float(self.widening)).cpu().numpy()
         estimates: Array = self.priors.centre + self._unit * values
         return estimates
 

@@ -8,7 +8,8 @@ from torch import nn
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.samples import Samples
+from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.training.streams import first_samples
 
 TRIAL_SAMPLES = 16
 TOLERATED_CURVATURE = 0.1  # of the outputs' scatter between skies
@@ -34,11 +35,12 @@ class FixedStage:
     def without_response(self, samples: Samples) -> Samples:
         return replace(samples, maps=self._through(samples.maps), response=None)
 
-    def suits(self, samples: Samples) -> bool:
+    def suits(self, chunks: Chunks) -> bool:
         """Whether that line is good enough, tried in the middle of the prior where it is worst."""
+        samples = Samples.join(list(first_samples(chunks, TRIAL_SAMPLES)))
         if samples.response is None:
             return True
-        middle = samples[:TRIAL_SAMPLES].at(self.priors.centre)
+        middle = samples.at(self.priors.centre)
         exact = self._through(middle.maps)
         error = np.mean((self(middle).maps - exact) ** 2, axis=0)
         return bool(np.median(error / (exact.var(axis=0) + 1e-30)) < TOLERATED_CURVATURE**2)

@@ -18,12 +18,14 @@ LOG_SIGMA_RANGE = (-9.0, 3.0)
 
 
 class Head(Protocol):
+    """`widening` is added to the logarithm of a posterior's widths."""
+
     outputs: int
 
-    def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, truth: Tensor, widening: float = 0.0) -> Tensor:
         """For each sample, `(batch,)`."""
 
-    def estimate(self, outputs: Tensor, draws: int) -> Tensor:
+    def estimate(self, outputs: Tensor, draws: int, widening: float = 0.0) -> Tensor:
         """Points `(batch, parameter)`, or posterior draws `(batch, draws, parameter)`."""
 
 
@@ -36,13 +38,13 @@ class PointHead:
         self.outputs = parameters
         self.kind = loss
 
-    def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, truth: Tensor, widening: float = 0.0) -> Tensor:
         losses = {"mse": functional.mse_loss, "mae": functional.l1_loss}
         return losses.get(self.kind, functional.huber_loss)(outputs, truth, reduction="none").mean(
             1
         )
 
-    def estimate(self, outputs: Tensor, draws: int) -> Tensor:
+    def estimate(self, outputs: Tensor, draws: int, widening: float = 0.0) -> Tensor:
         return outputs
 
 
@@ -58,9 +60,9 @@ class PosteriorHead:
         self.parameters = parameters
         self.outputs = COMPONENTS * (1 + 2 * parameters + math.comb(parameters, 2))
 
-    def loss(self, outputs: Tensor, truth: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, truth: Tensor, widening: float = 0.0) -> Tensor:
         """Minus the log density, which is least when the density is the true posterior."""
-        logits, mean, log_sigma, slopes = self._unpack(outputs)
+        logits, mean, log_sigma, slopes = self._unpack(outputs, widening)
         truth = truth[:, None]
         centre = mean
         if self.parameters > 1:
@@ -73,9 +75,9 @@ class PosteriorHead:
         log_inside = upper + (-(lower - upper).expm1()).log()
         return -(logits.log_softmax(1) + (log_normal - log_inside).sum(-1)).logsumexp(1)
 
-    def estimate(self, outputs: Tensor, draws: int) -> Tensor:
+    def estimate(self, outputs: Tensor, draws: int, widening: float = 0.0) -> Tensor:
         """Draws from a fixed Sobol sequence, so that one map always gives one answer."""
-        logits, mean, log_sigma, slopes = self._unpack(outputs)
+        logits, mean, log_sigma, slopes = self._unpack(outputs, widening)
         engine = torch.quasirandom.SobolEngine(self.parameters + 1, scramble=True, seed=0)  # type: ignore[no-untyped-call]
         uniform = engine.draw(draws, dtype=torch.float64).to(outputs.device)
         component = (uniform[:, :1] > logits.softmax(1).cumsum(1)[:, None, :-1]).sum(-1)
@@ -90,7 +92,7 @@ class PosteriorHead:
             offsets.append(values[-1] - own_mean)
         return torch.stack(values, dim=-1)
 
-    def _unpack(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _unpack(self, outputs: Tensor, widening: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         count = self.parameters
         # Far outside the bounds, the density is a ratio of two numbers that single precision loses.
         components = outputs.double().unflatten(1, (COMPONENTS, -1))
@@ -100,7 +102,7 @@ class PosteriorHead:
         slopes = mean.new_zeros(*mean.shape, count)
         rows, columns = torch.tril_indices(count, count, -1)
         slopes[..., rows, columns] = below
-        return logits[..., 0], mean, log_sigma.clamp(*LOG_SIGMA_RANGE), slopes
+        return logits[..., 0], mean, log_sigma.clamp(*LOG_SIGMA_RANGE) + widening, slopes
 
 
 def _truncated_normal(centre: Tensor, sigma: Tensor, uniform: Tensor) -> Tensor:

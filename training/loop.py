@@ -4,7 +4,7 @@ import copy
 import io
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -32,6 +32,9 @@ from cmbforge.training.streams import (
 )
 from cmbforge.training.threads import one_thread, side_by_side
 
+WIDENINGS = torch.arange(-0.1, 0.31, 0.01)  # in ln σ
+EXPECTED_WIDENING = 0.05
+
 
 @dataclass
 class History:
@@ -43,6 +46,8 @@ class History:
     """The part of `seconds` in which the network stood idle for want of data."""
     loss_sum: float = 0.0
     """Over the steps of the epoch under way."""
+    diverged: bool = False
+    """Whether training ended early because the loss ceased to be a number."""
 
     @property
     def best_epoch(self) -> int:
@@ -50,7 +55,7 @@ class History:
 
 
 class Diverged(InputError):
-    """The loss is no longer a number."""
+    """The loss ceased to be a number before there were any weights to keep."""
 
 
 def worker_rank() -> int:
@@ -158,6 +163,8 @@ class _Loop:
                     saved = time.perf_counter()
                 self.on_progress(self._status(), self.history.steps / (steps * self.recipe.epochs))
         self.model.load_state_dict(self.best)
+        if self.estimator.design.loss == "posterior":
+            self._calibrate(val)
 
     def restore(self, checkpoint: bytes) -> None:
         state = torch.load(io.BytesIO(checkpoint), self.device, weights_only=True)
@@ -190,17 +197,17 @@ class _Loop:
     def _finished(self) -> bool:
         epochs, patience = len(self.history.epochs), self.recipe.patience
         stalled = patience and epochs and epochs - self.history.best_epoch >= patience
-        return bool(stalled) or epochs >= self.recipe.epochs
+        return bool(stalled) or self.history.diverged or epochs >= self.recipe.epochs
 
-    def _losses(self, model: nn.Module, inputs: Array, parameters: Array) -> Tensor:
+    def _forward(self, model: nn.Module, inputs: Array, parameters: Array) -> tuple[Tensor, Tensor]:
         truth = torch.as_tensor(self.estimator.standardise(parameters), device=self.device)
-        return self.estimator.head.loss(model(torch.as_tensor(inputs, device=self.device)), truth)
+        return model(torch.as_tensor(inputs, device=self.device)), truth
 
     def _step(self, model: nn.Module, inputs: Array, parameters: Array, total: int) -> None:
         if not model.training:
             model.train()
         self.optimiser.zero_grad()
-        losses = self._losses(model, inputs, parameters)
+        losses = self.estimator.head.loss(*self._forward(model, inputs, parameters))
         # Gradients are averaged over workers, whose parts of the batch may differ in size.
         (losses.sum() * (self.workers / total)).backward()  # type: ignore[no-untyped-call]
         if self.estimator.design.loss == "posterior":
@@ -214,9 +221,13 @@ class _Loop:
 
     def _end_epoch(self, val: Chunks) -> None:
         history = self.history
-        val_loss = self._validate(val)
+        total, count = self._validate(val)
+        val_loss = float(total) / count
         if not math.isfinite(val_loss):
-            raise Diverged("Training diverged: lower training.learning_rate.")
+            if not history.epochs:
+                raise Diverged("Training diverged: lower training.learning_rate.")
+            history.diverged = True
+            return
         self._read_clock()
         history.epochs.append(
             {
@@ -234,15 +245,25 @@ class _Loop:
             self.schedule.step(val_loss)
 
     @torch.no_grad()
-    def _validate(self, val: Chunks) -> float:
+    def _validate(self, val: Chunks, widenings: Sequence[float] = (0.0,)) -> tuple[Tensor, int]:
+        """The summed loss with the posteriors widened by each amount, and the number of maps."""
         self.model.eval()
-        totals = torch.zeros(2, dtype=torch.float64, device=self.device)
+        head = self.estimator.head
+        totals = torch.zeros(len(widenings) + 1, dtype=torch.float64, device=self.device)
         for samples in self.prefetch(in_order(val)):
-            totals[0] += self._losses(self.model, samples.maps, samples.parameters).sum()
-            totals[1] += len(samples.maps)
+            outputs, truth = self._forward(self.model, samples.maps, samples.parameters)
+            for index, widening in enumerate(widenings):
+                totals[index] += head.loss(outputs, truth, widening).sum()
+            totals[-1] += len(truth)
         if self.shared:
             distributed.all_reduce(totals)
-        return float(totals[0] / totals[1])
+        return totals[:-1].cpu(), int(totals[-1])
+
+    def _calibrate(self, val: Chunks) -> None:
+        """A network is a little too sure of itself on maps that it did not train on. Undo that."""
+        losses, _ = self._validate(val, WIDENINGS.tolist())
+        penalty = (WIDENINGS / EXPECTED_WIDENING) ** 2 / 2  # so that a few maps move it little
+        self.estimator.widening.fill_(WIDENINGS[(losses + penalty).argmin()].item())
 
     def _read_clock(self) -> None:
         now = time.perf_counter()
@@ -258,7 +279,7 @@ def _stages(
     network = estimator.network
     if isinstance(network, Staged):
         fixed = FixedStage(network.fixed, estimator.priors, device)
-        if fixed.suits(train.read(0)):
+        if fixed.suits(train):
             return fixed, network.learned
     return None, estimator
 

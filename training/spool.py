@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Samples
 
 CHUNK_BYTES = 2**21
@@ -42,4 +43,10 @@ class Spool:
         self.sizes.append(len(samples.maps))
         self._places.append((self._file.tell(), len(arrays)))
         for array in arrays:
-            np.save(self._file, array)
+            try:
+                np.save(self._file, array)
+            except OSError as error:
+                raise InputError(
+                    f"The scratch file in {tempfile.gettempdir()} cannot grow ({error}): "
+                    "set TMPDIR to a larger disk."
+                ) from None

@@ -69,11 +69,12 @@ def in_order(chunks: Chunks) -> Iterator[Samples]:
     return (chunks.read(index) for index in range(len(chunks.sizes)))
 
 
-def first_maps(chunks: Chunks, limit: int) -> Array:
-    """The first `limit` maps, or all if there are fewer."""
-    needed = int(np.searchsorted(np.cumsum(chunks.sizes), limit)) + 1
-    parts = [chunks.read(index).maps for index in range(len(chunks.sizes))[:needed]]
-    return np.concatenate(parts)[:limit]
+def first_samples(chunks: Chunks, limit: int) -> Iterator[Samples]:
+    """The first `limit` samples, or all if there are fewer, a chunk at a time."""
+    for index, size in enumerate(chunks.sizes):
+        if limit > 0:
+            yield chunks.read(index)[:limit]
+        limit -= size
 
 
 def shuffled_windows(

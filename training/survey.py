@@ -26,11 +26,12 @@ class Survey:
     templates: Array | None = None
     """Contaminants of known shape and unknown amplitude, `(template, channel × field, cell)`."""
     dipole_removed: bool = False
+    even_noise: bool = True
 
     @property
     def is_even(self) -> bool:
         """Whether the whole sky is seen, equally deeply everywhere."""
-        return bool(self.mask.all() and np.ptp(np.atleast_1d(self.variance), axis=-1).max() == 0)
+        return self.even_noise and bool(self.mask.all())
 
     @classmethod
     def of(cls, instrument: Instrument, priors: Priors, sky: Sky | None) -> Self:
@@ -46,4 +47,11 @@ class Survey:
             templates = np.stack([foreground.template for foreground in instrument.foregrounds])
             instrument.preparation.project(templates)
         preparation = instrument.preparation
-        return cls(preparation.mask, variance, spectra, templates, preparation.remove_dipole)
+        return cls(
+            preparation.mask,
+            variance,
+            spectra,
+            templates,
+            preparation.remove_dipole,
+            instrument.even_noise,
+        )

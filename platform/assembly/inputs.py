@@ -17,18 +17,24 @@ def options_of(file: MapFile | MaskSettings) -> MapOptions:
 
 
 def input_digest(experiment: Experiment) -> str:
-    """A hash that changes with any file's contents, or with the names and sizes in any folder."""
+    """A hash that changes with any file's contents, or with any folder's sizes and dates."""
     digest = hashlib.sha256()
     for path in _paths(experiment.model_dump(include={"sky", "instrument"}, exclude_none=True)):
         if path.is_dir():
-            listing = sorted((item.name, item.stat().st_size) for item in path.iterdir())
-            digest.update(repr(listing).encode())
+            for item in sorted(path.glob("[!.]*")):
+                digest.update(stamp(item))
         elif path.is_file():
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         else:
             raise InputError(f"{path} does not exist: correct that path in the experiment.")
     return digest.hexdigest()
+
+
+def stamp(path: Path) -> bytes:
+    """What stands for one of many large files, as reading them all would take too long."""
+    status = path.stat()
+    return f"{path.name} {status.st_size} {status.st_mtime_ns}\n".encode()
 
 
 def _paths(settings: Any) -> Iterator[Path]:

@@ -37,7 +37,11 @@ def build_noise(
     pattern = scan_variance(nside, settings.scan_contrast)
     if settings.spectrum or settings.half_rings:
         spectrum = keep(tables, name, lambda: _spectrum(settings, fields, target))
-        return (ColouredNoise(spectrum, pattern),)
+        # Real noise does not stop at lmax, so the level that all multipoles share is drawn white.
+        floor = spectrum[:, 2:].min(axis=1, keepdims=True)
+        floor[len(fields) % 2 :] = floor[len(fields) % 2 :].min(initial=np.inf)  # one for Q and U
+        white = WhiteNoise(floor * cell_count(nside) / (4 * np.pi) * pattern)
+        return white, ColouredNoise((spectrum - floor).clip(0), pattern)
 
     if file := settings.variance_map:
         path, options = _located(file)
@@ -68,6 +72,8 @@ def _spectrum(settings: NoiseSettings, fields: Fields, target: MapTarget) -> Arr
     elif halves := settings.half_rings:
         from cmbforge.platform.noise_command import half_ring_spectra
 
+        if options_of(halves[0]) != options_of(halves[1]):
+            raise InputError("Give both half_rings files the same unit, ordering and frame.")
         paths = [half.path for half in halves]
         read = half_ring_spectra(*paths, fields, target.lmax, options=options_of(halves[0]))
     for field in HARMONIC_FIELDS[fields]:

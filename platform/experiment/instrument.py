@@ -100,6 +100,8 @@ class InstrumentSettings(ChannelSettings):
         for key, field in ChannelSettings.model_fields.items():
             if self.channels and getattr(self, key) != field.default:
                 raise ValueError(f"there are several channels, so set {key} in each of them")
+        if self.calibration and self.calibration[0] <= 0:
+            raise ValueError("calibration is the range of a gain, such as [0.99, 1.01] for 1%")
         frequencies = [channel.frequency_ghz for channel in self.all_channels]
         if self.foregrounds and None in frequencies:
             raise ValueError("foregrounds depend on frequency, so give each channel frequency_ghz")

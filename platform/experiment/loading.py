@@ -12,6 +12,7 @@ from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.yaml_text import parse_yaml
 from cmbforge.platform.limits import MAX_EXPERIMENT_BYTES
 from cmbforge.platform.presets import preset_files
+from cmbforge.simulations.cosmology import COSMOLOGIES
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.plugins import nearest
 
@@ -103,6 +104,8 @@ def _merge(base: Any, change: Any, key: str = "") -> Any:
         return _merge_items(base, change, key)
     if isinstance(base, str) and key in PATH_KEYS:
         base = {"path": base}
+    if isinstance(base, str) and key == "cosmology":
+        base = COSMOLOGIES.get(base.lower(), {})
     merged = _without_superseded(base, change, key) if isinstance(base, dict) else {}
     for name, value in change.items():
         if value is None:
@@ -133,7 +136,14 @@ def _without_superseded(base: Settings, change: Settings, key: str) -> Settings:
         stale = base.keys()
     if key == "sky" and "priors" in change and change.get("model") not in (None, base.get("model")):
         stale = ["priors"]
+    if key == "sky" and "nside" in change and str(base.get("lmax")) == _usual_lmax(base):
+        stale = [*stale, "lmax"]
     return {name: value for name, value in base.items() if name not in stale}
+
+
+def _usual_lmax(sky: Settings) -> str:
+    """A run's experiment.yaml spells the default out, and it should still follow nside."""
+    return str(3 * sky["nside"] - 1) if isinstance(sky.get("nside"), int) else ""
 
 
 def _describe(error: ValidationError) -> str:

@@ -68,6 +68,12 @@ class ModelSettings(Section):
 
     name: str = "harmonic"
 
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        for key in self.options.keys() & {"nside", "channels", "outputs", "fields"}:
+            raise ValueError(f"{key} follows from the sky and the instrument; remove it")
+        return self
+
     @property
     def options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})

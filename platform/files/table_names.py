@@ -4,7 +4,7 @@ import re
 
 MULTIPOLE_NAMES = {"l", "ell", "ells", "ℓ", "multipole"}
 FILE_NAMES = {"file", "filename", "files", "path", "filepath", "map"}
-SKY_NAMES = {"sky", "skyid"}
+SKY_NAMES = {"sky", "skyid", "realisation", "realization"}
 
 
 def _spectrum_names(pair: str, *others: str) -> set[str]:

@@ -15,4 +15,4 @@ instrument:
   regularising_noise: 1.0
 data: {train: 50000, val: 5000, test: 10000}
 model: {name: harmonic}
-training: {epochs: 15, batch_size: 256}
+training: {epochs: 8, batch_size: 256, weight_decay: 0.1}

@@ -18,5 +18,5 @@ instrument:
   pixel_window: true
   mask: {galactic_cut_deg: 20}
 data: {train: 40000, val: 5000, test: 10000}
-model: {name: harmonic}
-training: {epochs: 15, batch_size: 256}
+model: {name: harmonic, filters: 16, width: 32, depth: 1}
+training: {epochs: 8, batch_size: 256, weight_decay: 0.3}

@@ -10,4 +10,4 @@ sky:
   priors: {tau: [0.03, 0.08]}
 data: {train: 50000, val: 5000, test: 10000}
 model: {name: harmonic}
-training: {epochs: 15, batch_size: 256}
+training: {epochs: 10, batch_size: 256, weight_decay: 0.1}

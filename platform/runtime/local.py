@@ -31,6 +31,7 @@ HOME_MODULE = "_cmbforge_home"
 SYSTEM_CONFIG = {
     "preload_python_modules": [HOME_MODULE],
     "enable_metrics_collection": False,
+    "worker_niceness": 0,  # at Ray's 15, any other busy program slows a run twelvefold
     # A killed driver takes the raylet with it, and workers follow as soon as they notice.
     "raylet_death_check_interval_milliseconds": 100,
 }

@@ -53,14 +53,22 @@ def test_a_knee_and_a_table_of_it_give_the_same_spectrum(tmp_path):
         np.testing.assert_allclose(measured, expected, rtol=0.12)
 
 
+def test_a_flat_spectrum_is_white_noise_beyond_lmax_too(tmp_path):
+    np.savetxt(tmp_path / "n.txt", [[ell, 4 * np.pi / CELLS] for ell in range(12)], header="ell TT")
+    noise = added_by(f"instrument.noise.spectrum={{path: {tmp_path / 'n.txt'}, kind: Cl}}")
+    np.testing.assert_allclose(np.cov(noise[:, 0].T), np.eye(CELLS), atol=0.12)
+
+
 def test_half_rings_give_the_noise_of_their_mean(tmp_path, rng):
     sky = 50 * rng.standard_normal(12 * 32**2)
     for half in "12":
         hp.write_map(tmp_path / f"{half}.fits", sky + rng.normal(0, 8, sky.size), column_units="uK")
     halves = f"instrument.noise.half_rings=[{tmp_path / '1.fits'}, {tmp_path / '2.fits'}]"
-    (noise,) = simulator_with("sky.nside=16", halves).instrument.channels[0].noise
+    instrument = simulator_with("sky.nside=16", halves).instrument
+    variance, excess = instrument.noise_sketch(instrument.channels[0])
+    spectrum = excess[0] + variance.mean() * 4 * np.pi / variance.size
 
-    assert noise.spectrum[0, 10:].mean() == pytest.approx(4 * np.pi * 32 / sky.size, rel=0.1)
+    assert spectrum[10:].mean() == pytest.approx(4 * np.pi * 32 / sky.size, rel=0.1)
 
 
 def test_a_foreground_is_scaled_to_each_channel(tmp_path):

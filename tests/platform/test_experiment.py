@@ -68,6 +68,14 @@ def test_an_override_drops_what_it_supersedes():
     assert swapped.sky.priors == {"r": (0, 1)}
 
 
+def test_an_override_keeps_the_inherited_cosmology_and_lets_lmax_follow_nside(tmp_path):
+    tilted = load_experiment("fnl", ["sky.cosmology.ns=1"]).sky.cosmology
+    finer = load_text(tmp_path, experiment_yaml(load_experiment("tau")), ["sky.nside=64"])
+
+    assert (tilted["ns"], tilted["H0"]) == (1, 70.1)
+    assert finer.sky.band_limit == 191
+
+
 @given(sigma=st.floats(1e-12, 1e12))
 def test_any_number_survives_an_override(sigma):
     experiment = load_experiment("peak-t", [f"instrument.noise.sigma={sigma!r}"])
@@ -83,6 +91,8 @@ def test_any_number_survives_an_override(sigma):
         ("instrument.noise.sigma=[1, 2, 3]", "one for each of QU"),
         ("instrument.noise={sigma: 1, uk_arcmin: 2}", "exclude each other"),
         ("instrument.noise.spectrum=n.txt", "kind: Cl"),
+        ("instrument.calibration=[-0.01, 0.01]", "range of a gain"),
+        ("model.channels=32", "follows from the sky"),
         ("sky.nside=12", "power of two"),
         ("sky.nside=65536", "1024"),
         ("sky.lmax=100000", "4096"),

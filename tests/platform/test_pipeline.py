@@ -12,6 +12,7 @@ from cmbforge.platform.evaluate import evaluate
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.forecast import forecast
+from cmbforge.platform.importing import import_maps
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate
@@ -242,3 +243,24 @@ def test_two_workers_continue_from_an_earlier_runs_weights(
     best = min(epoch["val_loss"] for epoch in before["epochs"])
     assert after["epochs"][0]["val_loss"] == pytest.approx(best, abs=0.01)
     assert after["steps"] == -(-sum(open_store(trained / "data.zarr").split("train").sizes) // 128)
+
+
+def test_imported_maps_train_and_are_never_scored_once_seen(trained, experiment, tmp_path):
+    amplitudes = np.random.default_rng(0).uniform(0.5, 1.5, 200)
+    for number, amplitude in enumerate(amplitudes):
+        np.save(tmp_path / f"{number}.npy", healpy_sky(amplitude, seed=number))
+    rows = [f"{number}.npy,{amplitude}\n" for number, amplitude in enumerate(amplitudes)]
+    (tmp_path / "table.csv").write_text("".join(["file,amplitude\n", *rows]))
+    changes = [f"training.init_from={trained}", "data={train: 2, val: 1, test: 2}"]
+    first, second = (load_experiment(experiment, [*changes, f"seed={seed}"]) for seed in "12")
+    for name, settings in [("first", first), ("second", second)]:
+        files = tmp_path, tmp_path / "table.csv", tmp_path / name
+        import_maps(settings, *files, options=MapOptions("uK", "ring"))
+    train(first, tmp_path / "first", tmp_path / "run")
+
+    assert (
+        evaluate(tmp_path / "run").evaluation.metrics()["estimators"]["network"]["amplitude"]["r2"]
+        > 0.7
+    )
+    with pytest.raises(InputError, match=r"has learned from \d+ of the test skies"):
+        evaluate(tmp_path / "run", data=tmp_path / "second")

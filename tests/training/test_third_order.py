@@ -5,7 +5,7 @@ import torch
 
 from cmbforge.simulations.harmonics import to_healpy
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.samples import Samples
+from cmbforge.simulations.samples import ChunksInMemory, Samples
 from cmbforge.training.fixed_stage import FixedStage
 from cmbforge.training.networks.harmonic.third_order import Bispectra, ThirdOrder, hat_functions
 
@@ -45,5 +45,5 @@ def test_a_response_passes_a_fixed_stage_only_where_it_stays_straight(width, sui
     samples = Samples(maps, np.zeros((32, 1)), np.arange(32), response)
     stage = FixedStage(torch.square, Priors({"x": (-width, width)}), torch.device("cpu"))
 
-    assert stage.suits(samples) == suits
+    assert stage.suits(ChunksInMemory([samples[n : n + 1] for n in range(32)])) == suits
     np.testing.assert_allclose(stage(samples).response, 2 * maps * response, atol=1e-3)

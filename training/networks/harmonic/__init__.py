@@ -47,8 +47,8 @@ class Harmonic(nn.Module):
         lmax = lmax or 3 * nside - 1
         if not 2 <= lmax < 3 * nside:
             raise InputError(f"The network's lmax must be from 2 to {3 * nside - 1}, not {lmax}.")
-        if not filters and not triples:
-            raise InputError("The network has nothing to measure: give it filters or triples.")
+        if min(filters + triples, width, weightings or 1) < 1 or min(filters, triples, depth) < 0:
+            raise InputError("Give the network a positive width, and filters or triples above 0.")
         self.weightings = weightings
         self.weighting = build_weighting(nside, lmax, fields, channels // len(fields))
         self.whitening = Whitening(channels, lmax)

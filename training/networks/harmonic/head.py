@@ -7,6 +7,7 @@ from torch.nn import functional
 # Features come with noise of like size, and only those that swing widely are scaled down. Scaling
 # all to unit variance would make the ones that hold nothing but noise the loudest.
 WIDE_SPREAD = 1.5
+FIRST_VOLUME = 0.1
 DAMPED_DIRECTIONS = 24
 DAMPING_POWER = 0.7
 
@@ -15,12 +16,14 @@ class Head(nn.Module):
     """A small residual perceptron with gated blocks.
 
     A gate lets a first guess at the parameters choose which features refine it, which is how
-    the best weighting of multipoles comes to depend on the sky at hand.
+    the best weighting of multipoles comes to depend on the sky at hand. Every feature starts
+    quiet and is turned up only if it keeps helping, so that those of pure noise are not learned.
     """
 
     def __init__(self, inputs: int, outputs: int, width: int, depth: int) -> None:
         super().__init__()
         self.standardise = Standardise(inputs)
+        self.volume = nn.Parameter(torch.full((inputs,), FIRST_VOLUME))
         self.first = nn.Linear(inputs, width)
         self.gates = nn.ModuleList(nn.Linear(width, 2 * width) for _ in range(depth))
         self.mixes = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
@@ -29,10 +32,11 @@ class Head(nn.Module):
     def adapt(self, features: Tensor) -> None:
         """To a sample of features, however many there now are."""
         self.standardise.adapt(features)
+        self.volume = nn.Parameter(torch.full(features.shape[1:], FIRST_VOLUME))
         self.first = nn.Linear(features.shape[1], self.first.out_features)
 
     def forward(self, features: Tensor) -> Tensor:
-        hidden = self.first(self.standardise(features))
+        hidden = self.first(self.standardise(features) * self.volume)
         for gate, mix in zip(self.gates, self.mixes, strict=True):
             opening, value = gate(hidden).chunk(2, dim=1)
             hidden = hidden + mix(functional.silu(opening) * value)
