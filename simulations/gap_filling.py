@@ -9,6 +9,7 @@ from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.rings import spin_groups
 from cmbforge.simulations.transform import adjoint, synthesise
 
+_LIKE_POWER = 2
 _MOST_PASSES = 20
 _SETTLED = 0.1  # change in log C_ℓ between passes
 _SMOOTHING = 1.5  # in ℓ
@@ -27,6 +28,15 @@ def fill_gaps(maps: Array, kept: Array, white: Array) -> Array:
     """
     cut = np.where(kept, maps, 0)
     return np.concatenate([_fill(cut[rows], kept, white[rows]) for rows in spin_groups(len(maps))])
+
+
+def is_as_smooth(maps: Array, filled: Array, band: int) -> bool:
+    """Whether the maps are whole, and at no ℓ much brighter than they are with the gaps filled."""
+    if not np.isfinite(maps).all():
+        return False
+    return bool(
+        np.all(_smooth_spectrum(maps, band) <= _LIKE_POWER * _smooth_spectrum(filled, band))
+    )
 
 
 def _fill(cut: Array, kept: Array, white: Array) -> Array:

@@ -9,8 +9,8 @@ from cmbforge.platform.files.maps import SkyMaps
 from cmbforge.simulations.conventions import Array, nside_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.regrid import mask_in_frame
+from cmbforge.simulations.resample import SAME_BEAM, resample
 
-_SAME_BEAM = 1e-3
 _MOST_SHARPENING = 1.01
 
 
@@ -32,8 +32,8 @@ class MapTarget:
 def conform(sky: SkyMaps, target: MapTarget) -> Array:
     """Float32 `(sample, field, cell)` at the target's nside, Galactic, zero where its mask cuts.
 
-    Nothing under the mask is read. A map at the target's nside with no stated beam is taken to
-    have the target's.
+    Nothing bright under the mask reaches the result. A map at the target's nside with no stated
+    beam is taken to have the target's.
     """
     nside = nside_of(sky.maps)
     if nside < target.nside:
@@ -45,7 +45,7 @@ def conform(sky: SkyMaps, target: MapTarget) -> Array:
     kept = None if target.mask is None else mask_in_frame(target.mask, nside, sky.frame)
     _refuse_unseen(sky, kept)
     maps = sky.maps
-    if nside > target.nside or sky.frame != "galactic" or np.abs(change - 1).max() > _SAME_BEAM:
+    if nside > target.nside or sky.frame != "galactic" or np.abs(change - 1).max() > SAME_BEAM:
         if target.lmax >= 3 * nside:
             raise InputError(
                 f"{sky.source} needs resampling, but at nside {nside} it does not resolve the "
@@ -96,8 +96,6 @@ def _refuse_unseen(sky: SkyMaps, kept: Array | None) -> None:
 
 
 def _resample_each(sky: SkyMaps, kept: Array | None, change: Array, target: MapTarget) -> Array:
-    from cmbforge.simulations.resample import resample
-
     channels = sky.maps.reshape(len(sky.maps), -1, len(sky.fields), sky.maps.shape[-1])
     changes = np.broadcast_to(change, (channels.shape[1], *change.shape[1:]))
     resampled = [

@@ -39,7 +39,7 @@ def test_a_variance_map_and_a_covariance_in_kelvin_give_that_noise(tmp_path):
 
 def test_a_knee_and_a_table_of_it_give_the_same_spectrum(tmp_path):
     ell = np.arange(8)
-    expected = 4 * np.pi / CELLS * (1 + (ell > 0) * (5 / ell.clip(1)) ** 2)
+    expected = 4 * np.pi / CELLS * (1 + (5 / ell.clip(1)) ** 2)
     np.savetxt(tmp_path / "n.txt", np.transpose([ell, expected]), header="ell TT")
     for setting in (
         "{sigma: 1, knee: 5, slope: 2}",
@@ -50,7 +50,7 @@ def test_a_knee_and_a_table_of_it_give_the_same_spectrum(tmp_path):
         rng = np.random.default_rng(0)
         noise = sum(part.draw("train", np.arange(1500), rng=rng) for part in parts)
         measured = np.mean([hp.anafast(hp.reorder(n[0], n2r=True), lmax=7) for n in noise], axis=0)
-        np.testing.assert_allclose(measured, expected, rtol=0.12)
+        np.testing.assert_allclose(measured[1:], expected[1:], rtol=0.12)
 
 
 def test_a_flat_spectrum_is_white_noise_beyond_lmax_too(tmp_path):

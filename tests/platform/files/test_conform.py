@@ -67,17 +67,21 @@ def test_any_frame_beam_and_finer_grid_give_the_models_map(rng, frame, nside, be
 )
 def test_what_lies_under_the_mask_changes_nothing(rng, nside, frame):
     sky = observe(draw_alm(rng), nside, BEAM if nside == NSIDE else 200, frame)
-    expected = conform(sky, CUT)
-    for value in (np.nan, 0, 1e5):
-        hidden = replace(sky, maps=np.where(under_the_mask(sky), np.float32(value), sky.maps))
-        np.testing.assert_array_equal(conform(hidden, CUT), expected)
+    only_rotated = nside == NSIDE and frame != "galactic"  # then clean cells serve the rim
+    values = [np.nan, 0, 1e5] + ([] if only_rotated else [sky.maps])
+    hidden = [np.where(under_the_mask(sky), np.float32(value), sky.maps) for value in values]
+    first, *others = (conform(replace(sky, maps=maps), CUT) for maps in hidden)
+    for other in others:
+        np.testing.assert_array_equal(other, first)
 
 
 def test_rotating_a_cut_sky_keeps_it(rng):
     alm = draw_alm(rng, LMAX)
     expected = observe(alm, NSIDE, BEAM).maps * MASK
-    error = conform(observe(alm, NSIDE, BEAM, "ecliptic"), CUT) - expected
-    assert error.std() < 0.05 * expected.std()
+    clean = observe(alm, NSIDE, BEAM, "ecliptic")
+    cut = replace(clean, maps=np.where(under_the_mask(clean), np.float32(np.nan), clean.maps))
+    assert (conform(cut, CUT) - expected).std() < 0.05 * expected.std()
+    assert (conform(clean, CUT) - expected).std() < 1e-4 * expected.std()
 
 
 def test_each_channel_gets_its_own_beam(rng):
