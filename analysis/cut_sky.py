@@ -98,7 +98,7 @@ class CutSky:
         field, mode = np.nonzero(spectra.mean_power[ell].T > 0)
         modes = Modes(field, ell[mode], mode - ell[mode] * (ell[mode] + 1))
         whitened = self._whitened_harmonics(modes, field * ell.size + mode)
-        groups = _independent_groups(modes, whitened, spectra(spectra.probes).any(axis=0))
+        groups = _independent_groups(modes, whitened, np.abs(spectra(spectra.probes)).max(axis=0))
         if sum(g.size**2 * (len(whitened) + 5 * g.size) for g in groups) > SETUP_OPERATIONS:
             raise Withheld("the pixel covariance is too dear to factorise at this resolution")
         blocks = [self._compress(modes[group], whitened[:, group]) for group in groups]

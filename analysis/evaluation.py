@@ -9,7 +9,7 @@ from cmbforge.analysis.classical import baselines
 from cmbforge.analysis.comparison import Evaluation
 from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.estimators import Estimator, SamplerName
-from cmbforge.analysis.examples import example_of
+from cmbforge.analysis.examples import Example, example_of
 from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.analysis.scores import paired_scatter_over_slope
 from cmbforge.simulations.conventions import Array
@@ -52,7 +52,8 @@ def evaluate(
         name: _Queue(estimator, min(total, subset or estimator.capacity or total))
         for name, estimator in found.estimators.items()
     }
-    truth, answers, examples, nearby = [], [], [], []
+    truth, answers, nearby = [], [], []
+    examples: list[Example] = []
     step = CENTRAL_STEP * (priors.high - priors.low)
     for index in np.flatnonzero(test.sizes):
         samples = test.read(int(index))

@@ -110,7 +110,8 @@ class FullSky:
     def _rounding(self) -> Array:
         """`(channel, field)`."""
         variances = [signal_variance(self.spectra, ch) for ch in self.instrument.channels]
-        return ROUNDING * np.array(variances)
+        rounding: Array = ROUNDING * np.array(variances)
+        return rounding
 
     @cached_property
     def _channel_noise(self) -> Array:

@@ -30,7 +30,9 @@ def forecast(experiment: str | Path | Experiment) -> Forecast:
     sigma: dict[str, float | None] = dict.fromkeys(experiment.sky.priors)
     if bound is not None:
         sigma |= {name: value for name, value in bound.sigma.items() if value < float("inf")}
-    return Forecast(sigma, bound and bound.method, store_bytes(experiment), _memory(experiment))
+    return Forecast(
+        sigma, bound.method if bound else None, store_bytes(experiment), _memory(experiment)
+    )
 
 
 def _memory(experiment: Experiment) -> int:

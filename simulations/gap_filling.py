@@ -67,7 +67,8 @@ def _smooth_spectrum(maps: Array, band: int) -> Array:
     flattening = (np.arange(2, band + 1) + 0.5) ** 2
     smooth = gaussian_filter1d(spectrum[:, 2:] * flattening, _SMOOTHING) / flattening
     smooth = np.hstack([np.maximum(spectrum[:, :2], smooth[:, :1]), smooth])
-    return np.maximum(smooth, smooth.max() / _DYNAMIC_RANGE)
+    floored: Array = np.maximum(smooth, smooth.max() / _DYNAMIC_RANGE)
+    return floored
 
 
 def _wiener_filter(maps: Array, kept: Array, deviation: Array, noise: float) -> Array:

@@ -30,8 +30,7 @@ def mask_at(mask: Array, nside: int, frame: Frame = "galactic") -> Array:
         return mask_at(cut, nside)
     if nside >= nside_of(mask):
         return average_to(mask, nside)
-    kept: Array = children(mask, nside).all(axis=-1)
-    return kept
+    return np.asarray(children(mask, nside).all(axis=-1))
 
 
 def mask_in_frame(mask: Array, nside: int, frame: Frame) -> Array:

@@ -73,12 +73,13 @@ class PosteriorHead:
         upper = torch.special.log_ndtr((BOUND - centre.abs()) * precision)
         lower = torch.special.log_ndtr((-BOUND - centre.abs()) * precision)
         log_inside = upper + (-(lower - upper).expm1()).log()
-        return -(logits.log_softmax(1) + (log_normal - log_inside).sum(-1)).logsumexp(1)
+        log_density: Tensor = logits.log_softmax(1) + (log_normal - log_inside).sum(-1)
+        return -log_density.logsumexp(1)
 
     def estimate(self, outputs: Tensor, draws: int, widening: float = 0.0) -> Tensor:
         """Draws from a fixed Sobol sequence, so that one map always gives one answer."""
         logits, mean, log_sigma, slopes = self._unpack(outputs, widening)
-        engine = torch.quasirandom.SobolEngine(self.parameters + 1, scramble=True, seed=0)  # type: ignore[no-untyped-call]
+        engine = torch.quasirandom.SobolEngine(self.parameters + 1, scramble=True, seed=0)
         uniform = engine.draw(draws, dtype=torch.float64).to(outputs.device)
         component = (uniform[:, :1] > logits.softmax(1).cumsum(1)[:, None, :-1]).sum(-1)
         values: list[Tensor] = []

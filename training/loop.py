@@ -209,7 +209,7 @@ class _Loop:
         self.optimiser.zero_grad()
         losses = self.estimator.head.loss(*self._forward(model, inputs, parameters))
         # Gradients are averaged over workers, whose parts of the batch may differ in size.
-        (losses.sum() * (self.workers / total)).backward()  # type: ignore[no-untyped-call]
+        (losses.sum() * (self.workers / total)).backward()
         if self.estimator.design.loss == "posterior":
             # A sample far outside a narrow posterior has an unbounded gradient.
             nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], 1, foreach=True)

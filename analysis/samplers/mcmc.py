@@ -103,7 +103,9 @@ class EmceeSampler:
         def log_posterior(coordinates: Array) -> Array:
             points = coordinates[:, :-1].reshape(len(statistics), -1, len(low))
             inside = ((low < points) & (points < high)).all(axis=-1)
-            values = self.likelihood.at(np.where(inside[..., None], points, (low + high) / 2))
+            values = self.likelihood.at(
+                np.where(np.expand_dims(inside, -1), points, (low + high) / 2)
+            )
             return np.where(inside, values(statistics), -np.inf).ravel()
 
         numbers = np.arange(len(walkers)).repeat(walkers.shape[1])

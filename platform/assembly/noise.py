@@ -1,6 +1,7 @@
 """The noise models that a channel's settings describe."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,10 +30,10 @@ def build_noise(
     """`name` is the key in `tables` for what is read from a file."""
     nside, lmax = target.nside, target.lmax
     if file := settings.maps:
-        maps = keep(tables, name, lambda: read_noise_maps(*_located(file), fields, target))
+        maps = keep(tables, name, partial(read_noise_maps, *_located(file), fields, target))
         return (NoiseLibrary(maps),)
     if file := settings.covariance:
-        matrix = keep(tables, name, lambda: read_covariance(*_located(file), fields, nside))
+        matrix = keep(tables, name, partial(read_covariance, *_located(file), fields, nside))
         return (DenseNoise(matrix, len(fields)),)
     pattern = scan_variance(nside, settings.scan_contrast)
     if settings.spectrum or settings.half_rings:
@@ -74,8 +75,8 @@ def _spectrum(settings: NoiseSettings, fields: Fields, target: MapTarget) -> Arr
 
         if options_of(halves[0]) != options_of(halves[1]):
             raise InputError("Give both half_rings files the same unit, ordering and frame.")
-        paths = [half.path for half in halves]
-        read = half_ring_spectra(*paths, fields, target.lmax, options=options_of(halves[0]))
+        first, second = (half.path for half in halves)
+        read = half_ring_spectra(first, second, fields, target.lmax, options=options_of(halves[0]))
     for field in HARMONIC_FIELDS[fields]:
         if 2 * field not in read:
             raise InputError(f"The noise spectrum has no {2 * field}, which {fields} maps need.")

@@ -37,7 +37,7 @@ class NoiseSettings(Section):
     half_rings: tuple[MapFile, MapFile] | None = None
     knee: NonNegativeFloat = 0
     slope: PositiveFloat = 1
-    scan_contrast: float = Field(1, ge=1)
+    scan_contrast: float = Field(default=1, ge=1)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -50,8 +50,8 @@ class NoiseSettings(Section):
 
 
 class MaskSettings(Section):
-    fsky: float | None = Field(None, gt=0, le=1)
-    galactic_cut_deg: float | None = Field(None, ge=0, lt=90)
+    fsky: float | None = Field(default=None, gt=0, le=1)
+    galactic_cut_deg: float | None = Field(default=None, ge=0, lt=90)
     path: str | None = None
     ordering: Annotated[Literal["ring", "nested", "nest"], Lower] | None = None
     frame: str | None = None

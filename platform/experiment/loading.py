@@ -70,7 +70,8 @@ def _read(path: Path, extending: tuple[Path, ...]) -> Settings:
         raise InputError(f"{path} holds no settings: start from `cmbforge presets tau`.")
     parent = settings.pop("extends", None)
     base = {} if parent is None else _read(_locate(str(parent), path.parent), (*extending, path))
-    return _merge(base, _anchor_paths(settings, path.parent))
+    merged: Settings = _merge(base, _anchor_paths(settings, path.parent))
+    return merged
 
 
 def _parse_override(override: str) -> Any:

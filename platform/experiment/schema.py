@@ -22,8 +22,8 @@ from cmbforge.platform.limits import MAX_EXPERIMENT_NSIDE, MAX_LMAX
 class SkySettings(Section):
     model: str = "cmb"
     fields: Annotated[Literal["T", "QU", "TQU"], Upper] = "T"
-    nside: int = Field(16, ge=1, le=MAX_EXPERIMENT_NSIDE)
-    lmax: int | None = Field(None, ge=2, le=MAX_LMAX)
+    nside: int = Field(default=16, ge=1, le=MAX_EXPERIMENT_NSIDE)
+    lmax: int | None = Field(default=None, ge=2, le=MAX_LMAX)
     cosmology: Annotated[str, Lower] | dict[str, float] = "planck2018"
     priors: dict[str, Bounds] = Field(min_length=1)
     hold: Literal["As", "As_exp_minus_2tau"] = "As"
@@ -58,7 +58,7 @@ def _parameter_rank(name: str) -> tuple[int, str]:
 class DataSettings(Section):
     train: PositiveInt = 100_000
     val: PositiveInt = 10_000
-    test: int = Field(10_000, ge=2)
+    test: int = Field(default=10_000, ge=2)
 
 
 class ModelSettings(Section):
@@ -94,7 +94,7 @@ class TrainingSettings(Section):
 class EvaluationSettings(Section):
     classical: bool = True
     sampler: Annotated[Literal["auto", "emcee"], Lower] = "auto"
-    subset: int | None = Field(None, ge=2)
+    subset: int | None = Field(default=None, ge=2)
 
 
 class Experiment(Section):

@@ -16,7 +16,7 @@ import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.node import Node
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from cmbforge.platform.runtime.resources import local_cores
 

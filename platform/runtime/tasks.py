@@ -58,7 +58,8 @@ def bounded_map(
     again if its worker or node dies, or after an OSError.
     """
     with ray_session(workers=workers) as session:
-        task = ray.remote(num_cpus=1, max_retries=RETRIES, retry_exceptions=[OSError])(_call)
+        settings: dict[str, Any] = {"max_retries": RETRIES, "retry_exceptions": [OSError]}
+        task: Any = ray.remote(num_cpus=1, **settings)(_call)
         parcel = ray.put(Parcel.of(function, session))
         numbered = enumerate(items)
         running: dict[Any, int] = {}

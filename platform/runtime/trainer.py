@@ -158,7 +158,7 @@ def _join_process_group(device: "torch.device") -> None:
 
     context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
-    host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+    host = ray.util.get_node_ip_address()
     interface = _interface_of(host)
     store: FileStore | TCPStore
     if ip_address(host).is_loopback:

@@ -67,7 +67,8 @@ class Record:
         if attributes.pop("sha256", None) != _digest(attributes):
             raise _unreadable(root)
         values = {field.name: attributes[field.name] for field in fields(cls)}
-        return cls(**values | {"experiment": validate_experiment(values["experiment"])})
+        values["experiment"] = validate_experiment(values["experiment"])
+        return cls(**values)
 
     def attributes(self) -> dict[str, Any]:
         attributes = vars(self) | {

@@ -24,7 +24,8 @@ class DenseNoise:
 
     def covariance(self, mask: Array) -> Array:
         kept = np.tile(mask, self.field_count)
-        return self.matrix[np.ix_(kept, kept)]
+        covariance: Array = self.matrix[np.ix_(kept, kept)]
+        return covariance
 
     def sketch(self) -> tuple[Array, float]:
         return np.diag(self.matrix).reshape(self.field_count, -1), 0.0

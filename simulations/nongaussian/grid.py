@@ -88,7 +88,8 @@ def gauss_legendre_grid(lmax: int, degree: int | None = None) -> GaussLegendreGr
     longitudes = (np.arange(count) + 0.5) * np.pi / (2 * count)
 
     half = np.arange(lmax // 2 + 1)
-    ell_parity, m_parity, sine, half_m, half_ell = np.ix_([0, 1], [0, 1], [0, 1], half, half)
+    either = np.arange(2)
+    ell_parity, m_parity, sine, half_m, half_ell = np.ix_(either, either, either, half, half)
     m = 2 * half_m + m_parity
     ell = m + 2 * half_ell + ell_parity
     filled = (ell <= lmax) & ((m > 0) | (sine == 0))

@@ -106,7 +106,9 @@ class Bispectra(nn.Module):
         rows, columns = torch.triu_indices(self.count, self.count)
         pair[rows, columns] = torch.arange(len(rows), device=pair.device)
         i, j, k = self.triangles
-        terms = overlaps[pair[j, k], :, i] + overlaps[pair[i, k], :, j] + overlaps[pair[i, j], :, k]
+        terms: Tensor = (
+            overlaps[pair[j, k], :, i] + overlaps[pair[i, k], :, j] + overlaps[pair[i, j], :, k]
+        )
         return terms.T
 
 
@@ -136,4 +138,5 @@ class ThirdOrder(nn.Module):
         products = first[:, :, None, None] * second[:, None, :, None] * third[:, None, None]
         weights = products.new_zeros(len(products), self.input_count)
         weights = weights.index_add(1, self.triangle_of, products.flatten(1))
-        return bispectra @ weights.T * self.scale
+        features: Tensor = bispectra @ weights.T * self.scale
+        return features

@@ -89,7 +89,7 @@ class WienerWeighting(Weighting):
     def forward(self, maps: Tensor) -> Tensor:
         projected = self.transform.adjoint(self._by_channel(maps * self.cell_weights))
         solved: Tensor = self.solve(projected.reshape(len(maps), -1))
-        return solved.unflatten(-1, (maps.shape[1], -1))
+        return torch.unflatten(solved, -1, (maps.shape[1], -1))
 
     def _measure(self, survey: Survey, maps: Tensor) -> Array:
         power = self._least_squares(maps[:256]).square().mean(0, keepdim=True)
