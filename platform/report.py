@@ -4,8 +4,10 @@ import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import floor, log10
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
@@ -19,7 +21,7 @@ from cmbforge.analysis.figures.posteriors import corner_figure
 from cmbforge.analysis.figures.sky import map_figure, spectrum_figure
 
 DOTS_PER_INCH = 130
-COLUMNS = {
+SCORES = {
     "mean_percent_error": "mean error [%]",
     "mae": "MAE",
     "rmse": "RMSE",
@@ -27,6 +29,7 @@ COLUMNS = {
     "bias": "bias",
     "r2": "R²",
     "slope": "slope",
+    "scatter_over_slope": "scatter over slope",
     "coverage_68": "68% coverage",
     "coverage_95": "95% coverage",
 }
@@ -60,7 +63,8 @@ def render_report(
         version=__version__,
         metrics=metrics,
         parameters=evaluation.priors.bounds,
-        columns=COLUMNS,
+        scores=SCORES,
+        contenders_of=partial(_contenders, metrics),
         notes=[*notes, *metrics["notes"]],
         pictures=list(_pictures(evaluation, history)),
         experiment_yaml=experiment_yaml,
@@ -75,6 +79,19 @@ def with_error(value: float | None, error: float | None) -> str:
         return f"{value:.3g}"
     digits = max(0, 1 - floor(log10(error)))
     return f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
+def _contenders(metrics: Mapping[str, Any], parameter: str) -> list[tuple[str, int, Any]]:
+    """The table's columns: a name, a number of maps and their scores."""
+    columns = []
+    for name, scores in metrics["estimators"].items():
+        subset = metrics["subsets"].get(name)
+        columns.append(
+            (name, subset["size"] if subset else metrics["test_size"], scores[parameter])
+        )
+        if subset:
+            columns.append(("network, same maps", subset["size"], subset["network"][parameter]))
+    return columns
 
 
 def _pictures(evaluation: Evaluation, history: Sequence[Mapping[str, float]]) -> Iterator[Picture]:

@@ -58,7 +58,8 @@ class PosteriorHead:
 
     def __init__(self, parameters: int) -> None:
         self.parameters = parameters
-        self.outputs = COMPONENTS * (1 + 2 * parameters + math.comb(parameters, 2))
+        self.sizes = [COMPONENTS * (1 + 2 * parameters), math.comb(parameters, 2)]
+        self.outputs = sum(self.sizes)
 
     def loss(self, outputs: Tensor, truth: Tensor, widening: float = 0.0) -> Tensor:
         """Minus the log density, which is least when the density is the true posterior."""
@@ -96,14 +97,19 @@ class PosteriorHead:
     def _unpack(self, outputs: Tensor, widening: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         count = self.parameters
         # Far outside the bounds, the density is a ratio of two numbers that single precision loses.
-        components = outputs.double().unflatten(1, (COMPONENTS, -1))
-        logits, mean, log_sigma, below = components.split(
-            [1, count, count, math.comb(count, 2)], -1
+        components, below = outputs.double().split(self.sizes, dim=1)
+        logits, mean, log_sigma = components.unflatten(1, (COMPONENTS, -1)).split(
+            [1, count, count], 2
         )
+        # The others are placed relative to the first. One that falls out of use would otherwise
+        # keep its early width, and at a weight of 0.1% could still multiply the posterior's σ.
+        first_mean, first_log_sigma = mean[:, :1], log_sigma[:, :1].clamp(*LOG_SIGMA_RANGE)
+        mean = torch.cat([first_mean, first_mean + first_log_sigma.exp() * mean[:, 1:]], dim=1)
+        log_sigma = torch.cat([first_log_sigma, first_log_sigma + log_sigma[:, 1:].tanh()], dim=1)
         slopes = mean.new_zeros(*mean.shape, count)
         rows, columns = torch.tril_indices(count, count, -1)
-        slopes[..., rows, columns] = below
-        return logits[..., 0], mean, log_sigma.clamp(*LOG_SIGMA_RANGE) + widening, slopes
+        slopes[..., rows, columns] = below[:, None]
+        return logits[..., 0], mean, log_sigma + widening, slopes
 
 
 def _truncated_normal(centre: Tensor, sigma: Tensor, uniform: Tensor) -> Tensor:

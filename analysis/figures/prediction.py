@@ -39,7 +39,7 @@ def prediction_figure(
             band_centres, band_low[row], band_high[row], color=BAND, label="training"
         )
         panel.plot(band_centres, spectrum[row], ".-", color=colour(0), label="this map")
-        panel.set(xlabel="multipole ℓ", ylabel="C_ℓ [µK²]", yscale="log")
+        panel.set(xlabel="multipole ℓ", ylabel="$C_ℓ$ [µK²]", yscale="log")
         panel.set_title(titles[row], fontsize=10)
     legend(axes[shown])
     for column, panel in enumerate(axes[2 * shown :]):

@@ -61,7 +61,7 @@ def spectrum_figure(example: Example) -> Figure | None:
             panel.plot(ell, example.theory[row, 2:], color=GUIDE, label="theory + noise")
         elif example.theory is not None:
             panel.set_title("zero in theory", fontsize=9)
-        panel.set(xlabel="multipole ℓ", ylabel=f"{field}{field} power C_ℓ [µK²]")
+        panel.set(xlabel="multipole ℓ", ylabel=f"{field}{field} power $C_ℓ$ [µK²]")
         if example.measured[row, 2:].any():
             panel.set_yscale("log")
     legend(axes[0])

@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 SYMBOLS = {
-    "ell_p": "ℓ_p",
-    "ell_p_e": "ℓ_p (E)",
-    "ell_p_b": "ℓ_p (B)",
+    "ell_p": "$ℓ_p$",
+    "ell_p_e": "$ℓ_p$ (E)",
+    "ell_p_b": "$ℓ_p$ (B)",
     "tau": "τ",
     "fnl": "f_NL",
     "H0": "H₀ [km/s/Mpc]",

@@ -17,8 +17,7 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
-                problem = f"'{key.value}' is set twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                raise InputError(f"line {key.start_mark.line + 1}: '{key.value}' is set twice")
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
@@ -33,9 +32,12 @@ _Loader.add_implicit_resolver(
 def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         value = yaml.load(text, _Loader)
+    except InputError as error:
+        raise InputError(f"In {source}, {error}; keep one.") from None
     except yaml.MarkedYAMLError as error:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source} is not valid YAML{line}: {error.problem}.") from None
+        cure = "indent with plain spaces, and put one after each colon"
+        raise InputError(f"{source} is not valid YAML{line}: {error.problem}; {cure}.") from None
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{source} is not YAML text: save it as plain UTF-8.") from None
     _check_size(value, source)

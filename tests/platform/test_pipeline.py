@@ -90,6 +90,7 @@ def test_the_network_is_near_the_exact_likelihood_and_covers(trained, experiment
 
     assert metrics["test_size"] == 1500
     assert 0.97 < network["rmse"] / exact["rmse"] < 1.1
+    assert network["mean_sigma"] == pytest.approx(network["rmse"], rel=0.08)
     assert network["coverage_68"] == pytest.approx(0.68, abs=0.045)
     assert forecast(experiment).fisher_sigma == pytest.approx(metrics["fisher_sigma"])
     assert exact["scatter_over_slope"] == pytest.approx(

@@ -31,7 +31,9 @@ def test_the_density_is_normalised_and_the_draws_follow_it(seed, parameters):
 
 @pytest.mark.parametrize(("mean", "sigma"), [(0.3, 0.01), (1.7, 0.2), (-3, 0.1), (12, 4)])
 def test_one_component_is_scipys_truncated_normal(mean, sigma):
-    outputs = torch.tensor([[0, mean, np.log(sigma)] * COMPONENTS], dtype=torch.float64)
+    outputs = torch.tensor(
+        [[0, mean, np.log(sigma)] + [0, 0, 0] * (COMPONENTS - 1)], dtype=torch.float64
+    )
     truth = stats.truncnorm((-BOUND - mean) / sigma, (BOUND - mean) / sigma, mean, sigma)
     head = PosteriorHead(1)
     draws = head.estimate(outputs, 1024)[0]
@@ -40,6 +42,11 @@ def test_one_component_is_scipys_truncated_normal(mean, sigma):
         -head.loss(outputs.expand(9, -1), draws[:9]), truth.logpdf(draws[:9, 0])
     )
     assert stats.kstest(draws[:, 0], truth.cdf).statistic < 0.003
+
+
+def test_a_component_out_of_use_cannot_inflate_sigma():
+    outputs = torch.tensor([[0, 0.5, np.log(0.01)] + [-6, 1, 9] * (COMPONENTS - 1)])
+    assert PosteriorHead(1).estimate(outputs, 4096).std() == pytest.approx(0.01, rel=0.03)
 
 
 def test_wild_outputs_give_finite_gradients_and_draws_inside_the_prior(rng):
