@@ -84,6 +84,16 @@ def test_a_foreground_is_scaled_to_each_channel(tmp_path):
     np.testing.assert_allclose(added[0], expected, atol=1e-3)
 
 
+def test_a_pixel_window_needs_no_network_and_no_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("socket.getaddrinfo", lambda *_, **__: pytest.fail("a host was looked up"))
+    transfer = simulator_with("instrument.pixel_window=true").instrument.channels[0].transfer
+
+    assert transfer[0, 0] == pytest.approx(1) and 0.5 < transfer[0, -1] < 0.8
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_tables_rebuild_the_simulator_without_the_files(tmp_path):
     mask, beam = tmp_path / "mask.fits", tmp_path / "beam.txt"
     hp.write_map(mask, 1.0 * (np.arange(CELLS) > 50))
