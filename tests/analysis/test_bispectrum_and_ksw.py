@@ -5,6 +5,7 @@ from math import factorial
 import healpy as hp
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from cmbforge.analysis.bispectrum import best_scores, fnl_fisher_sigma, reduced_bispectrum
 from cmbforge.analysis.ksw import KSW
@@ -53,7 +54,8 @@ def test_the_bispectrum_matches_cambs_own(tables, tmp_path):
     with camb_parameters(resolve_cosmology("wmap5")) as parameters:
         parameters.DoLensing = False
         parameters.max_l, parameters.max_eta_k = 300, 3000
-        bispectrum.get_bispectrum(parameters, settings, output_root=f"{tmp_path}/")
+        with threadpool_limits(1):  # on several threads, a few of CAMB's rows vary from run to run
+            bispectrum.get_bispectrum(parameters, settings, output_root=f"{tmp_path}/")
     rows = np.loadtxt(settings.expected_output_files(f"{tmp_path}/")[0])
     rows = rows[(rows[:, 0] >= 5) & (rows[:, 0] <= 47)]
     ours = [reduced_bispectrum(tables, 10, ell, ell)[0, 0, 0] for ell in rows[:, 0].astype(int)]
