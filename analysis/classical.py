@@ -48,12 +48,6 @@ def fisher_bound(simulator: Simulator) -> FisherBound | None:
     return baselines(simulator, None).bound
 
 
-def fisher_sigma(simulator: Simulator) -> dict[str, float] | None:
-    """Each parameter's marginal Fisher σ at the centre of the prior."""
-    bound = fisher_bound(simulator)
-    return None if bound is None else bound.sigma
-
-
 def classical_estimates(
     simulator: Simulator, maps: Array, *, sampler: SamplerName = "auto"
 ) -> dict[str, Estimates]:

@@ -10,7 +10,7 @@ from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.examples import Example
 from cmbforge.analysis.fisher import FisherBound
 from cmbforge.analysis.leak import beyond_bound, beyond_exact
-from cmbforge.analysis.scores import Score, Trial, ratio
+from cmbforge.analysis.scores import Score, Trial, flat, plain, ratio
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 
@@ -30,6 +30,8 @@ class Evaluation:
     example: Example
     at_centre: Score | None = None
     """The network's scatter over slope, where each sky can be moved to the prior's centre."""
+    seen: Trial | None = None
+    """A diagnostic: the network on skies that it trained on, at new values of the parameter."""
 
     def trial(self, name: str, *, beside: str | None = None) -> Trial:
         """An estimator on the maps that it answered, or on those that another one did."""
@@ -80,6 +82,11 @@ class Evaluation:
             notes.append(
                 "The best that this prior allows is MAE {mae:.3g}, R² {r2:.2f}.".format(**best)
             )
+        if self.seen:
+            notes.append(
+                "The score on seen skies is a diagnostic and no measurement: a network can "
+                "recognise a sky that it trained on, and there is only one real sky."
+            )
         if "exact" in self.caveats:
             notes.append("As exact is not exact here, a network may beat it without a leak.")
         return notes
@@ -89,7 +96,7 @@ class Evaluation:
         partial = [n for n in self.classical if len(self.estimates[n].answered) < len(self.truth)]
         estimators = {name: self._scores(self.trial(name)) for name in self.estimates}
         if self.at_centre:
-            estimators["network"][self.priors.names[0]] |= _flat(
+            estimators["network"][self.priors.names[0]] |= flat(
                 {"scatter_over_slope": self.at_centre}
             )
         metrics = {
@@ -99,7 +106,7 @@ class Evaluation:
             "best_possible": self.bound and self.bound.best_scores,
             "estimators": estimators,
             "network_ratio": {
-                name: {p: _flat({"mae_ratio": score}) for p, score in self.ratios(name).items()}
+                name: {p: flat({"mae_ratio": score}) for p, score in self.ratios(name).items()}
                 for name in self.classical
             },
             "subsets": {
@@ -110,14 +117,16 @@ class Evaluation:
                 for name in partial
             },
             "against_truth": {name: self._binned(self.trial(name)) for name in self.estimates},
+            "seen_skies": self.seen
+            and {"size": len(self.seen.truth), "network": self._scores(self.seen)},
             "verdict": self.verdict,
             "leak": self.leak,
             "notes": self.notes,
         }
-        return {key: _plain(value) for key, value in metrics.items()}
+        return {key: plain(value) for key, value in metrics.items()}
 
     def _scores(self, trial: Trial) -> dict[str, dict[str, float]]:
-        return {name: _flat(trial.scores(i)) for i, name in enumerate(self.priors.names)}
+        return {name: flat(trial.scores(i)) for i, name in enumerate(self.priors.names)}
 
     def _binned(self, trial: Trial) -> dict[str, dict[str, Array]]:
         return {name: trial.against_truth(i) for i, name in enumerate(self.priors.names)}
@@ -131,28 +140,10 @@ class Evaluation:
         for name, title in TITLES.items():
             factors = [v for v, _ in self.ratios(name).values()] if name in self.estimates else []
             if factors and np.isfinite(factors).all():
-                plain = name == "exact" and name in self.caveats
+                inexact = name == "exact" and name in self.caveats
                 count = len(self.estimates[name].answered)
                 scope = f" on {count:,} maps" if count < len(self.truth) else ""
-                return f"{max(factors):.2f}× {'the plain likelihood' if plain else title}{scope}"
+                return f"{max(factors):.2f}× {'the plain likelihood' if inexact else title}{scope}"
         errors = np.abs(self.trial("network").errors).mean(axis=0)
         each = [f"{error:.3g} in {p}" for p, error in zip(self.priors.names, errors, strict=True)]
         return f"Mean absolute error {', '.join(each)}"
-
-
-def _flat(scores: Mapping[str, Score]) -> dict[str, float]:
-    return {
-        key: number
-        for name, score in scores.items()
-        for key, number in zip((name, f"{name}_error"), score, strict=True)
-    }
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray):
-        return [_plain(item) for item in value.tolist()]
-    if isinstance(value, float):
-        return float(value) if np.isfinite(value) else None
-    return value

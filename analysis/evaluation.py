@@ -11,19 +11,20 @@ from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.estimators import Estimator, SamplerName
 from cmbforge.analysis.examples import Example, example_of
 from cmbforge.analysis.likelihoods import Withheld
-from cmbforge.analysis.scores import paired_scatter_over_slope
+from cmbforge.analysis.scores import Trial, paired_scatter_over_slope
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.samples import Chunks
+from cmbforge.simulations.samples import AtFixedValues, Chunks
 from cmbforge.simulations.simulator import Simulator
 
-__all__ = ["Evaluation", "Network", "evaluate"]
+__all__ = ["Evaluation", "Network", "evaluate", "on_seen_skies"]
 
 Network = Callable[[Array], Array]
 """From maps to posterior draws, `(sample, draw, parameter)`, or points, `(sample, parameter)`."""
 
 CENTRAL_STEP = 0.01  # of the prior's width
+SEEN_SKIES = 2000
 HELD_MAPS = 10_000  # whose measurements wait to be fitted together
 
 
@@ -97,6 +98,17 @@ def evaluate(
         examples[0],
         at_centre,
     )
+
+
+def on_seen_skies(train: Chunks, priors: Priors, network: Network) -> Trial:
+    """What a split that ignores the skies would score: training skies, at values not trained on."""
+    fresh = AtFixedValues(train, priors, 1, seed=[2**63])
+    truth, answers = [], []
+    for index in np.flatnonzero(np.cumsum(train.sizes) - train.sizes < SEEN_SKIES):
+        samples = fresh.read(int(index))
+        truth.append(samples.parameters)
+        answers.append(Estimates.of(network(samples.maps)))
+    return Trial(Estimates.join(answers), np.concatenate(truth), priors)
 
 
 def _checked(estimates: Estimates, truth: Array) -> Estimates:

@@ -1,6 +1,8 @@
 """The accuracy and calibration of one estimator of one parameter, with standard errors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,15 +44,22 @@ def ratio(numerators: Array, denominators: Array) -> Score:
 
 
 def straight_line(truth: Array, estimate: Array) -> tuple[Score, Score]:
-    """The slope and intercept of estimate against truth, with errors robust to uneven scatter."""
+    """The slope and intercept of estimate against truth."""
+    values, covariance = line_fit(truth, estimate)
+    slope, intercept = zip(values.tolist(), np.sqrt(np.diag(covariance)).tolist(), strict=True)
+    return slope, intercept
+
+
+def line_fit(truth: Array, estimate: Array) -> tuple[Array, Array]:
+    """(a, b) of y = a x + b, and a covariance that is robust to uneven scatter."""
     if len(truth) < FEWEST_MAPS or np.ptp(truth) == 0:
-        return UNDEFINED, UNDEFINED
+        return np.full(2, np.nan), np.full((2, 2), np.nan)
     leverage = (truth - truth.mean()) / truth.var()
     slope = float(np.mean(leverage * (estimate - estimate.mean())))
     intercept = float(estimate.mean() - slope * truth.mean())
     residual = estimate - slope * truth - intercept
-    intercept_error = average((1 - truth.mean() * leverage) * residual)[1]
-    return (slope, average(leverage * residual)[1]), (intercept, intercept_error)
+    influences = np.array([leverage, 1 - truth.mean() * leverage]) * residual
+    return np.array([slope, intercept]), np.cov(influences) / len(truth)
 
 
 def scatter_over_slope(truth: Array, estimate: Array) -> Score:
@@ -69,6 +78,26 @@ def _over_slope(residuals: Array, slope: float, slope_error: float) -> Score:
         return UNDEFINED
     width, error = scatter(residuals)
     return width / slope, float(np.hypot(error, width * slope_error / slope) / slope)
+
+
+def flat(scores: Mapping[str, Score]) -> dict[str, float]:
+    """Each value under its name, and its error under `<name>_error`."""
+    return {
+        key: number
+        for name, score in scores.items()
+        for key, number in zip((name, f"{name}_error"), score, strict=True)
+    }
+
+
+def plain(value: Any) -> Any:
+    """For JSON: lists for arrays, and None for NaN."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray):
+        return [plain(item) for item in value.tolist()]
+    if isinstance(value, float):
+        return float(value) if np.isfinite(value) else None
+    return value
 
 
 @dataclass(frozen=True)

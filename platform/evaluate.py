@@ -1,12 +1,13 @@
 """`cmbforge evaluate`: a run's network beside the classical estimators, on unseen maps."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from upath import UPath
 
 from cmbforge.analysis import evaluation as analysis
+from cmbforge.analysis.classification import Classification, evaluate_classes
 from cmbforge.platform import seen_skies
 from cmbforge.platform.assembly import build_mask, build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
@@ -16,6 +17,7 @@ from cmbforge.platform.model import Model, load_model
 from cmbforge.platform.progress import progress
 from cmbforge.platform.report import render_report
 from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
+from cmbforge.platform.search.ledger import Ledger
 from cmbforge.platform.store import Store, open_store
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
@@ -24,7 +26,7 @@ from cmbforge.simulations.noise.library import divide
 
 @dataclass(frozen=True)
 class Result:
-    evaluation: analysis.Evaluation
+    evaluation: analysis.Evaluation | Classification
     folder: UPath
     """Where `metrics.json` and `report.html` are."""
 
@@ -45,18 +47,28 @@ def evaluate(
     with locked(folder.path):
         store = folder.store() if data is None else open_store(data)
         _check_fit(model, store)
+        if experiment.evaluation.seen_skies and not folder.store().record.has_response:
+            raise InputError(
+                "Only f_NL skies can be seen at new values: unset evaluation.seen_skies."
+            )
         out = folder.path
         if not folder.was_trained_on(store):
             seen_skies.require_unseen_test(store, model.tables[seen_skies.TABLE])
             out = out / "evaluations" / f"{store.path.stem}-{store.identity[:8]}"
         evaluation = _compare(model, store, experiment)
+        if experiment.evaluation.seen_skies and isinstance(evaluation, analysis.Evaluation):
+            train, estimator = folder.store().split("train"), model.estimator
+            seen = analysis.on_seen_skies(train, estimator.priors, estimator.estimate)
+            evaluation = replace(evaluation, seen=seen)
         write_atomically(out / "metrics.json", json.dumps(evaluation.metrics(), indent=2).encode())
+        search = Ledger.read(folder)
         report = render_report(
             evaluation,
             title=folder.path.name,
             history=json.loads(folder.history.read_bytes())["epochs"],
             experiment_yaml=experiment_yaml(experiment),
             notes=_notes(model, store),
+            tables=[search.leaderboard()] if search else [],
         )
         write_atomically(out / "report.html", report.encode())
     if evaluation.leak:
@@ -64,18 +76,24 @@ def evaluate(
     return Result(evaluation, out)
 
 
-def _compare(model: Model, store: Store, experiment: Experiment) -> analysis.Evaluation:
+def _compare(
+    model: Model, store: Store, experiment: Experiment
+) -> analysis.Evaluation | Classification:
     test = store.split("test")
     simulator = None if store.imported else build_simulator(store.experiment, store.tables)
-    passes = 1 if test.read(0).response is None else 3  # see `paired_scatter_over_slope`
+    classes, priors = experiment.sky.has_classes, model.estimator.priors
+    # A sky with a response is moved to either side of the centre, and an image to two places.
+    passes = 3 if store.record.has_response or (classes and simulator) else 1
     with progress("Evaluating", passes * sum(test.sizes)) as bar:
 
         def network(maps: Array) -> Array:
             bar.advance(len(maps))
             return model.estimator.estimate(maps)
 
-        settings = experiment.evaluation.model_dump()
-        return analysis.evaluate(test, model.estimator.priors, network, simulator, **settings)
+        if classes:
+            return evaluate_classes(test, priors, network, simulator)
+        settings = experiment.evaluation.model_dump(exclude={"seen_skies"})
+        return analysis.evaluate(test, priors, network, simulator, **settings)
 
 
 def _check_fit(model: Model, store: Store) -> None:
@@ -89,6 +107,7 @@ def _check_fit(model: Model, store: Store) -> None:
             "fields": sky.fields,
             "channels": channels,
             "priors": sky.priors,
+            "classes": sky.has_classes,
         }
 
     ours, theirs = essentials(model.experiment), essentials(store.experiment)

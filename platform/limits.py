@@ -9,6 +9,8 @@ MAX_EXPERIMENT_NSIDE = 1024
 MAX_LMAX = 4096
 MAX_EXPERIMENT_BYTES = 1_000_000
 MAX_TABLE_BYTES = 100_000_000
+MAX_IMAGE_BYTES = 2_000_000_000  # in one file, unpacked
+MAX_CLASSES = 1000
 
 
 def check_file(path: Path, max_bytes: int | None = None) -> None:

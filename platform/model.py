@@ -17,6 +17,7 @@ from cmbforge.platform.experiment.loading import validate_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.plugins import search_working_folder
+from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.estimator import Design, Estimator
 
@@ -37,7 +38,7 @@ class Model:
     imported: bool
 
 
-def new_estimator(experiment: Experiment) -> Estimator:
+def new_estimator(experiment: Experiment, mask: Array | None = None) -> Estimator:
     """The experiment's network, untrained."""
     sky, model = experiment.sky, experiment.model
     if ":" in model.name:
@@ -50,6 +51,8 @@ def new_estimator(experiment: Experiment) -> Estimator:
         sky.priors,
         experiment.training.loss,
         model.options,
+        mask,
+        sky.has_classes,
     )
     return Estimator(design)
 
@@ -74,6 +77,13 @@ def save_model(model: Model, folder: UPath) -> None:
     write_atomically(folder / DESCRIPTION, json.dumps(description, indent=2).encode())
 
 
+def copy_model(source: UPath, folder: UPath) -> None:
+    """Over any model that is there, and so that no mixture of the two can be loaded."""
+    (folder / DESCRIPTION).unlink(missing_ok=True)
+    for name in (WEIGHTS, TABLES, TYPICALITY, DESCRIPTION):
+        write_atomically(folder / name, (source / name).read_bytes())
+
+
 def load_model(path: str | Path | UPath) -> Model:
     """From a run's folder, or from its `model` folder wherever that has been copied."""
     folder = UPath(path)
@@ -93,7 +103,7 @@ def load_model(path: str | Path | UPath) -> Model:
     except (FileNotFoundError, KeyError, json.JSONDecodeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged ({error}): copy it again.") from None
     experiment = validate_experiment(description["experiment"])
-    estimator = new_estimator(experiment)
+    estimator = new_estimator(experiment, tables["mask"].astype(bool))
     try:
         estimator.restore(weights)
     except RuntimeError:

@@ -14,7 +14,7 @@ from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.maps import count_maps, read_map_batches
 from cmbforge.platform.folders import Location, as_path, claim
 from cmbforge.platform.model import Model, load_model
-from cmbforge.platform.prediction_files import file_stem, write_figure, write_samples
+from cmbforge.platform.prediction_files import classical_of, file_stem, write_figure, write_samples
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 
@@ -31,6 +31,8 @@ class Prediction:
     parameters: dict[str, dict[str, Any]] | None
     """For each parameter its mean, sigma, interval_68 and interval_95; None if withheld."""
     messages: list[str] = field(default_factory=list)
+    classical: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    """On request, the same by each classical estimator that applies."""
 
 
 def predict(
@@ -39,6 +41,7 @@ def predict(
     options: MapOptions = NO_OPTIONS,
     *,
     force: bool = False,
+    classical: bool = False,
     samples: Location | None = None,
     plot: Location | None = None,
 ) -> list[Prediction]:
@@ -52,7 +55,10 @@ def predict(
     predictions: list[Prediction] = []
     stems: set[str] = set()
     for sources, maps in prepared_maps(model, paths, options):
-        for own, prediction in zip(maps, _predictions(model, sources, maps, force), strict=True):
+        found = list(_predictions(model, sources, maps, force))
+        if classical:
+            _add_classical(found, classical_of(model, maps), model.estimator.priors)
+        for own, prediction in zip(maps, found, strict=True):
             predictions.append(prediction)
             answered = prediction.parameters is not None
             stem = file_stem(prediction.source, stems) if samples or plot else ""
@@ -88,15 +94,38 @@ def _predictions(
     model: Model, sources: list[str], maps: Array, force: bool
 ) -> Iterator[Prediction]:
     objections = model.typicality.objections(maps, model.experiment.sky.fields)
-    estimates = Estimates.of(model.estimator.estimate(maps, DRAWS))
+    answers = model.estimator.estimate(maps, DRAWS)
+    estimates = Estimates.of(answers)
     priors = model.estimator.priors
     for row, (source, objection) in enumerate(zip(sources, objections, strict=True)):
         messages = [f"{source} is unlike the training maps: {objection}."] if objection else []
         parameters = None
         if (force or not objection) and np.isfinite(estimates.mean[row]).all():
-            parameters = _summary(estimates[row : row + 1], priors)
-            messages += [f"{source}: {remark}" for remark in _edge_remarks(parameters, priors)]
+            if model.experiment.sky.has_classes:
+                parameters = _likeliest_class(answers[row], priors)
+            else:
+                parameters = _summary(estimates[row : row + 1], priors)
+                messages += [f"{source}: {remark}" for remark in _edge_remarks(parameters, priors)]
         yield Prediction(source, objection is None, parameters, messages)
+
+
+def _add_classical(
+    predictions: list[Prediction], estimates: dict[str, Estimates], priors: Priors
+) -> None:
+    for name, found in estimates.items():
+        for row in found.answered:
+            if predictions[row].parameters:
+                predictions[row].classical[name] = _summary(found[row : row + 1], priors)
+    for prediction in predictions:
+        if prediction.parameters and not prediction.classical:
+            prediction.messages.append(f"{prediction.source}: no classical estimator applies.")
+
+
+def _likeliest_class(probabilities: Array, priors: Priors) -> dict[str, dict[str, Any]]:
+    label = int(priors.low[0] + probabilities.argmax())
+    return {
+        priors.names[0]: {"mean": label, "sigma": None, "probability": float(probabilities.max())}
+    }
 
 
 def _summary(estimates: Estimates, priors: Priors) -> dict[str, dict[str, Any]]:

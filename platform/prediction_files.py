@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from upath import UPath
 
+from cmbforge.analysis.estimates import Estimates
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.model import Model
 from cmbforge.simulations.conventions import Array
@@ -31,7 +32,10 @@ def write_samples(model: Model, maps: Array, folder: UPath, stem: str) -> None:
     """One map's posterior in GetDist's format: weight, −ln L (0), then the parameters."""
     draws = model.estimator.estimate(maps[None], DRAWS)[0]
     if draws.ndim == 1:
-        raise InputError("This network gives no posterior: train it with training.loss=posterior.")
+        raise InputError(
+            "This network gives no posterior to draw from: that takes a parameter that is no "
+            "class, and training.loss=posterior."
+        )
     priors = model.estimator.priors
     table = io.BytesIO()
     rows = np.column_stack([np.ones(len(draws)), np.zeros(len(draws)), draws])
@@ -42,20 +46,26 @@ def write_samples(model: Model, maps: Array, folder: UPath, stem: str) -> None:
     write_atomically(folder / f"{stem}.ranges", ranges.encode())
 
 
+def classical_of(model: Model, maps: Array) -> dict[str, Estimates]:
+    from cmbforge.analysis.classical import classical_estimates
+    from cmbforge.platform.assembly import build_simulator
+
+    if model.imported or model.experiment.sky.has_classes:
+        return {}
+    return classical_estimates(build_simulator(model.experiment, model.tables), maps)
+
+
 def write_figure(model: Model, maps: Array, folder: UPath, stem: str, *, estimate: bool) -> None:
     """The map, its spectrum against the training band and, with `estimate`, the posteriors."""
-    from cmbforge.analysis.classical import classical_estimates
     from cmbforge.analysis.figures.prediction import prediction_figure
     from cmbforge.analysis.typicality import band_edges, measure
-    from cmbforge.platform.assembly import build_mask, build_simulator
+    from cmbforge.platform.assembly import build_mask
 
     experiment = model.experiment
     posteriors = {}
-    if estimate:
+    if estimate and not experiment.sky.has_classes:
         posteriors["network"] = np.atleast_2d(model.estimator.estimate(maps[None], DRAWS)[0])
-    if estimate and not model.imported:
-        classical = classical_estimates(build_simulator(experiment, model.tables), maps[None])
-        for name, found in classical.items():
+        for name, found in classical_of(model, maps[None]).items():
             if found.samples is not None and len(found.answered):
                 posteriors[name] = found.samples[0]
     edges = band_edges(experiment.sky.nside)

@@ -4,35 +4,26 @@ import base64
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from math import floor, log10
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
 from cmbforge import __version__
+from cmbforge.analysis.classification import Classification
 from cmbforge.analysis.evaluation import Evaluation
 from cmbforge.analysis.figures.accuracy import bias_figure, error_figure, truth_figure
 from cmbforge.analysis.figures.calibration import coverage_figure, rank_figure
+from cmbforge.analysis.figures.classes import confusion_figure, position_figure
 from cmbforge.analysis.figures.learning import loss_figure
-from cmbforge.analysis.figures.posteriors import corner_figure
+from cmbforge.analysis.figures.posteriors import corner_figure, line_figure
 from cmbforge.analysis.figures.sky import map_figure, spectrum_figure
+from cmbforge.platform.score_tables import Table, full_tables
 
 DOTS_PER_INCH = 130
-SCORES = {
-    "mean_percent_error": "mean error [%]",
-    "mae": "MAE",
-    "rmse": "RMSE",
-    "mean_sigma": "mean σ",
-    "bias": "bias",
-    "r2": "R²",
-    "slope": "slope",
-    "scatter_over_slope": "scatter over slope",
-    "coverage_68": "68% coverage",
-    "coverage_95": "95% coverage",
-}
+
+Section = tuple[str, str, Figure | None]
+"""A title, a caption, and a figure if there is one to draw."""
 
 
 @dataclass(frozen=True)
@@ -46,62 +37,72 @@ class Picture:
 
 
 def render_report(
-    evaluation: Evaluation,
+    evaluation: Evaluation | Classification,
     *,
     title: str,
     history: Sequence[Mapping[str, float]],
     experiment_yaml: str,
     notes: Sequence[str] = (),
+    tables: Sequence[Table] = (),
 ) -> str:
     """`history` has a row an epoch: epoch, train_loss, val_loss, learning_rate and seconds."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.filters["with_error"] = with_error
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
     metrics = evaluation.metrics()
     return environment.from_string(template).render(
         title=title,
         version=__version__,
         metrics=metrics,
-        parameters=evaluation.priors.bounds,
-        scores=SCORES,
-        contenders_of=partial(_contenders, metrics),
+        tables=[*full_tables(metrics, evaluation.priors.bounds), *tables],
         notes=[*notes, *metrics["notes"]],
         pictures=list(_pictures(evaluation, history)),
         experiment_yaml=experiment_yaml,
     )
 
 
-def with_error(value: float | None, error: float | None) -> str:
-    """A number and its standard error, rounded to the error's second digit."""
-    if value is None:
-        return "–"
-    if not error:
-        return f"{value:.3g}"
-    digits = max(0, 1 - floor(log10(error)))
-    return f"{value:.{digits}f} ± {error:.{digits}f}"
-
-
-def _contenders(metrics: Mapping[str, Any], parameter: str) -> list[tuple[str, int, Any]]:
-    """The table's columns: a name, a number of maps and their scores."""
-    columns = []
-    for name, scores in metrics["estimators"].items():
-        subset = metrics["subsets"].get(name)
-        columns.append(
-            (name, subset["size"] if subset else metrics["test_size"], scores[parameter])
-        )
-        if subset:
-            columns.append(("network, same maps", subset["size"], subset["network"][parameter]))
-    return columns
-
-
-def _pictures(evaluation: Evaluation, history: Sequence[Mapping[str, float]]) -> Iterator[Picture]:
+def _pictures(
+    evaluation: Evaluation | Classification, history: Sequence[Mapping[str, float]]
+) -> Iterator[Picture]:
     example = evaluation.example
     sections = [
+        *(_estimates(evaluation) if isinstance(evaluation, Evaluation) else _classes(evaluation)),
+        ("A test map", "As the network sees it. Grey is masked.", map_figure(example)),
+        (
+            "Spectra",
+            f"The mean over {example.averaged} test maps, in the first channel. On a cut sky it is "
+            "the pseudo-spectrum over f_sky, which mixes multipoles, and E with B.",
+            spectrum_figure(example),
+        ),
+        ("Training", "The losses and the learning rate of each epoch.", loss_figure(history)),
+    ]
+    for title, caption, figure in sections:
+        if figure is not None:
+            yield Picture(title, caption, _encode(figure), round(100 * figure.get_figwidth()))
+
+
+def _classes(result: Classification) -> list[Section]:
+    return [
+        ("Confusion matrix", "The test maps, by true and chosen class.", confusion_figure(result)),
+        (
+            "Position on the sphere",
+            "The same test images at random places, on the equator and at the north pole.",
+            position_figure(result),
+        ),
+    ]
+
+
+def _estimates(evaluation: Evaluation) -> list[Section]:
+    return [
         (
             "Estimate against truth",
             "The network on the test maps. The prior draws a posterior mean towards its centre, "
             "so a slope below 1 is right where the maps say little.",
             truth_figure(evaluation),
+        ),
+        (
+            "The fitted line",
+            "The 68% and 95% regions of the slope and intercept above.",
+            line_figure(evaluation),
         ),
         ("Errors", "Every estimator's errors over the test maps.", error_figure(evaluation)),
         (
@@ -125,18 +126,7 @@ def _pictures(evaluation: Evaluation, history: Sequence[Mapping[str, float]]) ->
             "The 68% and 95% regions for the first test map.",
             corner_figure(evaluation),
         ),
-        ("A test map", "As the network sees it. Grey is masked.", map_figure(example)),
-        (
-            "Spectra",
-            f"The mean over {example.averaged} test maps, in the first channel. On a cut sky it is "
-            "the pseudo-spectrum over f_sky, which mixes multipoles, and E with B.",
-            spectrum_figure(example),
-        ),
-        ("Training", "The losses and the learning rate of each epoch.", loss_figure(history)),
     ]
-    for title, caption, figure in sections:
-        if figure is not None:
-            yield Picture(title, caption, _encode(figure), round(100 * figure.get_figwidth()))
 
 
 def _encode(figure: Figure) -> str:

@@ -44,6 +44,10 @@ class RunFolder:
         return self.path / "progress.json"
 
     @property
+    def ledger(self) -> UPath:
+        return self.path / "search.json"
+
+    @property
     def trained(self) -> bool:
         return (self.model / "model.json").exists()
 
@@ -57,19 +61,26 @@ class RunFolder:
     def admit(self, experiment: Experiment) -> None:
         """Refuse a stranger's folder, or one in which another experiment has begun to train."""
         claim(self.path, allow=[self.own_store.name])
-        if self._started and (changes := experiment.differences(self.experiment, TRAINED_SECTIONS)):
+        if self.ledger.exists():
+            raise InputError(
+                f"{self.path} holds a search, for `cmbforge tune`: give another --out."
+            )
+        if self.started and (changes := experiment.differences(self.experiment, TRAINED_SECTIONS)):
             raise InputError(
                 f"{self.path} holds a run that differs in {', '.join(changes)}: give another --out."
             )
 
     def begin(self, experiment: Experiment, store: Store) -> None:
-        """Record what is trained here, and on which maps."""
         self.admit(experiment)
-        if self._started and not self.was_trained_on(store):
+        if self.started and not self.was_trained_on(store):
             raise InputError(
                 f"{self.path} was trained on other maps than those in {store.path}: "
                 "give another --out."
             )
+        self.record(experiment, store)
+
+    def record(self, experiment: Experiment, store: Store) -> None:
+        """What is trained here, and on which maps."""
         # A store inside the run is named relative to it, so that the folder can be moved.
         place = self.own_store.name if store.path == self.own_store else str(store.path)
         source = {"store": place, "identity": store.identity}
@@ -91,7 +102,7 @@ class RunFolder:
         return store
 
     @property
-    def _started(self) -> bool:
+    def started(self) -> bool:
         return self.trained or self.checkpoint.exists()
 
     @property

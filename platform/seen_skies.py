@@ -1,7 +1,8 @@
 """Keeping a model from being scored on skies that it learned from, across stores.
 
 Simulated skies need no record, since each split has random numbers of its own under any seed.
-Skies from files may fall into other splits when the same files go into a second store.
+Nor do images, whose split is fixed by their file.
+Other skies from files may fall into other splits when the same files go into a second store.
 """
 
 import numpy as np
@@ -20,7 +21,8 @@ def fingerprints(store: Store, *splits: Split) -> Array:
 
     Separate sets of imported maps often share their ids, so there the parameters count too.
     """
-    if not (store.imported or store.experiment.sky.path):
+    sky = store.experiment.sky
+    if not (store.imported or (sky.path and not sky.has_classes)):
         return NO_SKIES
     parts = []
     for split in splits:

@@ -28,7 +28,7 @@ def train(
 ) -> RunFolder:
     """Train on the store `data`, into the folder `out`. Run again, it resumes."""
     store = open_store(data)
-    experiment = _with_data_of(store, load_experiment(experiment))
+    experiment = with_data_of(store, load_experiment(experiment))
     check_network(experiment)
     run = RunFolder.at(out)
     with locked(run.path):
@@ -49,7 +49,7 @@ def train(
     return run
 
 
-def _with_data_of(store: Store, experiment: Experiment) -> Experiment:
+def with_data_of(store: Store, experiment: Experiment) -> Experiment:
     """The store decides how many maps there are. Sky and instrument must be the store's."""
     if changes := experiment.differences(store.experiment, ("sky", "instrument")):
         raise InputError(

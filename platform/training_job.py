@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from functools import partial
 
@@ -11,27 +12,39 @@ import torch
 from cmbforge.analysis.typicality import Typicality
 from cmbforge.platform import seen_skies
 from cmbforge.platform.assembly import build_instrument, build_sky
+from cmbforge.platform.assembly.images import GROUP as IMAGES
+from cmbforge.platform.curves import write_curves
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.model import Model, load_model, new_estimator, save_model
 from cmbforge.platform.runs import RunFolder
 from cmbforge.platform.store import Store
-from cmbforge.simulations.conventions import Array, cell_count
+from cmbforge.simulations.conventions import SPLITS, Array, Split, cell_count
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.skies import Sky
+from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.samples import AtFixedValues, Chunks
+from cmbforge.simulations.symmetries import shared_symmetries
 from cmbforge.training.estimator import Estimator
+from cmbforge.training.history import History
 from cmbforge.training.loop import Diverged, fit, worker_rank
+from cmbforge.training.precision import half_precision_suits
 from cmbforge.training.recipe import Recipe
 from cmbforge.training.streams import first_samples
 from cmbforge.training.survey import Survey
 
 ADAPT_MAPS, ADAPT_VALUES = 1000, 50_000_000  # whichever is fewer
 TYPICAL_MAPS, TYPICAL_VALUES = 6000, 400_000_000
+CURVE_SECONDS = 10
+
+Listener = Callable[[list[float], float], None]
+"""Is told the validation errors at the milestones so far, and the seconds of training."""
 
 
 def check_network(experiment: Experiment) -> None:
     """Find a mistake in the network's settings before any time is spent on maps."""
     new_estimator(experiment)
+    if experiment.training.values_per_sky and experiment.sky.model != "fnl":
+        raise InputError("Only f_NL skies can be seen at several values: unset values_per_sky.")
     if experiment.training.init_from:
         load_model(experiment.training.init_from)
 
@@ -41,56 +54,74 @@ class TrainingJob:
     experiment: Experiment
     store: Store
     folder: RunFolder
+    milestones: tuple[float, ...] = ()
 
-    def run(self, device: torch.device) -> None:
+    def run(self, device: torch.device, listener: Listener | None = None) -> None:
         if self.folder.trained:  # a worker was lost after the model had been saved
             return
-        report = _Reporter(self.folder)
+        report = _Reporter(self.folder, listener)
         report("weighting the maps", 0)
         start = self.experiment.training.init_from
         earlier = load_model(start) if start else None
         seen = earlier.tables[seen_skies.TABLE] if earlier else seen_skies.NO_SKIES
         seen_skies.require_unseen_test(self.store, seen)
-        estimator = self._adapted_estimator(earlier)
+        instrument, sky = build_instrument(self.experiment, self.store.tables), self._sky(earlier)
+        survey = Survey.of(instrument, Priors(self.experiment.sky.priors), sky)
+        sample = first_samples(
+            self.store.split("train"), self._affordable(ADAPT_MAPS, ADAPT_VALUES)
+        )
+        maps = np.concatenate([chunk.maps for chunk in sample])
+        estimator = self._adapted_estimator(survey, maps, earlier)
+        recipe = self._recipe(half_precision_suits(estimator, survey, maps, device))
+        del maps
+        augment = self.experiment.training.augment and not self.store.imported
         checkpoint = self.folder.checkpoint
         try:
             history = fit(
                 estimator,
-                self.store.split("train"),
-                self.store.split("val"),
-                self._recipe(),
+                self._split("train"),
+                self._split("val"),
+                recipe,
                 device=device,
+                symmetries=shared_symmetries(instrument, sky) if augment else (),
+                milestones=self.milestones,
                 checkpoint=checkpoint.read_bytes() if checkpoint.exists() else None,
                 on_checkpoint=partial(write_atomically, checkpoint),
                 on_progress=report,
+                on_validation=report.validated,
             )
         except Diverged:
             checkpoint.unlink(missing_ok=True)  # so that the folder takes mended settings
             raise
         if worker_rank() == 0:
             write_atomically(self.folder.history, json.dumps(asdict(history), indent=2).encode())
+            report.write_curves(history)
             save_model(self._model(estimator, seen), self.folder.model)
 
-    def _recipe(self) -> Recipe:
-        settings = self.experiment.training.model_dump(include={f.name for f in fields(Recipe)})
-        return Recipe(**settings, seed=self.experiment.seed)
+    def _recipe(self, half_suits: bool) -> Recipe:
+        training = self.experiment.training
+        settings = training.model_dump(include={field.name for field in fields(Recipe)})
+        half = half_suits if training.precision == "auto" else training.precision == "bfloat16"
+        return Recipe(**settings, half_precision=half, seed=self.experiment.seed)
 
-    def _adapted_estimator(self, earlier: Model | None) -> Estimator:
+    def _split(self, name: Split) -> Chunks:
+        experiment, chunks = self.experiment, self.store.split(name)
+        if not (count := experiment.training.values_per_sky) or not self.store.record.has_response:
+            return chunks
+        seed = [experiment.seed, SPLITS.index(name), count]
+        return AtFixedValues(chunks, Priors(experiment.sky.priors), count, seed)
+
+    def _adapted_estimator(self, survey: Survey, maps: Array, earlier: Model | None) -> Estimator:
         experiment = self.experiment
         torch.manual_seed(experiment.seed)
-        estimator = new_estimator(experiment)
-        instrument = build_instrument(experiment, self.store.tables)
-        survey = Survey.of(instrument, estimator.priors, self._sky(earlier))
-        sample = first_samples(
-            self.store.split("train"), self._affordable(ADAPT_MAPS, ADAPT_VALUES)
-        )
-        estimator.adapt(survey, np.concatenate([chunk.maps for chunk in sample]))
+        estimator = new_estimator(experiment, survey.mask)
+        estimator.adapt(survey, maps)
         if earlier:
             _take_weights(estimator, earlier.estimator)
         torch.manual_seed(experiment.seed + worker_rank())  # each worker its own dropout
         return estimator
 
-    def _sky(self, earlier: Model | None) -> Sky | None:
+    def _sky(self, earlier: Model | None) -> object:
         """Imported maps have no sky model, unless they retrain a run that had the same one."""
         if not self.store.imported:
             return build_sky(self.experiment, self.store.tables)
@@ -103,7 +134,10 @@ class TrainingJob:
         sample = first_samples(store.split("train"), self._affordable(TYPICAL_MAPS, TYPICAL_VALUES))
         typicality = Typicality.fit((chunk.maps for chunk in sample), self.experiment.sky.fields)
         seen = np.union1d(seen_before, seen_skies.fingerprints(store, "train", "val"))
-        tables = store.tables | {seen_skies.TABLE: seen}
+        tables = {
+            name: table for name, table in store.tables.items() if not name.startswith(IMAGES)
+        }
+        tables[seen_skies.TABLE] = seen
         return Model(self.experiment, estimator, typicality, tables, store.imported)
 
     def _affordable(self, maps: int, values: int) -> int:
@@ -124,14 +158,27 @@ def _take_weights(estimator: Estimator, source: Estimator) -> None:
 
 
 class _Reporter:
-    """Tells the driver how far the first worker is, through a file that both see."""
+    """The first worker's news, through files that the driver and TensorBoard see."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
-        self.written_at = -np.inf
+    def __init__(self, folder: RunFolder, listener: Listener | None) -> None:
+        self.folder, self.listener = folder, listener
+        self.history = History()
+        self.written_at, self.drawn_at = -np.inf, time.monotonic()
 
     def __call__(self, detail: str, fraction: float) -> None:
         if worker_rank() == 0 and (fraction == 1 or time.monotonic() - self.written_at > 1):
-            state = json.dumps({"detail": detail, "fraction": fraction})
+            so_far = {"milestones": self.history.milestones, "seconds": self.history.seconds}
+            state = json.dumps({"detail": detail, "fraction": fraction} | so_far)
             write_atomically(self.folder.progress, state.encode(), durable=False)
             self.written_at = time.monotonic()
+
+    def validated(self, history: History) -> None:
+        self.history = history
+        if worker_rank() == 0 and time.monotonic() - self.drawn_at > CURVE_SECONDS:
+            self.write_curves(history)
+        if self.listener:
+            self.listener(history.milestones, history.seconds)
+
+    def write_curves(self, history: History) -> None:
+        write_curves(history, self.folder.path / "tensorboard", time.time() - history.seconds)
+        self.drawn_at = time.monotonic()

@@ -60,9 +60,20 @@ class Instrument:
         self, signal: Signal, split: Split, samples: Array, *, rng: np.random.Generator
     ) -> tuple[Array, Array | None]:
         """The maps of a signal, `(sample, channel × field, cell)`, and of its response if any."""
-        count, field_count = len(samples), len(self.fields)
-        maps = self._see(signal.coefficients)
         response = None if signal.response is None else self._see(signal.response)
+        return self.record(self._see(signal.coefficients), response, split, samples, rng=rng)
+
+    def record(
+        self,
+        maps: Array,
+        response: Array | None,
+        split: Split,
+        samples: Array,
+        *,
+        rng: np.random.Generator,
+    ) -> tuple[Array, Array | None]:
+        """All that comes after the beams, in place."""
+        count, field_count = len(samples), len(self.fields)
         for foreground in self.foregrounds:
             maps += foreground.draw(count, rng=rng)
         if self.calibration:

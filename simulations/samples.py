@@ -1,12 +1,13 @@
 """Labelled maps, and a collection of them too large to hold at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.priors import Priors
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,22 @@ class ChunksInMemory:
 
     def read(self, index: int) -> Samples:
         return self.chunks[index]
+
+
+@dataclass(frozen=True)
+class AtFixedValues:
+    """Skies that have a response, each at `count` values of the parameter that are drawn once."""
+
+    chunks: Chunks
+    priors: Priors
+    count: int
+    seed: Sequence[int]
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return list(self.chunks.sizes) * self.count
+
+    def read(self, index: int) -> Samples:
+        skies = self.chunks.read(index % len(self.chunks.sizes))
+        values = self.priors.draw(len(skies.maps), rng=np.random.default_rng([*self.seed, index]))
+        return replace(skies.at(values), response=None)

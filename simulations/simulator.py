@@ -10,12 +10,13 @@ from cmbforge.simulations.instrument import Instrument
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.skies import Sky
+from cmbforge.simulations.skies.images import ImageSky
 
 
 @dataclass(frozen=True)
 class Simulator:
     priors: Priors
-    sky: Sky
+    sky: Sky | ImageSky
     instrument: Instrument
 
     def simulate(self, seed: int, split: Split, samples: range, first_sky: int = 0) -> Samples:
@@ -27,6 +28,11 @@ class Simulator:
         sequence = np.random.SeedSequence(seed, spawn_key=(SPLITS.index(split), samples.start))
         sky_rng, instrument_rng = np.random.default_rng(sequence).spawn(2)
         numbers = np.array(samples)
+        if isinstance(self.sky, ImageSky):
+            maps, ids = self.sky.draw_maps(split, numbers, rng=sky_rng)
+            maps = maps.repeat(len(self.instrument.channels), axis=1)
+            maps, _ = self.instrument.record(maps, None, split, numbers, rng=instrument_rng)
+            return Samples(maps, self.sky.labels[ids, None].astype(float), ids)
         ids = first_sky + numbers
         parameters = self.priors.draw(len(samples), rng=sky_rng)
         signal = self.sky.draw(self.priors.named(parameters), ids, rng=sky_rng)

@@ -29,6 +29,9 @@ class Design:
     priors: Mapping[str, tuple[float, float]]
     loss: Loss = "posterior"
     options: Mapping[str, Any] = field(default_factory=dict)
+    mask: Array | None = None
+    classes: bool = False
+    """Whether the one parameter is a label: a whole number from its prior's low to its high."""
 
 
 class Rescale(nn.Module):
@@ -49,13 +52,15 @@ class Estimator(nn.Module):
         super().__init__()
         self.design = design
         self.priors = Priors(design.priors)
-        self.head = build_head(design.loss, len(design.priors))
+        classes = int(self.priors.high[0] - self.priors.low[0]) + 1 if design.classes else None
+        self.head = build_head(design.loss, len(design.priors), classes)
         self.network = build_network(
             design.network,
             nside=design.nside,
             channels=design.channels,
             outputs=self.head.outputs,
             fields=design.fields,
+            mask=design.mask,
             **design.options,
         )
         self.rescale = Rescale(design.channels)
@@ -75,17 +80,25 @@ class Estimator(nn.Module):
         return outputs
 
     def standardise(self, parameters: Array) -> Array:
-        standard: Array = (parameters - self.priors.centre) / self._unit
+        origin, unit = (
+            (self.priors.low, 1) if self.design.classes else (self.priors.centre, self._unit)
+        )
+        standard: Array = (parameters - origin) / unit
         return standard.astype(np.float32)
 
     @torch.inference_mode()
     def estimate(self, maps: Array, draws: int = 512) -> Array:
-        """Posterior draws `(sample, draws, parameter)`, or points `(sample, parameter)`."""
+        """Posterior draws `(sample, draws, parameter)`, or points `(sample, parameter)`.
+
+        A classifier gives probabilities, `(sample, class)`.
+        """
         self.eval()
         device = self.rescale.scale.device
         batches = torch.as_tensor(maps).float().split(max(1, BATCH_CELLS // maps[0].size))
         outputs = torch.cat([self(batch.to(device)) for batch in batches])
         values: Array = self.head.estimate(outputs, draws, float(self.widening)).cpu().numpy()
+        if self.design.classes:
+            return values
         estimates: Array = self.priors.centre + self._unit * values
         return estimates
 

@@ -1,6 +1,7 @@
-"""What a network's outputs mean: a point, or a posterior density.
+"""What a network's outputs mean: a point, a posterior density, or the probabilities of classes.
 
-Both work on standardised parameters, whose uniform prior has mean 0 and variance 1.
+Parameters are standardised, so that a uniform prior has mean 0 and variance 1, and classes are
+numbered from 0.
 """
 
 import math
@@ -14,6 +15,7 @@ Loss = Literal["posterior", "mse", "mae", "huber"]
 
 BOUND = math.sqrt(3)
 COMPONENTS = 3
+DRAWS_FOR_A_MEAN = 64
 LOG_SIGMA_RANGE = (-9.0, 3.0)
 
 
@@ -28,9 +30,45 @@ class Head(Protocol):
     def estimate(self, outputs: Tensor, draws: int, widening: float = 0.0) -> Tensor:
         """Points `(batch, parameter)`, or posterior draws `(batch, draws, parameter)`."""
 
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        """For each sample, in percent, by a measure that does not depend on the loss."""
 
-def build_head(loss: Loss, parameters: int) -> Head:
+
+def build_head(loss: Loss, parameters: int, classes: int | None = None) -> Head:
+    if classes:
+        return ClassHead(classes, loss)
     return PosteriorHead(parameters) if loss == "posterior" else PointHead(parameters, loss)
+
+
+def _distance(kind: str, values: Tensor, truth: Tensor) -> Tensor:
+    losses = {"mse": functional.mse_loss, "mae": functional.l1_loss}
+    return losses.get(kind, functional.huber_loss)(values, truth, reduction="none").mean(1)
+
+
+def _percent_of_prior(points: Tensor, truth: Tensor) -> Tensor:
+    return 100 * (points - truth).abs().mean(1) / (2 * BOUND)
+
+
+class ClassHead:
+    """`posterior` is the cross-entropy. The other losses act on the probabilities."""
+
+    def __init__(self, classes: int, loss: str) -> None:
+        self.outputs = classes
+        self.kind = loss
+
+    def loss(self, outputs: Tensor, truth: Tensor, widening: float = 0.0) -> Tensor:
+        labels = truth[:, 0].long()
+        if self.kind == "posterior":
+            return functional.cross_entropy(outputs * math.exp(-widening), labels, reduction="none")
+        certain = functional.one_hot(labels, self.outputs).to(outputs.dtype)
+        return _distance(self.kind, outputs.softmax(1), certain)
+
+    def estimate(self, outputs: Tensor, draws: int, widening: float = 0.0) -> Tensor:
+        """The probability of each class, `(batch, class)`."""
+        return (outputs * math.exp(-widening)).softmax(1)
+
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        return 100.0 * (outputs.argmax(1) != truth[:, 0])
 
 
 class PointHead:
@@ -39,13 +77,13 @@ class PointHead:
         self.kind = loss
 
     def loss(self, outputs: Tensor, truth: Tensor, widening: float = 0.0) -> Tensor:
-        losses = {"mse": functional.mse_loss, "mae": functional.l1_loss}
-        return losses.get(self.kind, functional.huber_loss)(outputs, truth, reduction="none").mean(
-            1
-        )
+        return _distance(self.kind, outputs, truth)
 
     def estimate(self, outputs: Tensor, draws: int, widening: float = 0.0) -> Tensor:
         return outputs
+
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        return _percent_of_prior(outputs, truth)
 
 
 class PosteriorHead:
@@ -93,6 +131,9 @@ class PosteriorHead:
             values.append(_truncated_normal(centre, sigma, uniform[:, index + 1]))
             offsets.append(values[-1] - own_mean)
         return torch.stack(values, dim=-1)
+
+    def error(self, outputs: Tensor, truth: Tensor) -> Tensor:
+        return _percent_of_prior(self.estimate(outputs, DRAWS_FOR_A_MEAN).mean(1), truth)
 
     def _unpack(self, outputs: Tensor, widening: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         count = self.parameters

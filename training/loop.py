@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,12 @@ from torch.nn.parallel import DistributedDataParallel
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.simulations.symmetries import Symmetry
 from cmbforge.training.estimator import Estimator
 from cmbforge.training.fixed_stage import FixedStage
+from cmbforge.training.history import History
 from cmbforge.training.networks import Staged
-from cmbforge.training.recipe import Recipe, build_schedule
+from cmbforge.training.recipe import Recipe
 from cmbforge.training.spool import Spool
 from cmbforge.training.streams import (
     Batches,
@@ -34,24 +36,6 @@ from cmbforge.training.threads import one_thread, side_by_side
 
 WIDENINGS = torch.arange(-0.1, 0.31, 0.01)  # in ln σ
 EXPECTED_WIDENING = 0.05
-
-
-@dataclass
-class History:
-    epochs: list[dict[str, float]] = field(default_factory=list)
-    """Each has epoch, train_loss, val_loss, learning_rate and the seconds so far."""
-    steps: int = 0
-    seconds: float = 0.0
-    waiting_seconds: float = 0.0
-    """The part of `seconds` in which the network stood idle for want of data."""
-    loss_sum: float = 0.0
-    """Over the steps of the epoch under way."""
-    diverged: bool = False
-    """Whether training ended early because the loss ceased to be a number."""
-
-    @property
-    def best_epoch(self) -> int:
-        return int(min(self.epochs, key=lambda epoch: epoch["val_loss"])["epoch"])
 
 
 class Diverged(InputError):
@@ -73,28 +57,37 @@ def fit(
     recipe: Recipe,
     *,
     device: torch.device | str = "cpu",
+    symmetries: Sequence[Symmetry] = (),
+    milestones: Sequence[float] = (),
     checkpoint: bytes | None = None,
     on_checkpoint: Callable[[bytes], None] | None = None,
     on_progress: Callable[[str, float], None] = _ignore,
+    on_validation: Callable[[History], None] = _ignore,
 ) -> History:
     """Train an adapted estimator, and leave it with the weights of its best epoch.
 
-    `on_checkpoint` receives a state that `checkpoint` resumes from. `on_progress` receives a few
-    words on what is happening, and the fraction of the steps that are done.
+    `symmetries` augment the maps of a network that works on pixels. `on_checkpoint` receives a
+    state that `checkpoint` resumes from. `on_progress` receives a few words on what is happening,
+    and the fraction of the training that is done. `on_validation` is called after each epoch, and
+    at the fractions that are `milestones`.
     """
     loop = _Loop(estimator.to(device), recipe, train, torch.device(device), on_progress)
+    loop.milestones, loop.on_validation = milestones, on_validation
     if checkpoint is not None:
         loop.restore(checkpoint)
     with ExitStack() as stack:
         own_train = loop.prepare(train, stack, training=True)
         own_val = loop.prepare(val, stack, training=False)
-        if loop.fixed is not None:  # what is left to learn is small
+        if loop.fixed is not None and estimator.network.learns_little:
             stack.enter_context(one_thread())
-        loop.run(own_train, own_val, on_checkpoint)
+        loop.run(own_train, own_val, () if loop.fixed else symmetries, on_checkpoint)
     return loop.history
 
 
 class _Loop:
+    milestones: Sequence[float]
+    on_validation: Callable[[History], None]
+
     def __init__(
         self,
         estimator: Estimator,
@@ -116,9 +109,7 @@ class _Loop:
             weight_decay=recipe.weight_decay,
             fused=True,
         )
-        self.schedule = build_schedule(
-            recipe, self.optimiser, recipe.epochs * len(self.batch_sizes)
-        )
+        self.progress = 0.0
         self.history = History()
         self.best: dict[str, Tensor] = {}
         self.prefetch: Prefetch[Any] = Prefetch()
@@ -139,29 +130,38 @@ class _Loop:
 
         return stack.enter_context(closing(Spool(transformed())))
 
-    def run(self, train: Chunks, val: Chunks, save: Callable[[bytes], None] | None) -> None:
+    def run(
+        self,
+        train: Chunks,
+        val: Chunks,
+        symmetries: Sequence[Symmetry],
+        save: Callable[[bytes], None] | None,
+    ) -> None:
         model = self.model
         if self.workers > 1:
             model = DistributedDataParallel(model, broadcast_buffers=False)
         steps = len(self.batch_sizes)
         first_epoch, done = divmod(self.history.steps, steps)
         seed = [self.recipe.seed, self.rank]
-        windows = shuffled_windows(train, self.estimator.priors, seed, first_epoch)
+        windows = shuffled_windows(train, self.estimator.priors, seed, first_epoch, symmetries)
         with closing(self.prefetch(windows)) as ahead:
             batches = Batches(ahead)
             for sizes in self.batch_sizes[:done]:
                 batches.take(sizes[self.rank])
             saved = time.perf_counter()
+            self._measure_progress()
             while not self._finished():
                 sizes = self.batch_sizes[self.history.steps % steps]
                 self._step(model, *batches.take(sizes[self.rank]), sum(sizes))
-                if self.history.steps % steps == 0:
+                self._measure_progress()
+                if self.history.steps % steps == 0 or self.progress == 1:
                     self._end_epoch(val)
+                self._pass_milestones(val)
                 due = time.perf_counter() - saved >= self.recipe.checkpoint_seconds
                 if save and due and self.rank == 0:
                     save(self._state())
                     saved = time.perf_counter()
-                self.on_progress(self._status(), self.history.steps / (steps * self.recipe.epochs))
+                self.on_progress(self._status(), self.progress)
         self.model.load_state_dict(self.best)
         if self.estimator.design.loss == "posterior":
             self._calibrate(val)
@@ -170,17 +170,14 @@ class _Loop:
         state = torch.load(io.BytesIO(checkpoint), self.device, weights_only=True)
         self.model.load_state_dict(state["model"])
         self.optimiser.load_state_dict(state["optimiser"])
-        self.schedule.load_state_dict(state["schedule"])
         self.history, self.best = History(**state["history"]), state["best"]
         if self.rank == 0:
             torch.set_rng_state(state["random"].cpu())
 
     def _state(self) -> bytes:
-        self._read_clock()
         state = {
             "model": self.model.state_dict(),
             "optimiser": self.optimiser.state_dict(),
-            "schedule": self.schedule.state_dict(),
             "history": asdict(self.history),
             "best": self.best,
             "random": torch.get_rng_state(),
@@ -197,7 +194,18 @@ class _Loop:
     def _finished(self) -> bool:
         epochs, patience = len(self.history.epochs), self.recipe.patience
         stalled = patience and epochs and epochs - self.history.best_epoch >= patience
-        return bool(stalled) or self.history.diverged or epochs >= self.recipe.epochs
+        cut_short = self.history.diverged or self.history.out_of_time
+        return bool(stalled) or cut_short or epochs >= self.recipe.epochs
+
+    def _measure_progress(self) -> None:
+        """By the steps or by the first worker's clock, whichever is further on."""
+        self._read_clock()
+        self.progress = self.history.steps / (len(self.batch_sizes) * self.recipe.epochs)
+        if self.recipe.minutes:
+            seconds = torch.tensor(self.history.seconds)
+            if self.shared:
+                distributed.broadcast(seconds, 0)
+            self.progress = min(1.0, max(self.progress, seconds.item() / 60 / self.recipe.minutes))
 
     def _forward(self, model: nn.Module, inputs: Array, parameters: Array) -> tuple[Tensor, Tensor]:
         truth = torch.as_tensor(self.estimator.standardise(parameters), device=self.device)
@@ -206,23 +214,28 @@ class _Loop:
     def _step(self, model: nn.Module, inputs: Array, parameters: Array, total: int) -> None:
         if not model.training:
             model.train()
+        val_losses = [epoch["val_loss"] for epoch in self.history.epochs]
+        self.optimiser.param_groups[0]["lr"] = self.recipe.rate(self.progress, val_losses)
         self.optimiser.zero_grad()
-        losses = self.estimator.head.loss(*self._forward(model, inputs, parameters))
+        with torch.autocast(self.device.type, torch.bfloat16, self.recipe.half_precision):
+            outputs, truth = self._forward(model, inputs, parameters)
+        losses = self.estimator.head.loss(outputs.float(), truth)
         # Gradients are averaged over workers, whose parts of the batch may differ in size.
         (losses.sum() * (self.workers / total)).backward()
         if self.estimator.design.loss == "posterior":
             # A sample far outside a narrow posterior has an unbounded gradient.
             nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], 1, foreach=True)
         self.optimiser.step()
-        if self.recipe.schedule != "plateau":
-            self.schedule.step()
         self.history.steps += 1
         self.history.loss_sum += losses.detach().mean().item()
 
     def _end_epoch(self, val: Chunks) -> None:
         history = self.history
-        total, count = self._validate(val)
-        val_loss = float(total) / count
+        val_loss, val_error = self._validate(val)[0].tolist()
+        steps = history.steps - len(history.epochs) * len(self.batch_sizes)
+        history.out_of_time = (
+            self.progress == 1 and history.steps < len(self.batch_sizes) * self.recipe.epochs
+        )
         if not math.isfinite(val_loss):
             if not history.epochs:
                 raise Diverged("Training diverged: lower training.learning_rate.")
@@ -232,8 +245,9 @@ class _Loop:
         history.epochs.append(
             {
                 "epoch": len(history.epochs) + 1,
-                "train_loss": history.loss_sum / len(self.batch_sizes),
+                "train_loss": history.loss_sum / steps,
                 "val_loss": val_loss,
+                "val_error": val_error,
                 "learning_rate": self.optimiser.param_groups[0]["lr"],
                 "seconds": history.seconds,
             }
@@ -241,29 +255,35 @@ class _Loop:
         history.loss_sum = 0.0
         if history.best_epoch == len(history.epochs):
             self.best = copy.deepcopy(self.model.state_dict())
-        if isinstance(self.schedule, torch.optim.lr_scheduler.ReduceLROnPlateau):
-            self.schedule.step(val_loss)
+        self.on_validation(history)
+
+    def _pass_milestones(self, val: Chunks) -> None:
+        passed = self.history.milestones
+        if due := sum(self.progress >= fraction for fraction in self.milestones[len(passed) :]):
+            passed += [float(self._validate(val)[0][-1])] * due
+            self.on_validation(self.history)
 
     @torch.no_grad()
     def _validate(self, val: Chunks, widenings: Sequence[float] = (0.0,)) -> tuple[Tensor, int]:
-        """The summed loss with the posteriors widened by each amount, and the number of maps."""
+        """The mean loss at each widening of the posteriors, then the mean error; and the count."""
         self.model.eval()
         head = self.estimator.head
-        totals = torch.zeros(len(widenings) + 1, dtype=torch.float64, device=self.device)
+        totals = torch.zeros(len(widenings) + 2, dtype=torch.float64, device=self.device)
         for samples in self.prefetch(in_order(val)):
             outputs, truth = self._forward(self.model, samples.maps, samples.parameters)
             for index, widening in enumerate(widenings):
                 totals[index] += head.loss(outputs, truth, widening).sum()
+            totals[-2] += head.error(outputs, truth).sum()
             totals[-1] += len(truth)
         if self.shared:
             distributed.all_reduce(totals)
-        return totals[:-1].cpu(), int(totals[-1])
+        return (totals[:-1] / totals[-1]).cpu(), int(totals[-1])
 
     def _calibrate(self, val: Chunks) -> None:
         """A network is a little too sure of itself on maps that it did not train on. Undo that."""
-        losses, _ = self._validate(val, WIDENINGS.tolist())
+        means, count = self._validate(val, WIDENINGS.tolist())
         penalty = (WIDENINGS / EXPECTED_WIDENING) ** 2 / 2  # so that a few maps move it little
-        self.estimator.widening.fill_(WIDENINGS[(losses + penalty).argmin()].item())
+        self.estimator.widening.fill_(WIDENINGS[(count * means[:-1] + penalty).argmin()].item())
 
     def _read_clock(self) -> None:
         now = time.perf_counter()

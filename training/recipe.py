@@ -1,11 +1,13 @@
 """How a network is trained: the optimiser's settings and the learning-rate schedule."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from torch.optim import Optimizer, lr_scheduler
-
 PLATEAU_EPOCHS = 5
+RISING_SHARE = 0.15
+FIRST_RATE, LAST_RATE = 1 / 25, 1 / 250_000  # of the peak
 
 
 @dataclass(frozen=True)
@@ -19,19 +21,34 @@ class Recipe:
     """`plateau` divides the rate by 10 after 5 epochs with no better validation loss."""
     patience: int | None = None
     """Stop after this many epochs with no better validation loss."""
+    minutes: float | None = None
+    """Stop after this long. `one_cycle` then runs its course in that time."""
+    half_precision: bool = False
+    """Take the training steps in bfloat16. Validation and estimates are always in float32."""
     checkpoint_seconds: float = 30.0
     seed: int = 0
 
+    def rate(self, progress: float, val_losses: Sequence[float]) -> float:
+        """The learning rate at a fraction of the training, after epochs with these losses."""
+        if self.schedule == "one_cycle":
+            return self.learning_rate * _one_cycle(progress)
+        if self.schedule == "plateau":
+            return self.learning_rate * 0.1 ** _plateaus(val_losses)
+        return self.learning_rate
 
-def build_schedule(recipe: Recipe, optimiser: Optimizer, steps: int) -> lr_scheduler.LRScheduler:
-    if recipe.schedule == "plateau":
-        return lr_scheduler.ReduceLROnPlateau(optimiser, patience=PLATEAU_EPOCHS - 1, threshold=0)
-    if recipe.schedule == "constant":
-        return lr_scheduler.ConstantLR(optimiser, factor=1)
-    return lr_scheduler.OneCycleLR(
-        optimiser,
-        recipe.learning_rate,
-        total_steps=max(steps, 20),  # the rising phase needs more than one step
-        pct_start=0.15,
-        cycle_momentum=False,
+
+def _one_cycle(progress: float) -> float:
+    """Half a cosine up to 1, and another down (Smith & Topin 2019)."""
+    end, span = (
+        (FIRST_RATE, RISING_SHARE) if progress < RISING_SHARE else (LAST_RATE, 1 - RISING_SHARE)
     )
+    return end + (1 - end) * (1 + math.cos(math.pi * (progress - RISING_SHARE) / span)) / 2
+
+
+def _plateaus(losses: Sequence[float]) -> int:
+    best, waited, count = math.inf, 0, 0
+    for loss in losses:
+        best, waited = (loss, 0) if loss < best else (best, waited + 1)
+        if waited == PLATEAU_EPOCHS:
+            waited, count = 0, count + 1
+    return count

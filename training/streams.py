@@ -11,6 +11,7 @@ import numpy as np
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.simulations.symmetries import Symmetry, augment
 
 Item = TypeVar("Item")
 Batch = tuple[Array, Array]
@@ -78,11 +79,16 @@ def first_samples(chunks: Chunks, limit: int) -> Iterator[Samples]:
 
 
 def shuffled_windows(
-    chunks: Chunks, priors: Priors, seed: Sequence[int], first_epoch: int
+    chunks: Chunks,
+    priors: Priors,
+    seed: Sequence[int],
+    first_epoch: int,
+    symmetries: Sequence[Symmetry] = (),
 ) -> Iterator[Batch]:
     """Epoch after epoch of the samples, chunks in random order and shuffled a few together.
 
-    Samples that have a response get a fresh value of their parameter in each epoch.
+    Samples that have a response get a fresh value of their parameter in each epoch, and each
+    map is moved by one of the `symmetries`.
     """
     for epoch in count(first_epoch):
         rng = np.random.default_rng([*seed, epoch])
@@ -92,6 +98,7 @@ def shuffled_windows(
             window = window[rng.permutation(len(window.maps))]
             if window.response is not None:
                 window = window.at(priors.draw(len(window.maps), rng=rng))
+            augment(window.maps, symmetries)
             yield window.maps, window.parameters
 
 

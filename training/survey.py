@@ -8,7 +8,7 @@ import numpy as np
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument import Instrument
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.skies import GaussianSky, Sky
+from cmbforge.simulations.skies import GaussianSky
 
 PRIOR_DRAWS = 512
 
@@ -34,7 +34,7 @@ class Survey:
         return self.even_noise and bool(self.mask.all())
 
     @classmethod
-    def of(cls, instrument: Instrument, priors: Priors, sky: Sky | None) -> Self:
+    def of(cls, instrument: Instrument, priors: Priors, sky: object) -> Self:
         sketches = [instrument.noise_sketch(channel) for channel in instrument.channels]
         variance, coloured = (np.concatenate(parts) for parts in zip(*sketches, strict=True))
         spectra = templates = None

@@ -1,4 +1,6 @@
-"""The posteriors of one map."""
+"""Corner plots: of one map's posteriors, and of the line fitted to estimate against truth."""
+
+from collections.abc import Mapping, Sequence
 
 import corner
 import numpy as np
@@ -9,12 +11,13 @@ from scipy.stats import gaussian_kde
 
 from cmbforge.analysis.comparison import Evaluation
 from cmbforge.analysis.figures.style import GUIDE, colour, label, tidy
+from cmbforge.analysis.scores import line_fit
 from cmbforge.simulations.conventions import Array
 
 
 def corner_figure(evaluation: Evaluation) -> Figure | None:
     """The 68% and 95% regions of the first test map, for several parameters."""
-    names, truth = evaluation.priors.names, evaluation.truth[0]
+    names = evaluation.priors.names
     posteriors = {
         number: (name, estimates.samples[0])
         for number, (name, estimates) in enumerate(evaluation.estimates.items())
@@ -22,6 +25,22 @@ def corner_figure(evaluation: Evaluation) -> Figure | None:
     }
     if len(names) < 2 or not posteriors:
         return None
+    return _corner(posteriors, names, evaluation.truth[0], "truth")
+
+
+def line_figure(evaluation: Evaluation) -> Figure | None:
+    """The slope a and intercept b of y = a x + b, for one parameter (Nagarajappa & Ma 2024)."""
+    trial = evaluation.trial("network")
+    values, covariance = line_fit(trial.truth[:, 0], trial.estimates.mean[:, 0])
+    if len(evaluation.priors.names) > 1 or not np.all(np.diag(covariance) > 0):
+        return None
+    draws = np.random.default_rng(0).multivariate_normal(values, covariance, 4000)
+    return _corner({0: ("network", draws)}, ["slope a", "intercept b"], values, "best fit")
+
+
+def _corner(
+    posteriors: Mapping[int, tuple[str, Array]], names: Sequence[str], truth: Array, mark: str
+) -> Figure:
     everything = np.vstack([truth, *(draws for _, draws in posteriors.values())])
     ranges = np.column_stack([everything.min(axis=0), everything.max(axis=0)])
     side = 1 + 1.9 * len(names)
@@ -49,7 +68,7 @@ def corner_figure(evaluation: Evaluation) -> Figure | None:
     lines = [
         Line2D([], [], c=colour(number), label=name) for number, (name, _) in posteriors.items()
     ]
-    figure.legend(handles=[*lines, Line2D([], [], c=GUIDE, ls="--", label="truth")], frameon=False)
+    figure.legend(handles=[*lines, Line2D([], [], c=GUIDE, ls="--", label=mark)], frameon=False)
     return figure
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cmbforge.platform.assembly.images import build_images
 from cmbforge.platform.assembly.tables import Tables, keep, keep_group
 from cmbforge.platform.experiment.base import SpectrumFile
 from cmbforge.platform.experiment.schema import Experiment, SkySettings
@@ -20,13 +21,14 @@ from cmbforge.simulations.plugins import construct, load_plugin, nearest
 from cmbforge.simulations.skies import Sky
 from cmbforge.simulations.skies.cmb import CmbSky
 from cmbforge.simulations.skies.fnl import FnlSky
+from cmbforge.simulations.skies.images import ImageSky
 from cmbforge.simulations.skies.peak import PEAK_PARAMETERS, PeakSky
 from cmbforge.simulations.spectrum_emulator import SpectrumEmulator
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
-def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky:
+def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky | ImageSky:
     sky = experiment.sky
     if ":" in sky.model:
         return _users_own(sky)
@@ -34,7 +36,7 @@ def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky:
         raise InputError(f"There is no sky model '{sky.model}': {nearest(sky.model, SKIES)}")
     if sky.options:
         raise InputError(f"The sky model '{sky.model}' takes no sky.options: remove them.")
-    if (sky.path and sky.model != "fnl") or (sky.spectrum and sky.model != "cmb"):
+    if (sky.path and sky.model not in ("fnl", "images")) or (sky.spectrum and sky.model != "cmb"):
         raise InputError(f"The sky model '{sky.model}' reads no such file: remove that setting.")
     return SKIES[sky.model](experiment, tables, map)
 
@@ -111,8 +113,9 @@ def _tabulated(table: SpectrumFile, sky: SkySettings) -> Array:
     return spectra
 
 
-SKIES: dict[str, Callable[[Experiment, Tables, Mapper], Sky]] = {
+SKIES: dict[str, Callable[[Experiment, Tables, Mapper], Sky | ImageSky]] = {
     "peak": _peak,
     "cmb": _cmb,
     "fnl": _fnl,
+    "images": lambda experiment, tables, _: build_images(experiment, tables),
 }

@@ -1,6 +1,7 @@
 """Each command is a thin call to a function, imported only when it runs so that help is quick."""
 
 import json
+import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,8 +9,14 @@ import typer
 
 from cmbforge import __version__
 from cmbforge.platform.cli import options as opt
-from cmbforge.platform.cli.output import print_evaluation, print_forecast, print_predictions
+from cmbforge.platform.cli.output import (
+    print_evaluation,
+    print_forecast,
+    print_predictions,
+    print_table,
+)
 from cmbforge.platform.presets import preset_descriptions, preset_files
+from cmbforge.platform.published import ROWS
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.plugins import nearest
 
@@ -87,6 +94,32 @@ def train(
 
 
 @app.command()
+def tune(
+    experiment: opt.ExperimentName,
+    data: Annotated[str, typer.Option(metavar="STORE", help="The maps that all trials share.")],
+    out: opt.RunOut,
+    trials: Annotated[int | None, typer.Option(min=1, help="20 if there is no --minutes.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="The time for the search.")] = None,
+    overrides: opt.Overrides = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, help="In all trials together. By default one a GPU or core."),
+    ] = None,
+    address: opt.Address = None,
+) -> None:
+    """Search for the best network, and keep and score it. Run it again to continue."""
+    budget = {"trials": trials, "minutes": minutes}
+    limits = [f"search.{name}={value}" for name, value in budget.items() if value is not None]
+    settings = _load(experiment, [*(overrides or ()), *limits])
+    from cmbforge.platform.tune import tune
+
+    search = tune(settings, data, out, workers=workers, address=address)
+    print_table(search.leaderboard)
+    print()
+    print_evaluation(search.result)
+
+
+@app.command()
 def evaluate(
     run: opt.RunPath,
     data: Annotated[
@@ -113,6 +146,9 @@ def predict(
     force: Annotated[
         bool, typer.Option("--force", help="Estimate even for a map unlike the training maps.")
     ] = False,
+    classical: Annotated[
+        bool, typer.Option("--classical", help="Give the exact likelihood's or KSW's answer too.")
+    ] = False,
     samples: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Write posterior samples, for GetDist.")
     ] = None,
@@ -125,7 +161,9 @@ def predict(
     from cmbforge.platform.predict import predict
 
     options = MapOptions(unit, ordering, frame, beam_arcmin, frequency_ghz)
-    predictions = predict(run, maps, options, force=force, samples=samples, plot=plot)
+    predictions = predict(
+        run, maps, options, force=force, classical=classical, samples=samples, plot=plot
+    )
     print_predictions(predictions, as_json=as_json)
     if any(prediction.parameters is None for prediction in predictions):
         raise typer.Exit(1)
@@ -144,6 +182,32 @@ def forecast(
         print(json.dumps(asdict(result)))
     else:
         print_forecast(result)
+
+
+@app.command()
+def reproduce(
+    rows: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ROW...]", help=f"Of {', '.join(row.name for row in ROWS)}."),
+    ] = None,
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="For the runs.")] = "runs/reproduce",
+    quick: Annotated[bool, typer.Option("--quick", help="A rough table, in minutes.")] = False,
+    mnist: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="MNIST's files, in place of a download.")
+    ] = None,
+    workers: opt.Workers = None,
+    address: opt.Address = None,
+) -> None:
+    """Rerun the two papers' results beside ours. Run it again to continue where it stopped."""
+    from cmbforge.platform.reproduce import reproduce
+
+    found = reproduce(rows or (), out, quick=quick, mnist=mnist, workers=workers, address=address)
+    if sys.stdout.isatty():
+        print_table(found.table)
+    else:
+        print(found.table.markdown())
+    if found.failures:
+        raise InputError("\n".join(found.failures))
 
 
 @app.command()

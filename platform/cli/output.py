@@ -7,34 +7,35 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column
+from rich.table import Table as RichTable
 from rich.text import Text
+
+from cmbforge.platform.score_tables import Table, brief_table
 
 if TYPE_CHECKING:
     from cmbforge.platform.evaluate import Result
     from cmbforge.platform.forecast import Forecast
     from cmbforge.platform.predict import Prediction
 
-COLUMNS = {
-    "mean_percent_error": ("mean error", "{:.2f}%"),
-    "rmse": ("rms error", "{:.3g}"),
-    "r2": ("R²", "{:.4f}"),
-    "coverage_68": ("in 68%", "{:.1%}"),
-    "coverage_95": ("in 95%", "{:.1%}"),
-}
+
+def print_table(table: Table) -> None:
+    columns = [
+        Column(
+            Text(heading),
+            justify="left" if number < table.text_columns else "right",
+            overflow="fold",
+        )
+        for number, heading in enumerate(table.header)
+    ]
+    shown = RichTable(*columns, box=None, pad_edge=False)
+    for row in table.rows:
+        shown.add_row(*map(Text, row))
+    Console(highlight=False, width=None if sys.stdout.isatty() else 200).print(shown)
 
 
 def print_evaluation(result: "Result") -> None:
-    table = Table("parameter", "estimator", box=None, pad_edge=False)
-    for heading, _ in COLUMNS.values():
-        table.add_column(heading, justify="right")
-    estimators = result.evaluation.metrics()["estimators"]
-    for parameter in estimators["network"]:
-        for name, scores in estimators.items():
-            values = [(scores[parameter][key], form) for key, (_, form) in COLUMNS.items()]
-            cells = ["–" if value is None else form.format(value) for value, form in values]
-            table.add_row(Text(parameter), name, *cells)
-    Console(highlight=False).print(table)
+    print_table(brief_table(result.evaluation.metrics()))
     print(f"\n{result.evaluation.verdict}\nReport: {result.folder / 'report.html'}")
 
 
@@ -50,6 +51,9 @@ def print_predictions(predictions: "list[Prediction]", *, as_json: bool) -> None
     for prediction in predictions:
         for name, estimate in (prediction.parameters or {}).items():
             print(f"{prediction.source}: {name} = {_measurement(estimate)}")
+        for estimator, parameters in prediction.classical.items():
+            for name, estimate in parameters.items():
+                print(f"{prediction.source}, by {estimator}: {name} = {_measurement(estimate)}")
 
 
 def print_forecast(forecast: "Forecast") -> None:
@@ -63,6 +67,8 @@ def print_forecast(forecast: "Forecast") -> None:
 
 def _measurement(estimate: dict[str, Any]) -> str:
     """To two significant figures of its error."""
+    if "probability" in estimate:
+        return f"{estimate['mean']}  (probability {estimate['probability']:.1%})"
     if not estimate["sigma"]:
         return f"{estimate['mean']:.4g}"
     form = f"{{:.{max(0, 1 - math.floor(math.log10(estimate['sigma'])))}f}}"

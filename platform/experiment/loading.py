@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from cmbforge.platform.experiment.instrument import BEAM_KINDS, MASK_KINDS, NOISE_KINDS
 from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.experiment.search import SearchSettings
 from cmbforge.platform.experiment.yaml_text import parse_yaml
 from cmbforge.platform.limits import MAX_EXPERIMENT_BYTES
 from cmbforge.platform.presets import preset_files
@@ -42,7 +43,10 @@ def validate_experiment(settings: Settings) -> Experiment:
 
 
 def experiment_yaml(experiment: Experiment) -> str:
-    return yaml.safe_dump(experiment.resolved(), sort_keys=False, default_flow_style=None)
+    settings = experiment.resolved()
+    if experiment.search == SearchSettings():
+        del settings["search"]
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None)
 
 
 def _locate(name: str, folder: Path) -> Path:
@@ -135,6 +139,8 @@ def _without_superseded(base: Settings, change: Settings, key: str) -> Settings:
         stale = ALTERNATIVES[key] - change.keys()
     if key == "model" and change.get("name", base.get("name")) != base.get("name"):
         stale = base.keys()
+    if key == "images" and "merge" in change:
+        stale = ["merge"]
     if key == "sky" and "priors" in change and change.get("model") not in (None, base.get("model")):
         stale = ["priors"]
     if key == "sky" and "nside" in change and str(base.get("lmax")) == _usual_lmax(base):

@@ -14,9 +14,30 @@ from pydantic import (
     model_validator,
 )
 
-from cmbforge.platform.experiment.base import Bounds, Lower, Section, SpectrumFile, Upper
+from cmbforge.platform.experiment.base import (
+    Bounds,
+    FixedOrBounds,
+    Lower,
+    Section,
+    SpectrumFile,
+    Upper,
+)
 from cmbforge.platform.experiment.instrument import InstrumentSettings
-from cmbforge.platform.limits import MAX_EXPERIMENT_NSIDE, MAX_LMAX
+from cmbforge.platform.experiment.search import SearchSettings
+from cmbforge.platform.limits import MAX_CLASSES, MAX_EXPERIMENT_NSIDE, MAX_LMAX
+
+
+class ImageSettings(Section):
+    height_deg: FixedOrBounds = (120, 180)
+    width_deg: FixedOrBounds = (120, 360)
+    merge: dict[int, int] = {}
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        (lowest, highest), (narrowest, widest) = self.height_deg, self.width_deg
+        if min(lowest, narrowest) <= 0 or highest > 180 or widest > 360:
+            raise ValueError("keep height_deg within (0, 180] and width_deg within (0, 360]")
+        return self
 
 
 class SkySettings(Section):
@@ -30,6 +51,7 @@ class SkySettings(Section):
     lensing: bool = False
     spectrum: SpectrumFile | None = None
     path: str | None = None
+    images: ImageSettings = ImageSettings()
     options: dict[str, Any] = {}
 
     @field_validator("nside")
@@ -44,6 +66,21 @@ class SkySettings(Section):
     def _in_one_order(cls, priors: dict[str, Bounds]) -> dict[str, Bounds]:
         """Files that list the same priors in another order are the same experiment."""
         return dict(sorted(priors.items(), key=lambda item: _parameter_rank(item[0])))
+
+    @model_validator(mode="after")
+    def _check_classes(self) -> Self:
+        (low, high), *others = self.priors.values()
+        whole = low % 1 == high % 1 == 0 and high - low < MAX_CLASSES
+        if self.has_classes and (others or not whole or self.fields != "T"):
+            raise ValueError(
+                "images have the field T and one prior, [lowest label, highest label], of at most "
+                f"{MAX_CLASSES} classes"
+            )
+        return self
+
+    @property
+    def has_classes(self) -> bool:
+        return self.model == "images"
 
     @property
     def band_limit(self) -> int:
@@ -70,7 +107,7 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
-        for key in self.options.keys() & {"nside", "channels", "outputs", "fields"}:
+        for key in self.options.keys() & {"nside", "channels", "outputs", "fields", "mask"}:
             raise ValueError(f"{key} follows from the sky and the instrument; remove it")
         return self
 
@@ -87,6 +124,10 @@ class TrainingSettings(Section):
     loss: Annotated[Literal["posterior", "mse", "mae", "huber"], Lower] = "posterior"
     schedule: Annotated[Literal["one_cycle", "plateau", "constant"], Lower] = "one_cycle"
     patience: PositiveInt | None = None
+    minutes: PositiveFloat | None = None
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], Lower] = "auto"
+    augment: bool = True
+    values_per_sky: PositiveInt | None = None
     checkpoint_seconds: NonNegativeFloat = 30
     init_from: str | None = None
 
@@ -95,6 +136,7 @@ class EvaluationSettings(Section):
     classical: bool = True
     sampler: Annotated[Literal["auto", "emcee"], Lower] = "auto"
     subset: int | None = Field(default=None, ge=2)
+    seen_skies: bool = False
 
 
 class Experiment(Section):
@@ -105,6 +147,7 @@ class Experiment(Section):
     model: ModelSettings = ModelSettings()
     training: TrainingSettings = TrainingSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    search: SearchSettings = SearchSettings()
 
     @model_validator(mode="after")
     def _check_noise_levels(self) -> Self:
@@ -123,6 +166,8 @@ class Experiment(Section):
         """Every setting, defaults included, as plain data."""
         settings = self.model_dump(mode="json", exclude_none=True)
         settings["sky"]["lmax"] = self.sky.band_limit
+        if not self.sky.has_classes:
+            del settings["sky"]["images"]
         return settings
 
     def differences(self, other: "Experiment", sections: tuple[str, ...]) -> list[str]:

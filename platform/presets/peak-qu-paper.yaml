@@ -10,3 +10,4 @@ training:
   loss: mse
   schedule: plateau
   patience: 20
+  augment: false

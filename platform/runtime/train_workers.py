@@ -3,12 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from upath import UPath
 
-from cmbforge.platform.folders import Location, as_path
+from cmbforge.platform.folders import Location, as_path, is_local
 from cmbforge.platform.progress import note
 from cmbforge.platform.runtime.resources import NodeKind, live_nodes, possible_nodes
 from cmbforge.platform.runtime.session import ray_session
@@ -40,6 +40,7 @@ def run_on_train_workers(
     workers: int | None,
     storage: Location,
     poll: Callable[[], None],
+    team: Team | None = None,
 ) -> None:
     """Call `function(config, device)` on each of Ray Train's workers, and wait for them all.
 
@@ -54,11 +55,11 @@ def run_on_train_workers(
 
         require_shared(folder)
         gpus_work = session.address is not None or has_cuda()
-        team = plan_team(workers, live_nodes(), possible_nodes(), gpus_work)
+        team = team or plan_team(workers, live_nodes(), possible_nodes(), gpus_work)
         parcel = Parcel.of((function, config), session)
         for _ in range(ATTEMPTS):
             try:
-                with _polling(poll), _scratch(folder / SCRATCH) as scratch:
+                with _polling(poll), scratch_folder(folder / SCRATCH) as scratch:
                     fit(parcel, team, scratch)
             except WorkerLostError:
                 note("A training worker was lost: going back to the last checkpoint.")
@@ -89,6 +90,34 @@ def plan_team(
     return Team(workers, cores, False)
 
 
+def plan_trials(each: int, workers: int | None) -> tuple[Team, int]:
+    """The team of a trial that wants `each` workers, and how many trials run at a time.
+
+    A worker is a GPU if there are any. Otherwise `workers` share the cores, by default one each.
+    """
+    with ray_session() as session:
+        from cmbforge.platform.runtime.trainer import has_cuda
+
+        live, possible = live_nodes(), possible_nodes()
+        gpus_work = session.address is not None or has_cuda()
+    gpus = sum(node.gpus * node.count for node in possible) * gpus_work
+    if workers is None and not gpus:
+        workers = max(sum(node.cores for node in live), 1)
+    everyone = plan_team(workers, live, possible, gpus_work)
+    if each > everyone.workers:
+        note(f"There is room for {everyone.workers} of the {each} workers that a trial asks for.")
+    each = min(each, everyone.workers)
+    return replace(everyone, workers=each), everyone.workers // each
+
+
+def storage_of(scratch: UPath) -> dict[str, Any]:
+    """The arguments that make a `RunConfig` keep its files there."""
+    from pyarrow.fs import FSSpecHandler, PyFileSystem
+
+    system = None if is_local(scratch) else PyFileSystem(FSSpecHandler(scratch.fs))
+    return {"storage_path": scratch.path, "storage_filesystem": system}
+
+
 @contextmanager
 def _polling(poll: Callable[[], None]) -> Iterator[None]:
     finished = threading.Event()
@@ -107,8 +136,8 @@ def _polling(poll: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def _scratch(folder: UPath) -> Iterator[UPath]:
-    """An empty folder for Ray Train, which would silently resume from what it found there."""
+def scratch_folder(folder: UPath) -> Iterator[UPath]:
+    """An empty folder for Ray Train or Tune, which would silently resume from what it found there."""
 
     def clear() -> None:
         folder.fs.invalidate_cache()

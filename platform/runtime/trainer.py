@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import psutil
 import ray
 import ray.train
-from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.exceptions import RayActorError
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
@@ -20,10 +19,9 @@ from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from threadpoolctl import threadpool_limits
 from upath import UPath
 
-from cmbforge.platform.folders import is_local
 from cmbforge.platform.runtime.local import environment
 from cmbforge.platform.runtime.tasks import Parcel
-from cmbforge.platform.runtime.train_workers import Team
+from cmbforge.platform.runtime.train_workers import Team, storage_of
 from cmbforge.simulations.errors import InputError
 
 if TYPE_CHECKING:
@@ -101,13 +99,7 @@ def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
         scaling_config=ray.train.ScalingConfig(
             num_workers=team.workers, use_gpu=team.use_gpu, resources_per_worker={"CPU": team.cores}
         ),
-        run_config=ray.train.RunConfig(
-            name="attempt",
-            storage_path=scratch.path,
-            storage_filesystem=None
-            if is_local(scratch)
-            else PyFileSystem(FSSpecHandler(scratch.fs)),
-        ),
+        run_config=ray.train.RunConfig(name="attempt", **storage_of(scratch)),
     )
     try:
         with environment(SETTINGS):

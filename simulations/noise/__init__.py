@@ -24,5 +24,9 @@ class Noise(Protocol):
         """
 
     @property
+    def pattern(self) -> Array | None:
+        """A map `(..., cell)` whose symmetries the noise shares, or None if it may have none."""
+
+    @property
     def isotropic(self) -> bool:
         """Whether the sketch is exact and the same in every direction."""

@@ -38,6 +38,10 @@ class ColouredNoise:
         return 0.0, self.spectrum * self.relative_variance.mean()
 
     @property
+    def pattern(self) -> Array:
+        return self.relative_variance
+
+    @property
     def isotropic(self) -> bool:
         return bool(np.ptp(self.relative_variance) == 0)
 

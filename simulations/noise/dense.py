@@ -10,6 +10,7 @@ ROUNDING = 1e-5  # of the largest eigenvalue: what single precision leaves in a 
 
 class DenseNoise:
     isotropic = False
+    pattern = None
 
     def __init__(self, matrix: Array, field_count: int) -> None:
         """`matrix` is in µK², over the flattened `(field, cell)` index. It may be singular."""

@@ -29,6 +29,7 @@ class NoiseLibrary:
     """Each split goes round its own share of the maps, so that all are reused equally often."""
 
     isotropic = False
+    pattern = None
 
     def __init__(self, maps: Array) -> None:
         self.shares = {split: maps[share] for split, share in divide(len(maps)).items()}

@@ -28,6 +28,10 @@ class WhiteNoise:
         return self.variance, 0.0
 
     @property
+    def pattern(self) -> Array:
+        return self.variance
+
+    @property
     def isotropic(self) -> bool:
         polarisation = self.variance[len(self.variance) % 2 :]
         even = np.all(self.variance == self.variance[:, :1])

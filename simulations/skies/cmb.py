@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from cmbforge.simulations.skies import GaussianSky
 @dataclass(frozen=True)
 class CmbSky(GaussianSky):
     """Spectra that depend on cosmological parameters, all multiplied by `amplitude`."""
+
+    invariance: ClassVar = "rotations and reflections"
 
     fields: Fields
     theory: Array | Callable[[Parameters], Array]

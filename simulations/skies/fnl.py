@@ -1,6 +1,7 @@
 """The CMB with local non-Gaussianity: a = a^G + f_NL a^NG (Nagarajappa & Ma 2024, Eq. 2)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from cmbforge.simulations.skies import Signal
 
 @dataclass(frozen=True)
 class FnlSky:
+    invariance: ClassVar = "rotations and reflections"
+
     tables: RadialTables
 
     def pairs(self, ids: Array, *, rng: np.random.Generator) -> tuple[Array, Array]:

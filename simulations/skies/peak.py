@@ -1,6 +1,7 @@
 """A mock spectrum with one bump (Krachmalnicoff & Tomasi 2019, Eq. 4)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ FLOOR = 1e-5
 @dataclass(frozen=True)
 class PeakSky(GaussianSky):
     """C_ℓ = exp(−(ℓ − ℓ_p)² / 2σ²) + 10⁻⁵ with σ = 5, and an ℓ_p of its own for T, E and B."""
+
+    invariance: ClassVar = "rotations and reflections"
 
     fields: Fields
     lmax: int

@@ -11,7 +11,8 @@ from cmbforge.analysis.evaluation import evaluate
 from cmbforge.analysis.examples import example_of
 from cmbforge.analysis.figures.prediction import prediction_figure
 from cmbforge.analysis.figures.sky import draw_map
-from cmbforge.platform.report import render_report, with_error
+from cmbforge.platform.report import render_report
+from cmbforge.platform.score_tables import with_error
 from cmbforge.simulations.masks import directions
 from cmbforge.simulations.samples import ChunksInMemory
 

@@ -1,15 +1,26 @@
 """f_NL from an experiment to its scores, on skies small enough for seconds."""
 
+import json
+
+import healpy as hp
 import numpy as np
 import pytest
 import torch
 
 from cmbforge.analysis.evaluation import evaluate
 from cmbforge.analysis.fnl import KswEstimator
+from cmbforge.analysis.ksw import KSW
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.model import new_estimator
-from cmbforge.simulations.samples import ChunksInMemory
+from cmbforge.platform.predict import predict
+from cmbforge.platform.run import run
+from cmbforge.simulations.conventions import T_CMB
+from cmbforge.simulations.harmonics import to_healpy
+from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.samples import AtFixedValues, ChunksInMemory, Samples
+from cmbforge.training.fixed_stage import FixedStage
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
 from cmbforge.training.survey import Survey
@@ -61,3 +72,46 @@ def test_ksw_on_a_cut_sky_has_unit_slope_and_its_stated_error(tables):
 
     assert np.mean(above - below) / 40 == pytest.approx(1, abs=0.08)
     assert np.std(above + below) / 2 == pytest.approx(ksw.sigma, rel=0.15)
+
+
+def test_the_presets_bispectra_are_computed_once_for_each_sky(rng):
+    """At high lmax, most triples of filters close no triangle. They must not count as curved."""
+    experiment = load_experiment("fnl")
+    stage = new_estimator(experiment).network.sums
+    maps = rng.standard_normal((8, 1, 1, 192**2), dtype=np.float32)
+    samples = Samples(maps, np.zeros((8, 1)), np.arange(8), 1e-5 * np.roll(maps, 1, axis=0))
+    fixed = FixedStage(stage, Priors(experiment.sky.priors), torch.device("cpu"))
+    assert fixed.suits(ChunksInMemory([samples]))
+
+
+def test_ten_values_of_each_sky_are_the_same_in_every_epoch(tables):
+    simulator = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
+    stored = simulator.simulate(1, "train", range(3))
+    tenfold = AtFixedValues(ChunksInMemory([stored]), simulator.priors, 10, [1])
+    first, again = (Samples.join([tenfold.read(n) for n in range(10)]) for _ in range(2))
+
+    assert (np.bincount(first.sky).tolist(), len(np.unique(first.parameters))) == ([10] * 3, 30)
+    np.testing.assert_array_equal(first.maps, again.maps)
+    np.testing.assert_array_equal(first.maps[3:6], stored.at(first.parameters[3:6]).maps)
+
+
+def test_the_papers_preset_runs_on_files_of_pairs_and_gives_both_scores(tables, tmp_path, rng):
+    simulator = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
+    pairs = np.stack(simulator.sky.pairs(np.arange(30), rng=rng), axis=1)
+    for number, pair in enumerate(to_healpy(pairs)[:, :, 0] / T_CMB):
+        for part, alm in zip(("l", "nl"), pair, strict=True):
+            hp.write_alm(tmp_path / f"alm_{part}_{number + 1:04}_v3.fits", alm.astype(complex))
+    changes = [f"sky.path={tmp_path}", "data={train: 12, val: 6, test: 12}", "training.epochs=2"]
+    run(load_experiment("fnl-paper", [*SMALL, *changes]), tmp_path / "run")
+    metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
+
+    assert (metrics["test_size"], metrics["seen_skies"]["size"]) == (12, 12)
+    assert "seen skies (diagnostic)" in (tmp_path / "run" / "report.html").read_text("utf-8")
+
+    sky = hp.alm2map(to_healpy(pairs[0, 0])[0].astype(complex), 8)
+    np.save(tmp_path / "sky.npy", sky)
+    options = {"options": MapOptions("uK", "ring"), "force": True, "classical": True}
+    (prediction,) = predict(tmp_path / "run", tmp_path / "sky.npy", **options)
+    ksw = prediction.classical["ksw"]["fnl"]
+    direct = KSW.build(simulator.sky.tables)(pairs[:1, 0])[0]
+    assert ksw["mean"] == pytest.approx(direct, abs=0.02 * ksw["sigma"])

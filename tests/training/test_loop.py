@@ -96,3 +96,30 @@ def test_two_workers_with_unequal_shares_give_the_gradient_of_one(tmp_path, monk
     for rank in range(2):
         shared = torch.load(tmp_path / f"{rank}.pt")
         torch.testing.assert_close(shared, gradient_of_one_step(7), rtol=0, atol=1e-5)
+
+
+def test_the_one_cycle_schedule_is_torchs():
+    optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
+    theirs = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, 2000, pct_start=0.15)
+    for step in range(2000):
+        ours = Recipe(learning_rate=0.01).rate(step / 2000, [])
+        assert ours == pytest.approx(theirs.get_last_lr()[0], abs=6e-5)
+        optimiser.step()
+        theirs.step()
+
+
+def test_a_limit_on_time_runs_the_whole_schedule_and_passes_the_milestones(monkeypatch):
+    seconds = [0.0]
+    monkeypatch.setattr("cmbforge.training.loop.time.perf_counter", lambda: seconds[0])
+    history = fit(
+        small_network(),
+        offsets(1000, 0),
+        offsets(50, 1),
+        Recipe(epochs=100, batch_size=20, minutes=1.25),
+        milestones=[0.1, 0.5],
+        on_progress=lambda *_: seconds.append(seconds.pop() + 1),
+    )
+
+    assert (history.steps, len(history.epochs), history.out_of_time) == (76, 2, True)
+    assert history.epochs[-1]["learning_rate"] < 1e-5
+    assert history.milestones[0] > history.milestones[1] > history.epochs[-1]["val_error"]

@@ -14,7 +14,7 @@ LMAX, NSIDE = 9, 64
 
 def filtered_maps(coefficients, filters):
     """`(sample, filter, cell)`, each filter mixing the channels, by healpy on a fine grid."""
-    windows = filters.unflatten(-1, (coefficients.shape[1], -1)).detach() @ hat_functions(LMAX)
+    windows = filters.unflatten(-1, (-1, coefficients.shape[1])).mT.detach() @ hat_functions(LMAX)
     ell = hp.Alm.getlm(LMAX)[0]
     alm = np.einsum("scm,fcm->sfm", to_healpy(coefficients), windows.numpy()[..., ell])
     return np.array([[hp.alm2map(a.astype(complex), NSIDE) for a in sample] for sample in alm])
@@ -26,7 +26,7 @@ def test_a_feature_is_the_sky_integral_of_three_filtered_maps(channels, linear_t
     coefficients = rng.standard_normal((5, channels, (LMAX + 1) ** 2), dtype=np.float32)
     torch.manual_seed(0)
     bispectra = Bispectra(channels, LMAX)
-    third = ThirdOrder(bispectra.count, 2)
+    third = ThirdOrder(bispectra.triangles, 2)
     if linear_term:
         bispectra.measure_mean_field([torch.as_tensor(coefficients)[:, None]])
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cmbforge.training.layers.faces import FaceLayout
+from cmbforge.training.layers.patch import WHOLE_SKY, Patch
 from cmbforge.training.layers.shapes import check_maps
 
 # The paper's tap (self, NW, N, NE, E, SE, S, SW, W) at each (y, x) of a 3×3 kernel on a face.
@@ -18,13 +19,16 @@ class HealpixConv(nn.Module):
     in the order self, NW, N, NE, E, SE, S, SW, W, and starts as a `Conv1d`'s does. The numbers are
     those of the paper's gather and stride-9 `Conv1d`, computed as a 3×3 convolution of the twelve
     faces. The kernel follows the grid, so the layer is not equivariant under general rotations.
+    Outside a `patch`, the input counts as zero and the output is zero.
     """
 
     taps: Tensor
 
-    def __init__(self, nside: int, in_channels: int, out_channels: int) -> None:
+    def __init__(
+        self, nside: int, in_channels: int, out_channels: int, patch: Patch = WHOLE_SKY
+    ) -> None:
         super().__init__()
-        self.layout = FaceLayout(nside)
+        self.layout = FaceLayout(nside, patch)
         bound = (9 * in_channels) ** -0.5
         self.weight = nn.Parameter(
             torch.empty(out_channels, in_channels, 9).uniform_(-bound, bound)

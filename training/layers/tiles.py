@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.training.layers.convolution import HealpixConv
-from cmbforge.training.layers.faces import padded_cells
+from cmbforge.training.layers.faces import padded_cells, places_among
+from cmbforge.training.layers.patch import Patch
 
 # Interpolation points for each tile side. This choice keeps the rounding error near 1e-6.
 POINTS = {2: (0.0, 1.0, -1.0), 4: (0.0, 1.0, -1.0, 2.0, -0.5)}
@@ -29,18 +30,18 @@ class DirectBlock(nn.Module):
 
     sources: Tensor
 
-    def __init__(self, nside: int, channels: int) -> None:
+    def __init__(self, nside: int, channels: int, patch: Patch) -> None:
         super().__init__()
         count = cell_count(nside)
-        patches = _tile_cells(nside, side=2)
+        patches = _tile_cells(nside, 2, patch)
         self.cells = patches[1, 1] // 4
         # (kernel y, kernel x, y, x, tile): the nine neighbours of each cell of a tile.
         windows = sliding_window_view(patches, (2, 2), axis=(0, 1)).transpose(0, 1, 3, 4, 2)
-        neighbours = windows.reshape(9, count)
+        neighbours = windows.reshape(9, -1)
         zero, one = channels * count, channels * count + 1
         taps = [np.where(neighbours < 0, zero, neighbours + count * c) for c in range(channels)]
         # A last tap of ones carries the bias, which saves a pass over the largest array.
-        sources = np.vstack([*taps, np.full(count, one)]).ravel()
+        sources = np.vstack([*taps, np.full(neighbours.shape[1], one)]).ravel()
         self.register_buffer("sources", torch.from_numpy(sources), persistent=False)
 
     def forward(self, parts: list[Tensor], convolution: HealpixConv) -> list[Tensor]:
@@ -64,12 +65,13 @@ class WinogradBlock(nn.Module):
 
     sources: Tensor
 
-    def __init__(self, nside: int, cells: Array) -> None:
+    def __init__(self, nside: int, cells: Array, patch: Patch) -> None:
         super().__init__()
         side = min(nside, 4)
-        patches = _tile_cells(nside, side)
+        patches = _tile_cells(nside, side, patch)
         self.cells = patches[1:-1:2, 1:-1:2].ravel() // 4
-        sources = np.where(patches < 0, cells.size, np.argsort(cells)[patches]).ravel()
+        places = places_among(cells, nside)[patches.ravel()]
+        sources = np.where(places < 0, cells.size, places)
         self.register_buffer("sources", torch.from_numpy(sources), persistent=False)
         # Not buffers, which would be rounded to float32 and stay so in a float64 network.
         self.of_patch, of_kernel, to_tile = winograd_matrices(side)
@@ -108,10 +110,11 @@ def winograd_matrices(side: int) -> tuple[Array, Array, Array]:
     return np.linalg.inv(evaluation(side + 2)).T, evaluation(3), evaluation(side).T
 
 
-def _tile_cells(nside: int, side: int) -> Array:
+def _tile_cells(nside: int, side: int, patch: Patch) -> Array:
     """The NESTED cells of each tile and its halo, `(side + 2, side + 2, tile)`; -1 if none."""
-    windows = sliding_window_view(padded_cells(nside), (side + 2, side + 2), axis=(1, 2))
-    return windows[:, ::side, ::side].reshape(-1, side + 2, side + 2).transpose(1, 2, 0)
+    tiles = Patch(nside // side, patch.cells(nside // side))
+    cells = padded_cells(nside, tiles).transpose(1, 2, 0)
+    return np.where(np.isin(cells, patch.cells(nside)), cells, -1)
 
 
 def _along_both_axes(matrix: Tensor, patches: Tensor) -> Tensor:

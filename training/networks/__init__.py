@@ -2,14 +2,15 @@
 
 A network is a `torch.nn.Module` built as `Class(nside=, channels=, outputs=, **options)` that
 maps `(batch, channels, cells)` to `(batch, outputs)`. It receives maps of about unit variance,
-unless it is `Staged` and so sees to that itself. If it asks for `fields`, it is given them.
+unless it is `Staged` and so sees to that itself. If it asks for `fields` or `mask`, it is
+given them. With `suits_half_precision = True` it trains in bfloat16 where that is safe and quick.
 """
 
 from typing import Any, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
-from cmbforge.simulations.conventions import Fields
+from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.plugins import construct, load_plugin, nearest
 from cmbforge.training.survey import Survey
@@ -18,6 +19,8 @@ NETWORKS = {
     "harmonic": "cmbforge.training.networks.harmonic:Harmonic",
     "nnhealpix": "cmbforge.training.networks.nnhealpix:NNHealpix",
     "planar": "cmbforge.training.networks.planar:Planar",
+    "resnet": "cmbforge.training.networks.resnet:ResNet",
+    "graph": "cmbforge.training.networks.graph:Graph",
 }
 _USUAL_FIELDS: dict[int, Fields] = {2: "QU", 3: "TQU"}
 
@@ -28,6 +31,8 @@ class Staged(Protocol):
 
     fixed: nn.Module
     learned: nn.Module
+    learns_little: bool
+    """Whether the second stage is so small that one thread runs it quickest."""
 
     def adapt(self, survey: Survey, maps: Tensor) -> None:
         """Set up both stages for a survey and a sample of its maps, before training."""
@@ -40,6 +45,7 @@ def build_network(
     channels: int,
     outputs: int,
     fields: Fields | None = None,
+    mask: Array | None = None,
     **options: Any,
 ) -> nn.Module:
     """A network by name, or a class of the user's own as `package.module:Name`.
@@ -49,7 +55,8 @@ def build_network(
     if ":" not in name and name not in NETWORKS:
         raise InputError(f"There is no network '{name}': {nearest(name, NETWORKS)}")
     fields = fields or _USUAL_FIELDS.get(channels, "T")
-    offered = {"nside": nside, "channels": channels, "outputs": outputs, "fields": fields}
+    sizes = {"nside": nside, "channels": channels, "outputs": outputs}
+    offered = sizes | {"fields": fields, "mask": mask}
     network = construct(load_plugin(NETWORKS.get(name, name)), offered, options)
     if not isinstance(network, nn.Module):
         raise InputError(f"'{name}' is no network: make it a subclass of torch.nn.Module.")

@@ -3,16 +3,19 @@
 import torch
 from torch import Tensor, nn
 
-from cmbforge.simulations.conventions import cell_count
+from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.layers import FaceLayout, HealpixConv, HealpixPool
 from cmbforge.training.layers.initialisation import initialise_as_keras
+from cmbforge.training.layers.patch import WHOLE_SKY, Patch
+from cmbforge.training.layers.precision import FullPrecision
 from cmbforge.training.layers.shapes import check_maps
 from cmbforge.training.layers.tiles import DirectBlock, WinogradBlock
 
 # The finest blocks take so many cells of a batch at a time, which keeps their arrays in the cache.
 CELLS_AT_ONCE = 8 * cell_count(16)
 FINE_BLOCKS = 2
+LARGEST_PATCH = 0.7  # of the sphere: skipping less than the rest does not pay
 
 
 class NNHealpix(nn.Module):
@@ -20,7 +23,8 @@ class NNHealpix(nn.Module):
 
     Maps NESTED `(batch, channels, cells)`, of about unit variance, to `(batch, outputs)`. The
     defaults are the paper's. A CPU in full precision computes the blocks in tiles; a GPU, or half
-    precision, computes the same function of the same weights on faces.
+    precision, computes the same function of the same weights on faces. Tiles of 4×4 cells that are
+    wholly masked are skipped.
     """
 
     def __init__(
@@ -29,6 +33,7 @@ class NNHealpix(nn.Module):
         nside: int,
         channels: int,
         outputs: int,
+        mask: Array | None = None,
         filters: int = 32,
         dropout: float = 0.2,
         hidden: int = 48,
@@ -37,16 +42,21 @@ class NNHealpix(nn.Module):
         if nside < 2:
             raise InputError(f"nside {nside} leaves nnhealpix nothing to pool: use 2 or more.")
         self.nside, self.channels = nside, channels
-        self.layout = FaceLayout(nside)
         self.pool = HealpixPool("average")
-        convolutions = [HealpixConv(nside, channels, filters)]
-        blocks: list[DirectBlock | WinogradBlock] = [DirectBlock(nside, channels)]
-        for level in range(1, nside.bit_length() - 1):
-            convolutions.append(HealpixConv(nside >> level, filters, filters))
-            blocks.append(WinogradBlock(nside >> level, blocks[-1].cells))
-        self.convolutions = nn.ModuleList(convolutions)
+        self.convolutions, self.halved = nn.ModuleList(), nn.ModuleList()
+        blocks: list[DirectBlock | WinogradBlock] = []
+        for own in (nside >> level for level in range(nside.bit_length() - 1)):
+            patch = _patch(mask, own)
+            self.convolutions.append(
+                HealpixConv(own, filters if blocks else channels, filters, patch)
+            )
+            self.halved.append(FaceLayout(own // 2, patch))
+            if blocks:
+                blocks.append(WinogradBlock(own, blocks[-1].cells, patch))
+            else:
+                blocks.append(DirectBlock(own, channels, patch))
         self.blocks = nn.ModuleList(blocks)
-        self.head = nn.Sequential(
+        self.head = FullPrecision(
             nn.Dropout(dropout),
             nn.Flatten(),
             nn.Linear(12 * filters, hidden),
@@ -64,11 +74,11 @@ class NNHealpix(nn.Module):
 
     def by_faces(self, maps: Tensor) -> Tensor:
         """The output of the last block, `(batch, filters, 12)`."""
-        faces = self.layout.to_faces(maps)
-        for convolution in self.convolutions:
-            assert isinstance(convolution, HealpixConv)
-            faces = self.pool.on_faces(convolution.on_faces(faces).relu_())
-        return faces.reshape(len(maps), 12, faces.shape[1]).transpose(1, 2)
+        for convolution, halved in zip(self.convolutions, self.halved, strict=True):
+            assert isinstance(convolution, HealpixConv) and isinstance(halved, FaceLayout)
+            faces = convolution.on_faces(convolution.layout.to_faces(maps))
+            maps = halved.to_maps(self.pool.on_faces(faces.relu_()))
+        return maps
 
     def by_tiles(self, maps: Tensor) -> Tensor:
         """The output of the last block, `(batch, filters, 12)`."""
@@ -78,3 +88,10 @@ class NNHealpix(nn.Module):
                 parts = [torch.cat(parts, dim=1)]
             parts = block(parts, self.convolutions[level])
         return torch.cat(parts, dim=1).permute(1, 2, 0)
+
+
+def _patch(mask: Array | None, nside: int) -> Patch:
+    if nside < 4:
+        return WHOLE_SKY
+    patch = Patch.covering(mask, nside // 4)
+    return patch if patch.share <= LARGEST_PATCH else WHOLE_SKY

@@ -11,6 +11,7 @@ from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.layers.faces import face_cells
 from cmbforge.training.layers.initialisation import initialise_as_keras
+from cmbforge.training.layers.precision import FullPrecision
 from cmbforge.training.layers.shapes import check_maps
 
 FACE_GRID = ((2, 6, 9), (3, 7, 10), (0, 4, 11), (1, 5, 8))
@@ -39,6 +40,7 @@ class Planar(nn.Module):
     at nside 64, but not the later blocks. Ours keep 32 filters and end with 112, for 1,478,737.
     """
 
+    suits_half_precision = True
     cells: Tensor
 
     def __init__(self, *, nside: int, channels: int, outputs: int) -> None:
@@ -51,7 +53,7 @@ class Planar(nn.Module):
         self.first = nn.Conv2d(COPIES * channels, FILTERS, 3, padding=1)
         widths = [FILTERS] * (blocks - 1) + [LAST_FILTERS]
         self.later = nn.ModuleList(nn.Conv2d(*pair, 3, padding=1) for pair in pairwise(widths))
-        self.head = nn.Sequential(nn.Flatten())
+        self.head = FullPrecision(nn.Flatten())
         for pair in pairwise([LAST_FILTERS * cell_count(nside >> blocks), *DENSE_WIDTHS]):
             self.head.extend([nn.Linear(*pair), nn.ReLU()])
         self.head.append(nn.Linear(DENSE_WIDTHS[-1], outputs))

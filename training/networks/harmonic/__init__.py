@@ -10,9 +10,10 @@ gives features that no rotation changes.
 import torch
 from torch import Tensor, nn
 
-from cmbforge.simulations.conventions import Fields
+from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.networks.harmonic.head import Head
+from cmbforge.training.networks.harmonic.pixels import PixelBranch, ScaledMaps
 from cmbforge.training.networks.harmonic.second_order import CrossSpectra, SecondOrder
 from cmbforge.training.networks.harmonic.third_order import Bispectra, ThirdOrder
 from cmbforge.training.networks.harmonic.weighting import build_weighting
@@ -27,6 +28,7 @@ class Harmonic(nn.Module):
     """`filters` are multiplied in pairs and `triples` of filters in threes; either may be 0.
 
     `weightings` is the number of ways in which each map is weighted. By default the survey decides.
+    `pixels` is the width of a small residual network on the maps, which also feeds the head.
     """
 
     def __init__(
@@ -36,10 +38,12 @@ class Harmonic(nn.Module):
         channels: int,
         outputs: int,
         fields: Fields = "T",
+        mask: Array | None = None,
         lmax: int | None = None,
         weightings: int | None = None,
         filters: int = 64,
         triples: int = 0,
+        pixels: int = 0,
         width: int = 64,
         depth: int = 2,
     ) -> None:
@@ -47,7 +51,10 @@ class Harmonic(nn.Module):
         lmax = lmax or 3 * nside - 1
         if not 2 <= lmax < 3 * nside:
             raise InputError(f"The network's lmax must be from 2 to {3 * nside - 1}, not {lmax}.")
-        if min(filters + triples, width, weightings or 1) < 1 or min(filters, triples, depth) < 0:
+        if (
+            min(filters + triples, width, weightings or 1) < 1
+            or min(filters, triples, pixels, depth) < 0
+        ):
             raise InputError("Give the network a positive width, and filters or triples above 0.")
         self.weightings = weightings
         self.weighting = build_weighting(nside, lmax, fields, channels // len(fields))
@@ -58,18 +65,27 @@ class Harmonic(nn.Module):
         )
         self.filters = _Filters(
             SecondOrder(channels, lmax, filters) if filters else None,
-            ThirdOrder(self.sums.third.count, triples) if self.sums.third else None,
+            ThirdOrder(self.sums.third.triangles, triples) if self.sums.third else None,
         )
         pairs = channels * (channels + 1) // 2
-        self.head = Head(pairs * filters + triples, outputs, width, depth)
+        features = pairs * filters + triples
+        self.learns_little = not pixels
+        self.scaled_maps = ScaledMaps(channels) if pixels else None
+        self.pixels = PixelBranch(nside, channels, mask, pixels) if pixels else None
+        self.head = Head(
+            features + (self.pixels.features if self.pixels else 0), outputs, width, depth
+        )
 
     @property
     def fixed(self) -> nn.Module:
-        return nn.Sequential(self.weighting, self.whitening, self.sums)
+        sums = nn.Sequential(self.weighting, self.whitening, self.sums)
+        return self.scaled_maps.after(sums) if self.scaled_maps else sums
 
     @property
     def learned(self) -> nn.Module:
-        return nn.Sequential(self.filters, self.head)
+        return nn.Sequential(
+            self.pixels.after(self.filters) if self.pixels else self.filters, self.head
+        )
 
     def forward(self, maps: Tensor) -> Tensor:
         outputs: Tensor = self.learned(self.fixed(maps))
@@ -92,7 +108,12 @@ class Harmonic(nn.Module):
         sums = torch.cat([self.sums(batch) for batch in white])
         if third := self.filters.third:
             third.adapt(sums[:, -third.input_count :])
-        self.head.adapt(self.filters(sums))
+        features = self.filters(sums)
+        if self.scaled_maps and self.pixels:
+            self.scaled_maps.adapt(maps)
+            seen = torch.cat([self.pixels(self.scaled_maps(batch)) for batch in batches])
+            features = torch.cat([features, seen[: len(features)]], dim=1)
+        self.head.adapt(features)
 
 
 class _Sums(nn.Module):

@@ -17,6 +17,7 @@ from cmbforge.simulations.nongaussian.grid import GaussLegendreGrid, gauss_legen
 
 KNOTS_PER_E_FOLD = 3
 VALUES_AT_ONCE = 2**19  # of filtered maps, which should stay in the cache
+FEWEST_SKIES = 4  # at once: with fewer, a transform's time goes in reading its tables
 
 
 def hat_functions(lmax: int) -> Tensor:
@@ -30,9 +31,13 @@ def hat_functions(lmax: int) -> Tensor:
     return torch.as_tensor(hats / modes[:, None] ** (1 / 3), dtype=torch.float32)
 
 
-def _triangles(count: int) -> Tensor:
-    """Every i ≤ j ≤ k, in order, `(3, triangle)`."""
-    return torch.tensor(list(combinations_with_replacement(range(count), 3))).T
+def _triangles(hats: Tensor) -> Tensor:
+    """Every i ≤ j ≤ k whose multipoles can form a triangle, `(3, triangle)`. Others give zero."""
+    reach = [hat.nonzero().flatten().tolist() for hat in hats]
+    triples = combinations_with_replacement(range(len(hats)), 3)
+    return torch.tensor(
+        [t for t in triples if reach[t[0]][-1] + reach[t[1]][-1] >= reach[t[2]][0]]
+    ).T
 
 
 class Bispectra(nn.Module):
@@ -51,9 +56,13 @@ class Bispectra(nn.Module):
         hats = hat_functions(lmax)
         self.count = channels * len(hats)
         self.register_buffer("hats", hats[:, multipoles(lmax)].T.contiguous(), persistent=False)
-        self.register_buffer("triangles", _triangles(self.count), persistent=False)
+        triangles = _triangles(hats.repeat_interleave(channels, dim=0))
+        self.register_buffer("triangles", triangles, persistent=False)
+        self.first_partner = [int(triangles[1, triangles[2] == k].min()) for k in range(self.count)]
         self.register_buffer("mean_field", torch.zeros(0, (lmax + 1) ** 2))
-        for name, table in gauss_legendre_grid(lmax)._asdict().items():
+        grid = gauss_legendre_grid(lmax)
+        grid = grid._replace(legendre=grid.legendre.repeat(2, axis=2))  # or torch does, each time
+        for name, table in grid._asdict().items():
             self.register_buffer(f"grid_{name}", torch.as_tensor(table), persistent=False)
 
     def measure_mean_field(self, batches: Sequence[Tensor]) -> None:
@@ -81,9 +90,9 @@ class Bispectra(nn.Module):
     def _filtered(self, coefficients: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """A few skies at a time, as `(mode, sky, filter)` and as `(sky, filter, point)`."""
         grid = self._grid
-        skies = max(1, VALUES_AT_ONCE // (self.count * len(grid.weights)))
+        skies = max(FEWEST_SKIES, VALUES_AT_ONCE // (self.count * len(grid.weights)))
         for part in coefficients[:, 0].split(skies):
-            filtered = (part.permute(2, 0, 1)[..., None] * self.hats[:, None, None]).flatten(2)
+            filtered = (part.permute(2, 0, 1)[:, :, None] * self.hats[:, None, :, None]).flatten(2)
             maps = grid.synthesise(filtered.flatten(1).contiguous())
             yield filtered, maps.T.contiguous().unflatten(0, (len(part), -1))
 
@@ -94,11 +103,11 @@ class Bispectra(nn.Module):
             maps.split(points, 2), self._grid.weights.split(points), strict=True
         ):
             weighted = block * weights
-            for first in range(self.count):
-                rest = block[:, first:]
-                cube[:, first, first:, first:] += (weighted[:, first, None] * rest) @ rest.mT
-        first_index, second, third = self.triangles
-        return cube[:, first_index, second, third]
+            for last, start in enumerate(self.first_partner):
+                pairs = weighted[:, last, None] * block[:, start : last + 1]
+                cube[:, last, start : last + 1, : last + 1] += pairs @ block[:, : last + 1].mT
+        i, j, k = self.triangles
+        return cube[:, k, j, i]
 
     def _linear(self, filtered: Tensor) -> Tensor:
         overlaps = (self.mean_field @ filtered.flatten(1)).unflatten(1, filtered.shape[1:])
@@ -118,14 +127,13 @@ class ThirdOrder(nn.Module):
     triangle_of: Tensor
     scale: Tensor
 
-    def __init__(self, hats: int, triples: int) -> None:
+    def __init__(self, triangles: Tensor, triples: int) -> None:
         super().__init__()
+        hats, self.input_count = int(triangles.max()) + 1, triangles.shape[1]
         self.filters = nn.Parameter(torch.randn(3, triples, hats) / hats**0.5)
-        triangles = _triangles(hats)
-        number = torch.zeros(hats, hats, hats, dtype=torch.long)
+        number = torch.full((hats, hats, hats), self.input_count)  # a spare slot, for no triangle
         number[*triangles] = torch.arange(triangles.shape[1])
         ordered = torch.cartesian_prod(*[torch.arange(hats)] * 3).reshape(-1, 3).sort().values
-        self.input_count = triangles.shape[1]
         self.register_buffer("triangle_of", number[*ordered.T], persistent=False)
         self.register_buffer("scale", torch.ones(()))
 
@@ -136,7 +144,7 @@ class ThirdOrder(nn.Module):
     def forward(self, bispectra: Tensor) -> Tensor:
         first, second, third = self.filters
         products = first[:, :, None, None] * second[:, None, :, None] * third[:, None, None]
-        weights = products.new_zeros(len(products), self.input_count)
-        weights = weights.index_add(1, self.triangle_of, products.flatten(1))
+        weights = products.new_zeros(len(products), self.input_count + 1)
+        weights = weights.index_add(1, self.triangle_of, products.flatten(1))[:, :-1]
         features: Tensor = bispectra @ weights.T * self.scale
         return features

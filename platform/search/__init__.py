@@ -1,0 +1,1 @@
+"""Architecture search: the space, the record of its trials, and the choice of the next one."""

@@ -1,0 +1,89 @@
+"""The record of a search, from which an interrupted one continues. Only the driver writes it."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+from cmbforge.platform.folders import write_atomically
+from cmbforge.platform.runs import RunFolder
+from cmbforge.platform.score_tables import Table
+
+Status = Literal["running", "finished", "stopped", "failed"]
+
+
+@dataclass
+class Trial:
+    number: int
+    point: dict[str, Any]
+    minutes: float | None
+    """The most that it may train."""
+    status: Status = "running"
+    """`stopped` is by ASHA, for being behind the others."""
+    milestones: list[float] = field(default_factory=list)
+    error: float | None = None
+    """The last validation error that it reported."""
+    weights: int = 0
+    seconds: float = 0.0
+    failure: str = ""
+
+
+@dataclass
+class Ledger:
+    run: RunFolder
+    experiment: dict[str, Any]
+    store: str
+    """The identity of the maps that all trials share."""
+    seconds: float = 0.0
+    trials: list[Trial] = field(default_factory=list)
+    winner: int | None = None
+    """The trial whose model the run holds."""
+
+    @classmethod
+    def read(cls, run: RunFolder) -> Self | None:
+        if not run.ledger.exists():
+            return None
+        content = json.loads(run.ledger.read_bytes())
+        return cls(run, **content | {"trials": [Trial(**trial) for trial in content["trials"]]})
+
+    def write(self) -> None:
+        content = {name: value for name, value in vars(self).items() if name != "run"}
+        write_atomically(self.run.ledger, json.dumps(content, indent=1, default=asdict).encode())
+
+    def folder(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.run.path / "trials" / f"{trial.number:03}")
+
+    @property
+    def ranked(self) -> list[Trial]:
+        """Those that finished first, and the best of them at the top."""
+        order = ["finished", "stopped", "running", "failed"]
+        return sorted(self.trials, key=lambda t: (order.index(t.status), t.error or 0, t.number))
+
+    def leaderboard(self) -> Table:
+        rows = [
+            [
+                str(trial.number),
+                trial.point["model.name"],
+                _settings(trial),
+                f"{trial.status}: {trial.failure}" if trial.failure else trial.status,
+                "–" if trial.error is None else f"{trial.error:.3g}",
+                f"{trial.weights:,}",
+                f"{trial.seconds:.0f}",
+            ]
+            for trial in self.ranked
+        ]
+        caption = (
+            "The error is on the validation maps: the mean absolute error in percent of the "
+            "prior's width, or the percentage of wrong classes. A stopped trial fell behind the "
+            "others, and has its error at that point."
+        )
+        header = ["trial", "network", "settings", "outcome", "error", "weights", "seconds"]
+        return Table(header, rows, "Leaderboard", caption, text_columns=4)
+
+
+def _settings(trial: Trial) -> str:
+    settings = [
+        f"{name.rpartition('.')[2]}={f'{value:.2g}' if isinstance(value, float) else value}"
+        for name, value in trial.point.items()
+        if name != "model.name"
+    ]
+    return " ".join(settings) or "the experiment's own"

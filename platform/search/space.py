@@ -1,0 +1,109 @@
+"""What a search may try, and how a point in that space becomes an experiment."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from cmbforge.platform.experiment.loading import validate_experiment
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.experiment.search import Dimension, Range, Space
+from cmbforge.simulations.errors import InputError
+
+NETWORK = "model.name"
+
+DEFAULT_OPTIONS: dict[str, Space] = {
+    "harmonic": {"width": [16, 32, 64, 128], "depth": [1, 2, 3], "pixels": [0, 8]},
+    "resnet": {"width": [8, 16, 32], "depth": [0, 1, 2], "stages": [1, 2, 3]},
+    "graph": {"width": [8, 16, 32], "order": [2, 4, 6], "stages": [2, 3]},
+    "nnhealpix": {"filters": [16, 32, 64], "dropout": [0.0, 0.2], "hidden": [48, 128]},
+}
+DEFAULT_TRAINING: Space = {
+    "learning_rate": Range(low=1e-3, high=2e-2, log=True),
+    "batch_size": [16, 32, 64, 128, 256],
+    "loss": ["posterior", "huber", "mae"],
+}
+
+Point = dict[str, Any]
+"""Values by name: `model.name`, `NETWORK.option` for that network, and `training.setting`."""
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """It is conditional: a network's options are asked for only once it has been chosen."""
+
+    base: Experiment
+    options: Mapping[str, Space]
+    training: Space
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> Self:
+        search = experiment.search
+        names = search.networks or [*DEFAULT_OPTIONS, *search.options, experiment.model.name]
+        for name in search.options.keys() - set(names):
+            raise InputError(f"search.options has '{name}': add it to search.networks as well.")
+        options = {n: DEFAULT_OPTIONS.get(n, {}) | search.options.get(n, {}) for n in names}
+        training = DEFAULT_TRAINING | search.training
+        if experiment.sky.has_classes and "loss" not in search.training:
+            training["loss"] = ["posterior"]
+        return cls(experiment, options, training)
+
+    @property
+    def first(self) -> Point:
+        """The experiment's own settings, with the first network listed if its own is not."""
+        own = self.base.model.name
+        return {NETWORK: own if own in self.options else next(iter(self.options))}
+
+    @property
+    def networks(self) -> BaseDistribution:
+        return CategoricalDistribution(list(self.options))
+
+    def distributions(self, network: str) -> dict[str, BaseDistribution]:
+        spaces = {network: self.options[network], "training": self.training}
+        return {
+            f"{section}.{key}": _distribution(dimension)
+            for section, space in spaces.items()
+            for key, dimension in space.items()
+        }
+
+    def experiment(self, point: Point) -> Experiment:
+        """What the point leaves out is as in the base experiment."""
+        settings, network = self.base.resolved(), point[NETWORK]
+        del settings["search"]
+        if network != self.base.model.name:
+            settings["model"] = {"name": network}
+        for name, value in point.items():
+            section, _, key = name.rpartition(".")
+            settings["training" if section == "training" else "model"][key] = value
+        return validate_experiment(settings)
+
+    def corners(self) -> Iterator[Experiment]:
+        """Each of the user's own choices, or the ends of a range, once: to find mistakes early."""
+        search = self.base.search
+        for network in self.options:
+            yield self.experiment({NETWORK: network})
+            spaces = {network: search.options.get(network, {}), "training": search.training}
+            for section, space in spaces.items():
+                for key, dimension in space.items():
+                    for value in _extremes(dimension):
+                        yield self.experiment({NETWORK: network, f"{section}.{key}": value})
+
+
+def _extremes(dimension: Dimension) -> list[Any]:
+    if isinstance(dimension, Range):
+        return [dimension.low, dimension.high]
+    return dimension if isinstance(dimension, list) else [dimension]
+
+
+def _distribution(dimension: Dimension) -> BaseDistribution:
+    if not isinstance(dimension, Range):
+        return CategoricalDistribution(_extremes(dimension))
+    if isinstance(dimension.low, int) and isinstance(dimension.high, int):
+        return IntDistribution(dimension.low, dimension.high, dimension.log)
+    return FloatDistribution(dimension.low, dimension.high, dimension.log)

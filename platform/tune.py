@@ -1,0 +1,136 @@
+"""`cmbforge tune`: search for the best network on a store, and leave it as `train` would."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from cmbforge.platform.evaluate import Result, evaluate
+from cmbforge.platform.experiment.loading import (
+    experiment_yaml,
+    load_experiment,
+    validate_experiment,
+)
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.folders import Location, claim, locked, write_atomically
+from cmbforge.platform.model import copy_model
+from cmbforge.platform.plugins import plugin_paths
+from cmbforge.platform.progress import note
+from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
+from cmbforge.platform.runtime import ray_session, require_shared
+from cmbforge.platform.runtime.train_workers import Team, plan_trials
+from cmbforge.platform.runtime.tuner import MILESTONES, Task, run_trials
+from cmbforge.platform.score_tables import Table
+from cmbforge.platform.search.ledger import Ledger, Trial
+from cmbforge.platform.search.planner import Planner
+from cmbforge.platform.search.space import SearchSpace
+from cmbforge.platform.search.trial import TrialJob
+from cmbforge.platform.store import Store, open_store
+from cmbforge.platform.train import with_data_of
+from cmbforge.platform.training_job import TrainingJob, check_network
+from cmbforge.simulations.errors import InputError
+
+BUDGET = ("search.trials", "search.minutes", "search.workers_per_trial")
+
+
+@dataclass(frozen=True)
+class Search:
+    leaderboard: Table
+    best: Experiment
+    result: Result
+    """Of the best trial alone, on the test maps."""
+
+
+def tune(
+    experiment: str | Path | Experiment,
+    data: Location,
+    out: Location,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Search:
+    """Search on the store `data`, within the budget in the experiment's `search` section.
+
+    Run again, it continues, also to a larger budget. `workers` is the most that all trials have
+    between them at one time.
+    """
+    store = open_store(data)
+    space = SearchSpace.of(with_data_of(store, load_experiment(experiment)))
+    modules: set[Path] = set()
+    for corner in space.corners():
+        check_network(corner)
+        modules |= set(plugin_paths(corner))
+    run = RunFolder.at(out)
+    with locked(run.path):
+        planner = Planner(space, _ledger(run, space.base, store), _announce)
+        if planner.has_work:
+            with ray_session(address, workers=workers, py_modules=modules):
+                _search(planner, store, workers, sorted(modules))
+        best = _keep_the_best(planner.ledger, store)
+        return Search(planner.ledger.leaderboard(), best, evaluate(run.path))
+
+
+def _ledger(run: RunFolder, experiment: Experiment, store: Store) -> Ledger:
+    claim(run.path, allow=[run.own_store.name])
+    ledger = Ledger.read(run)
+    if ledger is None and run.started:
+        raise InputError(f"{run.path} holds a run that is no search: give another --out.")
+    if ledger is None or all(trial.status == "failed" for trial in ledger.trials):
+        for trial in ledger.trials if ledger else ():
+            ledger.folder(trial).checkpoint.unlink(missing_ok=True)
+        return Ledger(run, experiment.resolved(), store.identity)
+    before = validate_experiment(ledger.experiment)
+    changes = experiment.differences(before, (*TRAINED_SECTIONS, "search"))
+    if changes := [change for change in changes if not change.startswith(BUDGET)]:
+        raise InputError(
+            f"{run.path} holds a search that differs in {', '.join(changes)}: give another --out."
+        )
+    if ledger.store != store.identity:
+        raise InputError(
+            f"{run.path} searched on other maps than {store.path}: give another --out."
+        )
+    return ledger
+
+
+def _search(planner: Planner, store: Store, workers: int | None, modules: list[Path]) -> None:
+    ledger = planner.ledger
+    require_shared(ledger.run.path)
+    team, at_once = plan_trials(planner.space.base.search.workers_per_trial, workers)
+    earlier = [trial.milestones for trial in ledger.trials if trial.status != "running"]
+    tasks = partial(_next_task, planner, store, team, modules)
+    run_trials(tasks, team, at_once, earlier, ledger.run.path)
+
+
+def _next_task(planner: Planner, store: Store, team: Team, modules: list[Path]) -> Task | None:
+    if (trial := planner.start()) is None:
+        return None
+    limit = {"training.minutes": trial.minutes} if trial.minutes else {}
+    experiment = planner.space.experiment(limit | trial.point)
+    folder = planner.ledger.folder(trial)
+    folder.begin(experiment, store)
+    job = TrainingJob(experiment, store, folder, MILESTONES)
+    return Task(TrialJob(job, team, modules), partial(planner.record, trial))
+
+
+def _announce(trial: Trial) -> None:
+    state = trial.status if trial.status != "running" else f"milestone {len(trial.milestones)}"
+    outcome = trial.failure or f"validation error {trial.error:.3g} after {trial.seconds:.0f} s"
+    note(f"Trial {trial.number} ({trial.point['model.name']}), {state}: {outcome}")
+
+
+def _keep_the_best(ledger: Ledger, store: Store) -> Experiment:
+    best, run = ledger.ranked[0], ledger.run
+    if best.status != "finished":
+        failure = next((trial.failure for trial in ledger.trials if trial.failure), "")
+        raise InputError(f"No trial finished, so change the search or its budget. {failure}")
+    for trial in ledger.trials:
+        ledger.folder(trial).checkpoint.unlink(missing_ok=True)
+        ledger.folder(trial).progress.unlink(missing_ok=True)
+    source = ledger.folder(best)
+    if ledger.winner != best.number or not run.trained:
+        copy_model(source.model, run.model)
+        write_atomically(run.history, source.history.read_bytes())
+        write_atomically(run.path / "best.yaml", experiment_yaml(source.experiment).encode())
+        ledger.winner = best.number
+    run.record(source.experiment, store)
+    ledger.write()
+    return source.experiment

@@ -1,0 +1,58 @@
+"""A branch on the pixels, for what neither the spectra nor the bispectra show.
+
+The maps pass through the fixed stage, flattened, after the sums over the sky.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from cmbforge.simulations.conventions import Array, cell_count
+from cmbforge.training.networks.resnet import Trunk
+
+
+class ScaledMaps(nn.Module):
+    """The fixed part: maps of unit variance, `(batch, channel × cell)`."""
+
+    scale: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(channels, 1))
+
+    def adapt(self, maps: Tensor) -> None:
+        self.scale = maps.square().mean((0, 2)).sqrt().clamp(min=1e-30)[:, None]
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (maps / self.scale).flatten(1)
+
+    def after(self, sums: nn.Module) -> nn.Module:
+        return _SideBySide(sums, self, None)
+
+
+class PixelBranch(nn.Module):
+    """The learned part: from `ScaledMaps` to pooled features."""
+
+    def __init__(self, nside: int, channels: int, mask: Array | None, width: int) -> None:
+        super().__init__()
+        self.shape = (channels, cell_count(nside))
+        self.trunk = Trunk(nside, channels, mask, width, depth=1, stages=2)
+        self.features = self.trunk.features
+
+    def forward(self, maps: Tensor) -> Tensor:
+        features: Tensor = self.trunk(torch.unflatten(maps, 1, self.shape))
+        return features
+
+    def after(self, filters: nn.Module) -> nn.Module:
+        return _SideBySide(filters, self, self.shape[0] * self.shape[1])
+
+
+class _SideBySide(nn.Module):
+    """Joins two modules' outputs. They share the input, or the second takes its last `cut`."""
+
+    def __init__(self, first: nn.Module, second: nn.Module, cut: int | None) -> None:
+        super().__init__()
+        self.first, self.second, self.cut = first, second, cut
+
+    def forward(self, values: Tensor) -> Tensor:
+        parts = (values, values) if self.cut is None else values.tensor_split([-self.cut], dim=1)
+        return torch.cat([self.first(parts[0]), self.second(parts[1])], dim=1)
