@@ -6,6 +6,6 @@ sky:
   nside: 16
   images: {merge: {9: 6}}  # once rotated, a 9 is a 6
   priors: {digit: [0, 8]}
-data: {train: 300000, val: 10000, test: 10000}
-model: {name: resnet}
-training: {epochs: 6, batch_size: 64, learning_rate: 0.004, weight_decay: 0.05}
+data: {train: 200000, val: 10000, test: 10000}
+model: {name: resnet, align: true, coarsen: 1, stages: 2, hidden: 256}
+training: {epochs: 3, batch_size: 64, learning_rate: 0.003, weight_decay: 0.05}

@@ -93,7 +93,7 @@ def plan_team(
 def plan_trials(each: int, workers: int | None) -> tuple[Team, int]:
     """The team of a trial that wants `each` workers, and how many trials run at a time.
 
-    A worker is a GPU if there are any. Otherwise `workers` share the cores, by default one each.
+    Each worker has a GPU if there are any. Otherwise they share the cores, by default one each.
     """
     with ray_session() as session:
         from cmbforge.platform.runtime.trainer import has_cuda

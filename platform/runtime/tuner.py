@@ -1,6 +1,5 @@
 """Trials under Ray Tune, with ASHA to stop those that fall behind."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -84,9 +83,8 @@ def _work(config: dict[str, Any]) -> None:
 def _result(news: News) -> dict[str, Any]:
     if "milestones" not in news:
         return {"news": [news]}  # in a list, which Ray Tune does not flatten
-    score = news["milestones"][-1]
     stage = 2 ** (len(news["milestones"]) - 1)
-    return {"news": [news], "stage": stage, "score": score if math.isfinite(score) else 1e30}
+    return {"news": [news], "stage": stage, "score": news["milestones"][-1]}
 
 
 class _Source(Searcher):

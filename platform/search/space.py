@@ -20,13 +20,18 @@ NETWORK = "model.name"
 
 DEFAULT_OPTIONS: dict[str, Space] = {
     "harmonic": {"width": [16, 32, 64, 128], "depth": [1, 2, 3], "pixels": [0, 8]},
-    "resnet": {"width": [8, 16, 32], "depth": [0, 1, 2], "stages": [1, 2, 3]},
+    "resnet": {
+        "width": [8, 16, 32],
+        "depth": [1, 2],
+        "stages": [1, 2],
+        "activation": ["none", "relu"],
+    },
     "graph": {"width": [8, 16, 32], "order": [2, 4, 6], "stages": [2, 3]},
     "nnhealpix": {"filters": [16, 32, 64], "dropout": [0.0, 0.2], "hidden": [48, 128]},
 }
 DEFAULT_TRAINING: Space = {
-    "learning_rate": Range(low=1e-3, high=2e-2, log=True),
-    "batch_size": [16, 32, 64, 128, 256],
+    "learning_rate": Range(low=2e-3, high=2e-2, log=True),
+    "batch_size": [16, 32, 64, 128],
     "loss": ["posterior", "huber", "mae"],
 }
 

@@ -1,6 +1,7 @@
 """One trial, on a worker of Ray Tune: the same job as `cmbforge train`, reporting as it goes."""
 
 import json
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -34,6 +35,8 @@ class TrialJob:
 
         def tell(milestones: list[float], seconds: float) -> None:
             for error in milestones[len(told) :]:
+                if not math.isfinite(error):
+                    raise InputError("Training diverged.")
                 told.append(error)
                 report(
                     {"milestones": [*told], "error": error, "weights": weights, "seconds": seconds}

@@ -82,7 +82,7 @@ def curve(folder, tag):
 
 
 @pytest.mark.slow
-def test_a_killed_search_repeats_no_finished_trial_and_keeps_the_best(project, store):
+def test_a_killed_search_repeats_no_finished_trial_and_keeps_the_best(project, store, two_cores):
     run = project / "killed"
     command = [Path(sys.executable).with_name("cmbforge"), "tune", "search.yaml", "--trials=3"]
     with subprocess.Popen([*command, "--data", str(store), "--out", run]) as process:
@@ -129,8 +129,8 @@ def test_a_failing_trial_costs_only_itself(project, store, mood, failure):
     first, second = trials_of(project / mood)
 
     assert (first["status"], search.best.model.name) == ("finished", "harmonic")
-    assert second["status"] in ("failed", "stopped")
-    assert failure in second["failure"] or np.isnan(second["milestones"][0])
+    assert second["status"] == "failed"
+    assert failure in second["failure"]
 
 
 @pytest.mark.slow

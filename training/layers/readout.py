@@ -16,7 +16,7 @@ def pooled(features: Tensor, cell_axis: int) -> Tensor:
     """
     cells = features.shape[cell_axis]
     mean = at_least_single(features.sum(cell_axis)) / cells
-    power = at_least_single(features.square().sum(cell_axis)) / cells
+    power = at_least_single((features * features).sum(cell_axis)) / cells
     return torch.cat([mean, (power + POWER_FLOOR).log()], dim=1)
 
 

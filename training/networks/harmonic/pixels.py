@@ -35,7 +35,7 @@ class PixelBranch(nn.Module):
     def __init__(self, nside: int, channels: int, mask: Array | None, width: int) -> None:
         super().__init__()
         self.shape = (channels, cell_count(nside))
-        self.trunk = Trunk(nside, channels, mask, width, depth=1, stages=2)
+        self.trunk = Trunk(nside, channels, mask, width)
         self.features = self.trunk.features
 
     def forward(self, maps: Tensor) -> Tensor:
