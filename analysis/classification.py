@@ -96,7 +96,7 @@ def evaluate_classes(
     if simulator is not None:
         for position in FIXED_POSITIONS:
             positions[position] = _answers(_placed(simulator, position, test), priors, network)
-    example = Example(test.read(0).maps[0].copy(), simulator and simulator.instrument)
+    example = Example(test.read(0).maps[0].copy(), simulator.instrument if simulator else None)
     return Classification(priors, positions, example)
 
 

@@ -75,8 +75,8 @@ def _ledger(run: RunFolder, experiment: Experiment, store: Store) -> Ledger:
     if ledger is None and run.started:
         raise InputError(f"{run.path} holds a run that is no search: give another --out.")
     if ledger is None or all(trial.status == "failed" for trial in ledger.trials):
-        for trial in ledger.trials if ledger else ():
-            ledger.folder(trial).checkpoint.unlink(missing_ok=True)
+        for checkpoint in run.path.glob(f"trials/*/{run.checkpoint.name}"):
+            checkpoint.unlink()
         return Ledger(run, experiment.resolved(), store.identity)
     before = validate_experiment(ledger.experiment)
     changes = experiment.differences(before, (*TRAINED_SECTIONS, "search"))

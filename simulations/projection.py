@@ -23,8 +23,8 @@ def draw_rotations(count: int, position: Position, *, rng: np.random.Generator) 
     `random` is uniform over all rotations. The others fix the centre's latitude at 0° or 90°.
     """
     longitude, roll = rng.uniform(0, 2 * np.pi, (2, count))
-    height = {"random": rng.uniform(-1, 1, count), "equator": 0, "pole": 1}[position]
-    angles = np.broadcast_arrays(longitude, -np.arcsin(height), roll)
+    lowest, highest = {"random": (-1, 1), "equator": (0, 0), "pole": (1, 1)}[position]
+    angles = longitude, -np.arcsin(rng.uniform(lowest, highest, count)), roll
     matrices: Array = Rotation.from_euler("ZYX", np.transpose(angles)).as_matrix().mT
     return matrices
 

@@ -25,5 +25,5 @@ def half_precision_suits(
 def has_bfloat16(device: torch.device) -> bool:
     """In hardware. Emulated, it is many times slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())

@@ -24,7 +24,7 @@ def confusion_figure(result: Classification) -> Figure:
         axes.set(xticks=labels, yticks=labels)
         for (row, column), count in np.ndenumerate(counts):
             ink = "white" if count > counts.max() ** 0.6 else "black"
-            place = labels[column], labels[row]
+            place = int(labels[column]), int(labels[row])
             axes.text(*place, str(count or ""), ha="center", va="center", size=8, color=ink)
     return figure
 

@@ -137,7 +137,7 @@ def _polling(poll: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(folder: UPath) -> Iterator[UPath]:
-    """An empty folder for Ray Train or Tune, which would silently resume from what it found there."""
+    """An empty folder for Ray Train or Tune, which would silently resume from an old one."""
 
     def clear() -> None:
         folder.fs.invalidate_cache()

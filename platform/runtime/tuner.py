@@ -56,7 +56,7 @@ def run_trials(
             scheduler.on_trial_result(None, trial, _result({"milestones": milestones[: count + 1]}))  # type: ignore[arg-type]
     alone = team.workers == 1
     # A trial of several workers only waits for them, and must not hold a core that they need.
-    resources = {"CPU": team.cores, "GPU": int(team.use_gpu)} if alone else {"memory": 1}
+    resources = {"CPU": team.cores, "GPU": float(team.use_gpu)} if alone else {"memory": 1.0}
     with scratch_folder(storage / SCRATCH) as scratch, environment(SETTINGS):
         tune.Tuner(
             tune.with_resources(_work, tune.PlacementGroupFactory([resources])),

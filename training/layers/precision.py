@@ -9,7 +9,7 @@ class FullPrecision(nn.Sequential):
 
     def forward(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            outputs: Tensor = super().forward(at_least_single(features))
+            outputs: Tensor = super().forward(at_least_single(features))  # type: ignore[no-untyped-call]
         return outputs
 
 
