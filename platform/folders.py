@@ -1,5 +1,6 @@
 """Output folders, on disk or in an object store: whole writes, ownership, and one writer."""
 
+import _thread
 import errno
 import json
 import os
@@ -23,6 +24,7 @@ LOCK = ".cmbforge.lock"
 MARKER = ".cmbforge"
 PARTIAL = ".cmbforge-partial"
 LEASE_SECONDS = 60.0
+BUCKET_PROTOCOLS = ("s3", "gs", "gcs")
 
 _held: set[tuple[int, str]] = set()
 
@@ -31,12 +33,17 @@ def as_path(location: Location) -> UPath:
     """A path that means the same in every process: a URL, or an absolute local path."""
     try:
         path = UPath(location)
+        if path.protocol in BUCKET_PROTOCOLS:
+            # A listing that is remembered hides what other processes have written since.
+            path = UPath(path, use_listings_cache=False)
         path.fs  # noqa: B018  (loads the protocol's package)
     except (ImportError, ValueError) as error:
         raise InputError(
-            f"{location} cannot be reached ({error}): use a local path, or install s3fs for "
-            "s3:// and gcsfs for gs://."
+            f"{location} cannot be reached ({error}): use a local path, or install cmbforge "
+            "with its `cloud` extra for s3:// and gs://."
         ) from None
+    if path.protocol in BUCKET_PROTOCOLS and isinstance(location, str):
+        _require_bucket(path)
     return UPath(Path(path.path).expanduser().resolve()) if is_local(path) else path
 
 
@@ -103,6 +110,21 @@ def locked(folder: Location) -> Iterator[None]:
             _held.remove(holder)
 
 
+def _require_bucket(path: UPath) -> None:
+    try:
+        path.fs.info(path.path)
+    except FileNotFoundError:
+        if not path.fs.exists(path.drive):
+            raise InputError(
+                f"There is no bucket {path.drive}: correct its name, or create it first."
+            ) from None
+    except Exception as error:  # noqa: BLE001  (each cloud's library has errors of its own)
+        raise InputError(
+            f"The bucket of {path} cannot be read ({error}): check your credentials, their "
+            "rights and the network."
+        ) from None
+
+
 def _replace(path: Path, data: bytes, durable: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
@@ -167,39 +189,64 @@ def _file_lock(folder: UPath) -> Iterator[None]:
 def _lease(folder: UPath) -> Iterator[None]:
     """Object stores have no locks, so the writer keeps renewing a file with its name."""
     path = folder / LOCK
-    owner = {"host": socket.gethostname(), "pid": os.getpid(), "id": uuid.uuid4().hex}
-    finished = threading.Event()
+    owner = {"host": _process_space(), "pid": os.getpid(), "id": uuid.uuid4().hex}
+    finished, taken_over = threading.Event(), threading.Event()
 
     def lease() -> bytes:
         return json.dumps(owner | {"until": time.time() + LEASE_SECONDS}).encode()
 
+    def is_anothers() -> bool:
+        with suppress(FileNotFoundError):
+            return bool(json.loads(path.fs.cat_file(path.path))["id"] != owner["id"])
+        return False
+
     def renew() -> None:
         while not finished.wait(LEASE_SECONDS / 6):
-            with suppress(OSError):  # five more tries before it runs out
+            with suppress(Exception):  # five more tries before it runs out
+                if is_anothers():
+                    taken_over.set()
+                    _thread.interrupt_main()
+                    return
                 path.fs.pipe_file(path.path, lease())
 
+    wait = f"wait for it to end (a killed one's lock lapses in {LEASE_SECONDS:.0f} s)"
     with _explaining_write_errors(folder):
         with suppress(FileNotFoundError):
-            if _has_lapsed(json.loads(path.fs.cat_file(path.path))):
-                path.fs.rm_file(path.path)
+            if not _has_lapsed(json.loads(path.fs.cat_file(path.path))):
+                raise _busy(folder, wait)
+            path.fs.rm_file(path.path)
         try:
             path.fs.pipe_file(path.path, lease(), mode="create")
-        except FileExistsError:
-            cure = f"wait for it to end (a killed one's lock lapses in {LEASE_SECONDS:.0f} s)"
-            raise _busy(folder, cure) from None
+        except OSError:  # servers differ in how they say that the file is there
+            if is_anothers():
+                raise _busy(folder, wait) from None
+            raise
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
         yield
+    except KeyboardInterrupt:
+        if taken_over.is_set():
+            raise _busy(folder, "it took over while this one was cut off, so let it end") from None
+        raise
     finally:
         finished.set()
         renewer.join()
         with suppress(FileNotFoundError):
-            path.fs.rm_file(path.path)
+            if not is_anothers():
+                path.fs.rm_file(path.path)
+
+
+def _process_space() -> str:
+    """Where a pid has its meaning. Containers may share a host's name but not its processes."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
 
 
 def _has_lapsed(lease: dict[str, Any]) -> bool:
-    if lease["host"] == socket.gethostname():
+    if lease["host"] == _process_space():
         try:
             os.kill(lease["pid"], 0)  # signal 0 only asks whether the process exists
         except ProcessLookupError:

@@ -1,8 +1,10 @@
 import errno
 import json
 import os
+import socket
 import subprocess
 import sys
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,6 +54,25 @@ def test_a_lease_from_another_machine_holds_until_it_lapses():
         lock_briefly(folder)
     write_atomically(folder / LOCK, json.dumps(lease | {"until": 0}).encode())
     assert lock_briefly(folder)
+
+
+def test_a_command_whose_lease_was_taken_over_stops_and_leaves_it(monkeypatch):
+    monkeypatch.setattr("cmbforge.platform.folders.LEASE_SECONDS", 0.3)
+    folder = as_path(f"memory://{uuid.uuid4().hex}")
+    theirs = json.dumps({"host": "another machine", "id": "theirs", "until": 1e12}).encode()
+    with pytest.raises(InputError, match="it took over"), locked(folder):
+        for _ in range(6000):
+            write_atomically(folder / LOCK, theirs)
+            time.sleep(0.01)
+    assert (folder / LOCK).read_bytes() == theirs
+
+
+def test_a_lease_is_not_judged_by_a_pid_from_another_container():
+    folder = as_path(f"memory://{uuid.uuid4().hex}")
+    lease = {"host": socket.gethostname(), "pid": 2**22 + 1, "until": 1e12}
+    write_atomically(folder / LOCK, json.dumps(lease).encode())
+    with pytest.raises(InputError, match="Another command"):
+        lock_briefly(folder)
 
 
 def test_only_a_vacant_or_claimed_folder_is_claimed(folder):
