@@ -15,7 +15,7 @@ from cmbforge.analysis.typicality import Typicality
 from cmbforge.platform.assembly.tables import Tables
 from cmbforge.platform.experiment.loading import validate_experiment
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.platform.folders import write_atomically
+from cmbforge.platform.folders import as_path, write_atomically
 from cmbforge.platform.plugins import search_working_folder
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.estimator import Design, Estimator
@@ -76,7 +76,7 @@ def save_model(model: Model, folder: UPath) -> None:
 
 def load_model(path: str | Path | UPath) -> Model:
     """From a run's folder, or from its `model` folder wherever that has been copied."""
-    folder = UPath(path)
+    folder = as_path(path)
     if (folder / "model" / DESCRIPTION).is_file():
         folder = folder / "model"
     if not (folder / DESCRIPTION).is_file():
