@@ -1,5 +1,6 @@
 """Opening a finished store."""
 
+import socket
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -42,6 +43,15 @@ class Store:
     def tables(self) -> dict[str, Array]:
         """What was dear to compute or came from the user's files, for `build_simulator`."""
         return self.record.read_tables(self.path)
+
+    def require_visible(self) -> None:
+        """On a worker: refuse a path that holds nothing on this node, or other maps."""
+        record = Record.read(self.path)
+        if record is None or record.identity != self.identity:
+            raise InputError(
+                f"The node {socket.gethostname()} does not see the store {self.path}: use a file "
+                "system that all nodes share, or s3:// or gs://."
+            )
 
     def split(self, name: Split) -> StoredSplit:
         return StoredSplit(self.path, self.record.layout(name))

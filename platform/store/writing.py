@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Protocol
 
@@ -34,7 +34,9 @@ from cmbforge.simulations.samples import Samples
 
 CHUNKS_PER_TASK = 8
 MIN_TASKS = 64
+CHUNKS_PER_CHECK = 256
 CHECKING_THREADS = 8
+CHECKED_IN_PLACE_BYTES = 20 * 10**9
 
 Chunk = tuple[Split, int]
 Draw = Callable[[Split, range], Samples]
@@ -63,7 +65,7 @@ class Source(Protocol):
 
 
 def write_store(source: Source, out: Location, *, workers: int | None) -> Store:
-    """Make whatever is missing or damaged at `out`. Ray is used only if there is any."""
+    """Make whatever is missing or damaged at `out`. A small whole store needs no Ray."""
     root = as_path(out)
     _read_own_record(root)  # before the lock, which must not touch somebody else's folder
     with locked(root):
@@ -76,11 +78,12 @@ def write_store(source: Source, out: Location, *, workers: int | None) -> Store:
             (split, index) for split in SPLITS for index in range(record.layout(split).chunk_count)
         ]
         if record.complete:
-            chunks = _damaged_chunks(Store(root, record), chunks)
+            chunks = _damaged_chunks(Store(root, record), chunks, workers)
         if chunks:
             _require_room(root, store_bytes(record.experiment, record.has_response))
             _write_record(root, replace(record, complete=False))
             _write_chunks(root, source, record, chunks, workers)
+            remove_partial_files(root)  # of workers that died on the way
             _write_record(root, replace(record, complete=True))
     return open_store(root)
 
@@ -190,19 +193,30 @@ def _note_repair(error: DamagedChunkError) -> None:
     note(f"{str(error).rpartition(': ')[0]}: making it again.")
 
 
-def _damaged_chunks(store: Store, chunks: list[Chunk]) -> list[Chunk]:
-    splits = {split: store.split(split) for split in SPLITS}
-    damaged = []
-    threads = ThreadPoolExecutor(CHECKING_THREADS)
-    with threads, progress("Checking chunks", len(chunks)) as bar:
-        for batch in _batches(chunks, 8 * CHECKING_THREADS):
-            errors = threads.map(lambda chunk: _damage(splits[chunk[0]], chunk[1]), batch)
-            for chunk, error in zip(batch, errors, strict=True):
-                if error:
-                    _note_repair(error)
-                    damaged.append(chunk)
+def _damaged_chunks(store: Store, chunks: list[Chunk], workers: int | None) -> list[Chunk]:
+    """A large store is checked by tasks, as a cluster's head would take hours to read it."""
+    batches = list(_batches(chunks, CHUNKS_PER_CHECK))
+    check = partial(_damage_among, store)
+    if store_bytes(store.experiment, store.record.has_response) > CHECKED_IN_PLACE_BYTES:
+        findings = bounded_map(check, batches, workers=workers)
+    else:
+        findings = map(check, batches)
+    damaged: list[Chunk] = []
+    with progress("Checking chunks", len(chunks)) as bar:
+        for batch, errors in zip(batches, findings, strict=True):
+            for error in errors.values():
+                _note_repair(error)
+            damaged += errors
             bar.advance(len(batch))
     return damaged
+
+
+def _damage_among(store: Store, chunks: list[Chunk]) -> dict[Chunk, DamagedChunkError]:
+    store.require_visible()
+    splits = {split: store.split(split) for split in SPLITS}
+    with ThreadPoolExecutor(CHECKING_THREADS) as threads:
+        errors = threads.map(lambda chunk: _damage(splits[chunk[0]], chunk[1]), chunks)
+        return {chunk: error for chunk, error in zip(chunks, errors, strict=True) if error}
 
 
 def _batches(chunks: list[Chunk], size: int) -> Iterator[list[Chunk]]:
@@ -217,7 +231,7 @@ def _write_chunks(
     total = sum(len(layouts[split].samples(index)) for split, index in chunks)
     tasks = _batches(chunks, max(1, min(CHUNKS_PER_TASK, len(chunks) // MIN_TASKS)))
     with progress("Importing maps" if source.imported else "Simulating maps", total) as bar:
-        for count in bounded_map(_ChunkWriter(root, source), tasks, workers=workers):
+        for count in bounded_map(_ChunkWriter(Store(root, record), source), tasks, workers=workers):
             bar.advance(count)
 
 
@@ -225,11 +239,11 @@ def _write_chunks(
 class _ChunkWriter:
     """A worker's task. Each chunk has one writer, and is left alone if it is already whole."""
 
-    root: UPath
+    store: Store
     source: Source
 
     def __call__(self, chunks: list[Chunk]) -> int:
-        splits = {name: self._store.split(name) for name in SPLITS}
+        splits = self._splits
         if wanted := [(name, index) for name, index in chunks if _damage(splits[name], index)]:
             draw = self._draw  # first, as a limit reaches only the libraries already loaded
             with threadpool_limits(1):  # the rounding of a sum depends on the number of threads
@@ -238,15 +252,11 @@ class _ChunkWriter:
         return sum(len(splits[name].layout.samples(index)) for name, index in chunks)
 
     @cached_property
-    def _store(self) -> Store:
-        record = Record.read(self.root)
-        if record is None:
-            raise InputError(
-                f"A worker does not see {self.root}: use storage that all nodes share."
-            )
-        return Store(self.root, record)
+    def _splits(self) -> dict[Split, StoredSplit]:
+        self.store.require_visible()  # this node may have joined after the first check
+        return {name: self.store.split(name) for name in SPLITS}
 
     @cached_property
     def _draw(self) -> Draw:
         with threadpool_limits(1):
-            return self.source.open(dict(self._store.tables))
+            return self.source.open(dict(self.store.tables))

@@ -3,6 +3,7 @@ import os
 import pickle
 import shutil
 import warnings
+from dataclasses import replace
 
 import healpy
 import numpy as np
@@ -21,6 +22,7 @@ from cmbforge.platform.importing import import_maps, split_by_sky
 from cmbforge.platform.runtime import session
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.store import open_store, store_bytes
+from cmbforge.platform.store.chunks import ChunkedArray
 from cmbforge.platform.store.metadata import static_files
 from cmbforge.platform.store.record import Record
 from cmbforge.simulations.conventions import SPLITS
@@ -186,6 +188,29 @@ def test_damage_is_named_and_repaired(original, copy, files_of, fault, chunk, ca
     assert chunk in capsys.readouterr().err
     assert (copy / "train/maps/c/1/0/0").stat().st_mtime_ns == untouched.st_mtime_ns
     assert files_of(copy) == files_of(original)
+
+
+def test_a_large_store_is_checked_by_tasks(original, copy, files_of, monkeypatch, capsys):
+    monkeypatch.setattr("cmbforge.platform.store.writing.CHECKED_IN_PLACE_BYTES", 0)
+    monkeypatch.setattr("cmbforge.platform.store.writing.CHUNKS_PER_CHECK", 2)
+    monkeypatch.setattr("cmbforge.platform.store.chunks.ChunkedArray.read", refuse_samples)
+    flip_a_bit(copy / "val/maps/c/1/0/0")
+    simulate(EXPERIMENT, copy)
+    assert "val/maps/c/1/0/0" in capsys.readouterr().err
+    assert files_of(copy) == files_of(original)
+
+
+def refuse_samples(array, *arguments, read=ChunkedArray.read):
+    assert array.name.partition("/")[0] not in SPLITS
+    return read(array, *arguments)
+
+
+def test_a_node_with_other_maps_at_the_same_path_is_refused(original, tmp_path):
+    store = simulate(load_experiment(EXPERIMENT, ["data={train: 2, val: 2, test: 2}"]), tmp_path)
+    store.require_visible()
+    for path in (original, tmp_path / "absent"):
+        with pytest.raises(InputError, match="does not see the store"):
+            replace(store, path=as_path(path)).require_visible()
 
 
 @pytest.mark.parametrize("name", ["mask/c/0", "tables/mask/c/0", "val/maps/zarr.json"])
