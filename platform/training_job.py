@@ -43,6 +43,7 @@ class TrainingJob:
     folder: RunFolder
 
     def run(self, device: torch.device) -> None:
+        self.store.require_visible()
         if self.folder.trained:  # a worker was lost after the model had been saved
             return
         report = _Reporter(self.folder)
