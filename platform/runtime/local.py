@@ -18,7 +18,7 @@ from ray._private import ray_constants
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
-from cmbforge.platform.runtime.resources import local_cores
+from cmbforge.platform.runtime.resources import LAUNCHER_FILE, local_cores
 
 OBJECT_STORE_BYTES = 200 * 2**20  # maps never pass through it
 MAX_TEMPORARY_PATH = 22  # Ray's sockets lie deep below it, and a socket's path has 107 bytes
@@ -87,7 +87,7 @@ def environment(values: dict[str, str]) -> Iterator[None]:
 
 def _start(folder: str) -> None:
     # Unless it finds this file in its home, Ray asks cloud metadata servers about the machine.
-    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+    Path(folder, LAUNCHER_FILE).write_text("{}")
     # Workers need the real home, for cloud credentials. A runtime_env would double their start-up.
     restore_home = f"import os\nos.environ['HOME'] = {str(Path.home())!a}\n"
     Path(folder, f"{HOME_MODULE}.py").write_text(restore_home)

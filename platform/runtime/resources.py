@@ -2,14 +2,18 @@
 
 import os
 from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
 
 import ray
-from ray._private.state import state
+import yaml
 from ray._private.utils import get_num_cpus
 
 from cmbforge.simulations.errors import InputError
 
 UNLIMITED = 10**6
+LAUNCHER_FILE = "ray_bootstrap_config.yaml"
+SIMULATION = "simulation"  # a resource that the CPU nodes of cluster.yaml offer
 
 
 @dataclass(frozen=True)
@@ -25,24 +29,33 @@ def local_cores() -> int:
     return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
 
 
+def is_private() -> bool:
+    """Whether this Ray listens on loopback alone, so that no other machine can join it."""
+    return ip_address(ray.util.get_node_ip_address()).is_loopback
+
+
 def live_nodes() -> list[NodeKind]:
     resources = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     return [NodeKind(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in resources]
 
 
+def lost_node_count() -> int:
+    return sum(not node["Alive"] for node in ray.nodes())
+
+
 def possible_nodes() -> list[NodeKind]:
     """The most that the cluster's autoscaler may start, or else the nodes that it has."""
-    config = state.get_cluster_config()
     scalable = [
-        NodeKind(
-            int(group.resources.get("CPU", 0)),
-            int(group.resources.get("GPU", 0)),
-            UNLIMITED if group.max_count < 0 else group.max_count,
-        )
-        for group in (config.node_group_configs if config else ())
-        if group.max_count
+        NodeKind(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)), count)
+        for resources, count in _launchable_nodes()
     ]
     return max(live_nodes(), scalable, key=_core_count)
+
+
+def task_resources() -> dict[str, float]:
+    """What a task asks for beside its core, lest an autoscaler start GPU nodes for it."""
+    offered = any(SIMULATION in resources for resources, _ in _launchable_nodes())
+    return {SIMULATION: 1} if offered else {}
 
 
 def require_workers(workers: int | None, nodes: list[NodeKind], where: str) -> None:
@@ -56,6 +69,23 @@ def require_workers(workers: int | None, nodes: list[NodeKind], where: str) -> N
             f"{workers} workers were asked for, and {where} can supply {cores}: "
             f"use --workers {cores} or fewer."
         )
+
+
+def _launchable_nodes() -> list[tuple[dict[str, float], int]]:
+    """The resources and greatest number of each node type, from the file that `ray up` leaves.
+
+    Ray has no call that gives these.
+    """
+    file = Path.home() / LAUNCHER_FILE
+    if not file.exists() or is_private():
+        return []
+    settings = yaml.safe_load(file.read_text()) or {}
+    nodes = []
+    for name, kind in settings.get("available_node_types", {}).items():
+        count = min(kind["max_workers"], settings["max_workers"])
+        if count := count + (name == settings["head_node_type"]):
+            nodes.append((kind.get("resources", {}), count))
+    return nodes
 
 
 def _core_count(nodes: list[NodeKind]) -> int:

@@ -10,11 +10,13 @@ from typing import Any, Self, TypeVar
 
 import ray
 from ray import cloudpickle
-from ray.exceptions import OutOfMemoryError, RayTaskError, WorkerCrashedError
+from ray.exceptions import NodeDiedError, OutOfMemoryError, RayTaskError, WorkerCrashedError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from upath import UPath
 
 from cmbforge.platform.folders import PARTIAL, write_atomically
+from cmbforge.platform.progress import note
+from cmbforge.platform.runtime.resources import live_nodes, task_resources
 from cmbforge.platform.runtime.session import Session, ray_session
 from cmbforge.simulations.errors import InputError
 
@@ -59,12 +61,12 @@ def bounded_map(
     """
     with ray_session(workers=workers) as session:
         settings: dict[str, Any] = {"max_retries": RETRIES, "retry_exceptions": [OSError]}
-        task: Any = ray.remote(num_cpus=1, **settings)(_call)
+        task: Any = ray.remote(num_cpus=1, resources=task_resources(), **settings)(_call)
         parcel = ray.put(Parcel.of(function, session))
         numbered = enumerate(items)
         running: dict[Any, int] = {}
         results: dict[int, Result] = {}
-        next_number = 0
+        next_number, had_cores = 0, True
         try:
             while True:
                 room = max(0, (workers or _default_in_flight()) - len(running))
@@ -72,8 +74,13 @@ def bounded_map(
                     running[task.remote(parcel, item)] = number
                 if not running:
                     return
-                for done in ray.wait(list(running), timeout=1)[0]:
+                finished = ray.wait(list(running), timeout=1)[0]
+                for done in finished:
                     results[running.pop(done)] = _result(done)
+                has_cores = bool(finished) or any(node.cores for node in live_nodes())
+                if had_cores and not has_cores:
+                    note("Waiting for the cluster to get a node with CPUs.")
+                had_cores = has_cores
                 while next_number in results:
                     yield results.pop(next_number)
                     next_number += 1
@@ -131,6 +138,11 @@ def _result(reference: Any) -> Any:
     except (WorkerCrashedError, OutOfMemoryError):
         raise InputError(
             "A worker kept dying, most likely for lack of memory: run again with fewer --workers."
+        ) from None
+    except NodeDiedError:
+        raise InputError(
+            "Nodes kept dying under one task: run the command again, which continues where it "
+            "stopped."
         ) from None
 
 

@@ -2,15 +2,23 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from typing import TYPE_CHECKING, TypeVar
 
+import ray
 from upath import UPath
 
-from cmbforge.platform.folders import Location, as_path
+from cmbforge.platform.folders import Location, as_path, remove_partial_files
 from cmbforge.platform.progress import note
-from cmbforge.platform.runtime.resources import NodeKind, live_nodes, possible_nodes
+from cmbforge.platform.runtime.resources import (
+    NodeKind,
+    live_nodes,
+    lost_node_count,
+    possible_nodes,
+    require_workers,
+)
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.tasks import Parcel, require_shared
 from cmbforge.simulations.errors import InputError
@@ -22,6 +30,7 @@ Config = TypeVar("Config")
 
 ATTEMPTS = 4
 POLL_SECONDS = 1.0
+QUIET_SECONDS = 10
 SCRATCH = ".cmbforge-ray-train"
 
 
@@ -31,6 +40,11 @@ class Team:
     cores: int
     """Of each worker."""
     use_gpu: bool
+
+    @property
+    def resources(self) -> dict[str, float]:
+        """What each worker asks of Ray."""
+        return {"CPU": self.cores} | ({"GPU": 1} if self.use_gpu else {})
 
 
 def run_on_train_workers(
@@ -52,17 +66,22 @@ def run_on_train_workers(
     with ray_session(workers=workers) as session:
         from cmbforge.platform.runtime.trainer import WorkerLostError, fit, has_cuda
 
-        require_shared(folder)
         gpus_work = session.address is not None or has_cuda()
-        team = plan_team(workers, live_nodes(), possible_nodes(), gpus_work)
         parcel = Parcel.of((function, config), session)
-        for _ in range(ATTEMPTS):
+        deaths, lost_before = 0, lost_node_count()
+        while True:
+            team = _await_team(workers, gpus_work)
+            if deaths - (lost_node_count() - lost_before) >= ATTEMPTS:  # pre-emption is no fault
+                break
+            require_shared(folder)
             try:
                 with _polling(poll), _scratch(folder / SCRATCH) as scratch:
                     fit(parcel, team, scratch)
             except WorkerLostError:
+                deaths += 1
                 note("A training worker was lost: going back to the last checkpoint.")
             else:
+                remove_partial_files(folder)
                 return poll()
     raise InputError(
         f"Training workers died {ATTEMPTS} times, most likely for lack of memory: run again with "
@@ -89,13 +108,35 @@ def plan_team(
     return Team(workers, cores, False)
 
 
+def _await_team(workers: int | None, gpus_work: bool) -> Team:
+    """A team that there is room for now. It is planned anew whenever a node comes or goes."""
+    while True:
+        live, possible = live_nodes(), possible_nodes()
+        require_workers(workers, possible, "the Ray cluster")
+        team = plan_team(workers, live, possible, gpus_work)
+        # An autoscaler takes this for the demand that it is to meet.
+        room = ray.util.placement_group([team.resources] * team.workers)
+        try:
+            for seconds in count(1):
+                if room.wait(1):
+                    return team
+                if live_nodes() != live:
+                    break
+                if seconds == QUIET_SECONDS:
+                    kind = "GPU" if team.use_gpu else f"{team.cores}-core"
+                    note(f"Waiting for room on the cluster for {team.workers} {kind} worker(s).")
+        finally:
+            ray.util.remove_placement_group(room)
+
+
 @contextmanager
 def _polling(poll: Callable[[], None]) -> Iterator[None]:
     finished = threading.Event()
 
     def keep_polling() -> None:
         while not finished.wait(POLL_SECONDS):
-            poll()
+            with suppress(OSError):  # an object store fails a read that a write overtakes
+                poll()
 
     thread = threading.Thread(target=keep_polling, daemon=True)
     thread.start()
@@ -111,7 +152,6 @@ def _scratch(folder: UPath) -> Iterator[UPath]:
     """An empty folder for Ray Train, which would silently resume from what it found there."""
 
     def clear() -> None:
-        folder.fs.invalidate_cache()
         if folder.exists():
             folder.fs.rm(folder.path, recursive=True)
 

@@ -4,7 +4,6 @@ import os
 import socket
 import uuid
 from dataclasses import dataclass
-from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +21,7 @@ from upath import UPath
 
 from cmbforge.platform.folders import is_local
 from cmbforge.platform.runtime.local import environment
+from cmbforge.platform.runtime.resources import is_private
 from cmbforge.platform.runtime.tasks import Parcel
 from cmbforge.platform.runtime.train_workers import Team
 from cmbforge.simulations.errors import InputError
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # the wait for each change of state; 2 by default
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "900",  # an autoscaler may have to start a node
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",  # there was room a moment ago
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "RAY_TRAIN_ENABLE_STATE_TRACKING": "0",
@@ -39,8 +39,10 @@ SETTINGS = {
 }
 
 # Each starts a process that spends seconds importing Ray Data. No datasets are passed, and the
-# placement group ends with the controller that owns it.
+# placement group is removed by the controller, or else ends with the session.
 UNUSED_CALLBACKS = ("DatasetsCallback", "PlacementGroupCleanerCallback")
+
+ABORT_SECONDS = 20
 
 
 class WorkerLostError(RuntimeError):
@@ -99,10 +101,12 @@ def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
         lambda: _work(parcel, team),
         torch_config=_WorkersConnectThemselves("nccl" if team.use_gpu else "gloo"),  # type: ignore[arg-type]
         scaling_config=ray.train.ScalingConfig(
-            num_workers=team.workers, use_gpu=team.use_gpu, resources_per_worker={"CPU": team.cores}
+            num_workers=team.workers, use_gpu=team.use_gpu, resources_per_worker=team.resources
         ),
         run_config=ray.train.RunConfig(
             name="attempt",
+            # By default it would wait for ever for a team that a lost node has left no room for.
+            failure_config=ray.train.FailureConfig(controller_failure_limit=0),
             storage_path=scratch.path,
             storage_filesystem=None
             if is_local(scratch)
@@ -119,11 +123,20 @@ def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
         raise
     finally:
         for controller in controllers:
-            ray.kill(controller)  # and with it, its workers
+            _stop(controller)
+
+
+def _stop(controller: Any) -> None:
+    """Merely killed, it would leave its workers' cores reserved for as long as the session."""
+    try:
+        ray.wait([controller.abort.remote()], timeout=ABORT_SECONDS)
+    finally:
+        ray.kill(controller)  # and with it, its workers
 
 
 def _raise_cause(error: Exception) -> None:
     failures = list(getattr(error, "worker_failures", {}).values())
+    failures.append(getattr(error, "controller_failure", None))
     failures = [getattr(failure, "_base_exc", failure) for failure in failures]
     for failure in failures:
         if isinstance(failure, InputError):
@@ -161,7 +174,7 @@ def _join_process_group(device: "torch.device") -> None:
     host = ray.util.get_node_ip_address()
     interface = _interface_of(host)
     store: FileStore | TCPStore
-    if ip_address(host).is_loopback:
+    if is_private():
         os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = interface or "lo"
         # A file, since torch's TCP store asks the name server about even a loopback address.
         path = Path(ray.get_runtime_context().get_temp_dir(), f"rendezvous-{uuid.uuid4().hex}")

@@ -1,3 +1,4 @@
+import _thread
 import os
 import signal
 import socket
@@ -5,14 +6,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
 import pytest
+import ray
 
-from cmbforge.platform.runtime import bounded_map, ray_session, run_on_train_workers
-from cmbforge.platform.runtime.resources import NodeKind
+from cmbforge.platform.runtime import bounded_map, ray_session, run_on_train_workers, train_workers
+from cmbforge.platform.runtime.resources import NodeKind, local_cores
 from cmbforge.platform.runtime.train_workers import Team, plan_team
 from cmbforge.simulations.errors import InputError
 
@@ -95,15 +96,6 @@ def test_no_process_or_noise_outlasts_a_driver(tmp_path, ending, status):
     assert not any((tmp_path / "home").iterdir())
 
 
-def open_addresses():
-    addresses = set()
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        with suppress(psutil.Error):
-            for connection in process.net_connections():
-                addresses |= {end.ip for end in (connection.laddr, connection.raddr) if end}
-    return {address.removeprefix("::ffff:") for address in addresses}
-
-
 @pytest.mark.slow
 @pytest.mark.usefixtures("shared_ray")
 class TestOnRay:
@@ -117,35 +109,52 @@ class TestOnRay:
     def test_workers_have_the_users_home(self):
         assert list(bounded_map(lambda _: Path.home(), [0])) == [Path.home()]
 
-    def test_two_training_workers_survive_a_death_and_stay_on_loopback(self, tmp_path, two_cores):
+    def test_an_interrupted_training_gives_its_cores_back(self, tmp_path):
         def work(folder, device):
-            import torch
-            from torch import distributed
+            (folder / "started").touch()
+            time.sleep(900)
 
-            rank = distributed.get_rank()
-            if rank == 1 and not (folder / "died").exists():
-                (folder / "died").touch()
-                os._exit(1)
-            total = torch.tensor(rank + 1.0, device=device)
-            distributed.all_reduce(total)
-            (folder / f"sum{rank}").write_text(str(total.item()))
-            while not (folder / "seen").exists():
-                time.sleep(0.1)
+        def interrupt():
+            if (tmp_path / "started").exists():
+                (tmp_path / "started").unlink()
+                _thread.interrupt_main()
 
-        def poll():
-            connected = (tmp_path / "sum0").exists()
-            addresses.update(open_addresses())
-            if connected:
-                (tmp_path / "seen").touch()
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                run_on_train_workers(work, tmp_path, workers=1, storage=tmp_path, poll=interrupt)
+        finally:
+            signal.signal(signal.SIGINT, before)
+        wait_until(lambda: ray.available_resources().get("CPU") == local_cores())
+        assert not any(tmp_path.iterdir())
 
-        addresses = set()
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("cmbforge.platform.runtime.trainer.has_cuda", lambda: False)
-            run_on_train_workers(work, tmp_path, workers=2, storage=tmp_path, poll=poll)
-        assert sorted(path.name for path in tmp_path.iterdir()) == ["died", "seen", "sum0", "sum1"]
-        assert (tmp_path / "sum1").read_text() == "3.0"
-        assert addresses
-        assert not {address for address in addresses if not ip_address(address).is_loopback}
+    @pytest.fixture
+    def teams(self, monkeypatch):
+        """The team of each attempt. The first six lose a worker."""
+        from cmbforge.platform.runtime import trainer
+
+        def fit(parcel, team, scratch):
+            teams.append(team)
+            if len(teams) <= 6:
+                raise trainer.WorkerLostError
+
+        teams = []
+        monkeypatch.setattr(trainer, "fit", fit)
+        monkeypatch.setattr(trainer, "has_cuda", lambda: False)
+        return teams
+
+    def test_workers_that_keep_dying_end_the_command(self, tmp_path, teams):
+        with pytest.raises(InputError, match="died 4 times"):
+            run_on_train_workers(print, None, workers=1, storage=tmp_path, poll=lambda: None)
+        assert len(teams) == 4
+
+    def test_lost_nodes_use_up_no_attempts_and_the_team_shrinks(self, tmp_path, teams, monkeypatch):
+        here = NodeKind(local_cores(), 0)
+        sightings = iter([[here, NodeKind(10**4, 0)]])  # of a node that is in fact gone
+        monkeypatch.setattr(train_workers, "live_nodes", lambda: next(sightings, [here]))
+        monkeypatch.setattr(train_workers, "lost_node_count", lambda: len(teams))
+        run_on_train_workers(print, None, workers=1, storage=tmp_path, poll=lambda: None)
+        assert teams == [Team(1, here.cores, False)] * 7
 
     def test_a_mistake_in_training_is_reported_once_and_plainly(self, tmp_path):
         def work(folder, device):
