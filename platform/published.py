@@ -50,6 +50,6 @@ ROWS = (
     _patch(10, 6.4, 6),
     _patch(5, 8.4, 8),
     Row("tau", "τ", 4, "tau", (), _one_cycle(2, 0.007)),
-    Row("mnist", "MNIST", 4.8, "mnist", score="error_percent"),
+    Row("mnist", "MNIST", 4.8, "mnist", (), _one_cycle(25, 0.003, 32), "error_percent"),
     Row("fnl", "f_NL", 3.2, "fnl", (), ("sky={nside: 16, lmax: 47}",), score="mae"),
 )

@@ -57,6 +57,7 @@ class TrainingJob:
     milestones: tuple[float, ...] = ()
 
     def run(self, device: torch.device, listener: Listener | None = None) -> None:
+        self.store.require_visible()
         if self.folder.trained:  # a worker was lost after the model had been saved
             return
         report = _Reporter(self.folder, listener)
