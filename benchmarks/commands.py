@@ -9,9 +9,10 @@ from pathlib import Path
 
 import healpy as hp
 import numpy as np
-from measure import CMBFORGE, measure
 
 from cmbforge.simulations import gaussian_maps
+
+from measure import CMBFORGE, measure
 
 RNG = np.random.default_rng(0)
 AS_STORED = ["--unit=uK", "--ordering=nested"]

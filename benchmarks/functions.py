@@ -8,6 +8,7 @@ import time
 from functools import partial
 
 import numpy as np
+
 import plain
 
 RNG = np.random.default_rng(0)
@@ -54,11 +55,12 @@ def projection(nside, count, ours):
 
 def step(name, nside, channels, batch, fsky, ours):
     """Forward, backward and Adam, in float32, after two steps to warm up."""
-    import plain_networks
     import torch
 
     from cmbforge.simulations.masks import cap_mask
     from cmbforge.training import build_network
+
+    import plain_networks
 
     mask = cap_mask(nside, fsky)
     if ours:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import xarray
+
 from measure import CMBFORGE, measure
 
 
@@ -33,10 +34,9 @@ def main(count="40000"):
     (few, few_wait), (many, many_wait) = (measure_all(n * int(count)) for n in (1, 10))
     print("| command | seconds | ratio | peak GB | ratio |\n| --- | --- | --- | --- | --- |")
     for name, one, ten in zip(few, few.values(), many.values(), strict=True):
-        print(
-            f"| `{name}` | {one.seconds:.1f} and {ten.seconds:.1f} | {ten.seconds / one.seconds:.1f}"
-            f" | {one.gigabytes:.2f} and {ten.gigabytes:.2f} | {ten.gigabytes / one.gigabytes:.2f} |"
-        )
+        pairs = (one.seconds, ten.seconds), (one.gigabytes, ten.gigabytes)
+        cells = [f"{small:.3g} and {large:.3g} | {large / small:.2f}" for small, large in pairs]
+        print(f"| `{name}` | {' | '.join(cells)} |")
     print(f"\nTraining waits for data {few_wait:.1%} and {many_wait:.1%} of the time.")
 
 

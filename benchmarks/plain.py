@@ -103,8 +103,9 @@ def import_files(folder):
 def train(file):
     """One epoch of the first paper's network."""
     import torch
-    from plain_networks import gather_network
     from torch.utils.data import DataLoader, TensorDataset
+
+    from plain_networks import gather_network
 
     maps = torch.from_numpy(np.load(file))
     network = gather_network(16, maps.shape[1], 2)

@@ -1,4 +1,4 @@
-"""The networks in plain PyTorch, as the papers write their convolutions."""
+"""The networks in plain PyTorch, as the papers write them: baselines, and the tests' oracles."""
 
 from itertools import pairwise
 
@@ -9,10 +9,13 @@ from torch import nn
 
 
 class GatherConv(nn.Conv1d):
+    """Gathers nine values for each cell, and runs a stride-9 `Conv1d`."""
+
     def __init__(self, nside, inputs, outputs):
         super().__init__(inputs, outputs, kernel_size=9, stride=9)
         cells = np.arange(12 * nside**2)
-        table = np.vstack([cells, hp.get_all_neighbours(nside, cells, nest=True)]).T.ravel()
+        from_south_west = hp.get_all_neighbours(nside, cells, nest=True)
+        table = np.vstack([cells, np.roll(from_south_west, -2, axis=0)]).T.ravel()
         self.table = torch.from_numpy(np.where(table < 0, cells.size, table))
 
     def forward(self, maps):

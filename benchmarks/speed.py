@@ -11,11 +11,12 @@ import timeit
 from contextlib import chdir
 from pathlib import Path
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
 import commands
 import functions
-import numpy as np
 from measure import CMBFORGE, measure
-from threadpoolctl import threadpool_limits
 
 HERE = Path(__file__).resolve().parent
 ONE_THREAD = os.environ | dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")

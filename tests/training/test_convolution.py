@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.layers import FaceLayout, HealpixConv
-from cmbforge.training.layers.reference import GatherConv
+
+from plain_networks import GatherConv
 
 TAPS = ["self", "NW", "N", "NE", "E", "SE", "S", "SW", "W"]
 

@@ -7,9 +7,10 @@ from torch import distributed
 from torch.nn.parallel import DistributedDataParallel
 
 from cmbforge.simulations.errors import InputError
-from cmbforge.training.layers.reference import gather_network
 from cmbforge.training.layers.tiles import winograd_matrices
 from cmbforge.training.networks.nnhealpix import NNHealpix
+
+from plain_networks import gather_network
 
 
 def twins(nside, channels, outputs=2):

@@ -13,9 +13,10 @@ from cmbforge.training.estimator import Design, Estimator
 from cmbforge.training.layers.alignment import Align
 from cmbforge.training.layers.chebyshev import ChebyshevConv, Laplacian
 from cmbforge.training.layers.patch import Patch
-from cmbforge.training.layers.reference import GatherConv
 from cmbforge.training.precision import half_precision_suits
 from cmbforge.training.survey import Survey
+
+from plain_networks import GatherConv
 
 PIXEL_NETWORKS = ["resnet", "graph", "nnhealpix"]
 
