@@ -4,6 +4,7 @@ Here the batch is the last axis: coefficients are `(mode, batch)` and maps are `
 The order of the points is the grid's own affair: maps on it are for multiplying and summing.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -40,10 +41,18 @@ class GaussLegendreGrid(NamedTuple):
     def synthesise(self, coefficients: Batch) -> Batch:
         """Maps `(point, batch)` from coefficients `(mode, batch)`."""
         source: Any = coefficients
-        rings = self.legendre @ source[self.modes]
-        classes = self.fourier @ rings.reshape(*rings.shape[:4], -1)
-        maps: Batch = (self.signs @ classes.reshape(8, -1)).reshape(-1, source.shape[1])
+        maps: Batch = self._on_rings(self.legendre @ source[self.modes])
         return maps
+
+    def strips(self, coefficients: Batch, values: int) -> Iterator[tuple[Batch, Batch]]:
+        """The same maps in parts of about so many `values`, each with its points' weights."""
+        source: Any = coefficients
+        rings = self.legendre @ source[self.modes]
+        latitudes, batch = rings.shape[-2:]
+        step = max(1, values * latitudes // (len(self.weights) * batch))
+        weights = self.weights.reshape(-1, latitudes)
+        for strip in (slice(start, start + step) for start in range(0, latitudes, step)):
+            yield self._on_rings(rings[..., strip, :]), weights[:, strip].reshape(-1)
 
     def analyse(self, maps: Batch) -> Batch:
         """Coefficients `(mode, batch)` of maps `(point, batch)`, by quadrature."""
@@ -73,6 +82,10 @@ class GaussLegendreGrid(NamedTuple):
         np.matmul(self.legendre.mT, rings, out=slots)
         squared: Array = slots.reshape(-1, batch).take(self.slots, axis=0)
         return squared
+
+    def _on_rings(self, rings: Any) -> Any:
+        classes = self.fourier @ rings.reshape(*rings.shape[:4], -1)
+        return (self.signs @ classes.reshape(8, -1)).reshape(-1, rings.shape[-1])
 
 
 @lru_cache(maxsize=2)

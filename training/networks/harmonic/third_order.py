@@ -67,19 +67,22 @@ class Bispectra(nn.Module):
 
     def measure_mean_field(self, batches: Sequence[Tensor]) -> None:
         """The harmonic coefficients of ⟨A B⟩, `(pair, mode)`, from a few hundred maps."""
-        products = self.hats.new_zeros(self.count, self.count, len(self._grid.weights))
+        grid = self._grid
+        products = self.hats.new_zeros(self.count, self.count, len(grid.weights))
         for batch in batches:
-            for _, maps in self._filtered(batch):
+            for filtered in self._filtered(batch):
+                maps = self._by_sky(grid.synthesise(filtered.flatten(1)))
                 for first in range(self.count):
-                    products[first, first:] += (maps[:, first, None] * maps[:, first:]).sum(0)
+                    for sky in maps:
+                        products[first, first:].addcmul_(sky[first], sky[first:])
         rows, columns = torch.triu_indices(self.count, self.count)
         mean = products[rows, columns].T / sum(map(len, batches))
-        self.mean_field = self._grid.analyse(mean.contiguous()).T.contiguous()
+        self.mean_field = grid.analyse(mean.contiguous()).T.contiguous()
 
     def forward(self, coefficients: Tensor) -> Tensor:
         parts = []
-        for filtered, maps in self._filtered(coefficients):
-            cubic = self._cubic(maps)
+        for filtered in self._filtered(coefficients):
+            cubic = self._cubic(filtered)
             parts.append(cubic - self._linear(filtered) if len(self.mean_field) else cubic)
         return torch.cat(parts)
 
@@ -87,25 +90,25 @@ class Bispectra(nn.Module):
     def _grid(self) -> GaussLegendreGrid:
         return GaussLegendreGrid(*(getattr(self, f"grid_{n}") for n in GaussLegendreGrid._fields))
 
-    def _filtered(self, coefficients: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """A few skies at a time, as `(mode, sky, filter)` and as `(sky, filter, point)`."""
-        grid = self._grid
-        skies = max(FEWEST_SKIES, VALUES_AT_ONCE // (self.count * len(grid.weights)))
+    def _filtered(self, coefficients: Tensor) -> Iterator[Tensor]:
+        """A few skies at a time, as `(mode, sky, filter)`."""
+        skies = max(FEWEST_SKIES, VALUES_AT_ONCE // (self.count * len(self._grid.weights)))
         for part in coefficients[:, 0].split(skies):
-            filtered = (part.permute(2, 0, 1)[:, :, None] * self.hats[:, None, :, None]).flatten(2)
-            maps = grid.synthesise(filtered.flatten(1).contiguous())
-            yield filtered, maps.T.contiguous().unflatten(0, (len(part), -1))
+            modes_first = part.permute(2, 0, 1).contiguous()
+            yield (modes_first[:, :, None] * self.hats[:, None, :, None]).flatten(2)
 
-    def _cubic(self, maps: Tensor) -> Tensor:
-        points = max(1, VALUES_AT_ONCE // (2 * maps[..., 0].numel()))
-        cube = maps.new_zeros(len(maps), *[self.count] * 3)
-        for block, weights in zip(
-            maps.split(points, 2), self._grid.weights.split(points), strict=True
-        ):
-            weighted = block * weights
+    def _by_sky(self, maps: Tensor) -> Tensor:
+        """`(point, sky × filter)` to `(sky, filter, point)`."""
+        return maps.T.contiguous().view(-1, self.count, len(maps))
+
+    def _cubic(self, filtered: Tensor) -> Tensor:
+        cube = filtered.new_zeros(filtered.shape[1], *[self.count] * 3)
+        for strip, weights in self._grid.strips(filtered.flatten(1), VALUES_AT_ONCE):
+            maps = self._by_sky(strip)
+            weighted = maps * weights
             for last, start in enumerate(self.first_partner):
-                pairs = weighted[:, last, None] * block[:, start : last + 1]
-                cube[:, last, start : last + 1, : last + 1] += pairs @ block[:, : last + 1].mT
+                pairs = weighted[:, last, None] * maps[:, start : last + 1]
+                cube[:, last, start : last + 1, : last + 1] += pairs @ maps[:, : last + 1].mT
         i, j, k = self.triangles
         return cube[:, k, j, i]
 
