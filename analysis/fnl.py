@@ -44,7 +44,8 @@ class KswEstimator:
     """The unbiased estimate, which ignores the prior, with a Gaussian error bar.
 
     Unless the sky is whole and its transform exact, simulated skies of its own set the linear
-    term, the slope and the error bar.
+    term, the slope and the error bar. An inexact transform needs the linear term as a mask does,
+    since its aliasing is uneven over the sky.
     """
 
     capacity = None
@@ -83,9 +84,6 @@ class KswEstimator:
             assert skies.response is not None
             gaussian = skies.at(np.zeros(1)).maps
             pairs.append((self._coefficients(gaussian), self._coefficients(skies.response)))
-        if is_isotropic(self.instrument):
-            self.ksw = self.ksw.calibrated(pairs)
-            return
         # The scatter is measured on other skies than the mean field, which would flatter it.
         self.ksw = self.ksw.with_linear_term(gaussian for gaussian, _ in pairs[::2])
         self.ksw = self.ksw.calibrated(pairs)

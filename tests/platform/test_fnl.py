@@ -63,9 +63,14 @@ def test_the_network_learns_its_way_to_the_fisher_bound(tables):
     assert evaluation.leak is None
 
 
-def test_ksw_on_a_cut_sky_has_unit_slope_and_its_stated_error(tables):
-    experiment = load_experiment("fnl-quick", [*SMALL, "instrument.mask.galactic_cut_deg=15"])
-    simulator = build_simulator(experiment, dict(tables))
+@pytest.mark.parametrize(
+    "change", ["instrument.mask.galactic_cut_deg=15", "sky.lmax=23"], ids=["cut", "aliased"]
+)
+def test_ksw_has_unit_slope_and_its_stated_error(tables, change, monkeypatch):
+    for module in ("analysis.fnl", "simulations.least_squares"):  # as above nside 32
+        monkeypatch.setattr(f"cmbforge.{module}.LARGEST_EXACT_NSIDE", 4)
+    experiment = load_experiment("fnl-quick", [*SMALL, change])
+    simulator = build_simulator(experiment, {} if "lmax" in change else dict(tables))
     ksw = KswEstimator(simulator.sky.tables, simulator)
     fresh = simulator.simulate(1, "test", range(1500))
     below, above = (ksw.measure(fresh.at(np.array([fnl])).maps) for fnl in (-20, 20))

@@ -102,7 +102,7 @@ class Harmonic(nn.Module):
         self.whitening.adapt(coefficients, templates)
         white = [self.whitening(batch) for batch in coefficients]
         if self.sums.third:
-            if not survey.is_even:
+            if not (survey.is_even and self.weighting.is_exact):
                 self.sums.third.measure_mean_field(white)
             white = [torch.cat(white)[:BISPECTRA_TO_ADAPT]]
         sums = torch.cat([self.sums(batch) for batch in white])

@@ -43,8 +43,8 @@ def _triangles(hats: Tensor) -> Tensor:
 class Bispectra(nn.Module):
     """From `(batch, weighting, channel, mode)` to ∫ A B C dΩ for all hat-filtered maps.
 
-    A mask or uneven noise makes ⟨A B⟩ vary over the sky, which adds scatter. The linear term,
-    −∫ (A ⟨B C⟩ + B ⟨A C⟩ + C ⟨A B⟩) dΩ, takes it out. Only the first weighting is used.
+    A mask, uneven noise or aliasing makes ⟨A B⟩ vary over the sky, which adds scatter. The linear
+    term, −∫ (A ⟨B C⟩ + B ⟨A C⟩ + C ⟨A B⟩) dΩ, takes it out. Only the first weighting is used.
     """
 
     hats: Tensor

@@ -25,6 +25,8 @@ JACOBI_STEPS = 2
 
 class Weighting(nn.Module, ABC):
     cell_weights: Tensor
+    is_exact: bool
+    """Whether it gives a whole sky's coefficients free of aliasing, which is uneven."""
 
     def __init__(self, nside: int, lmax: int, fields: Fields, channels: int) -> None:
         super().__init__()
@@ -59,6 +61,8 @@ class WienerWeighting(Weighting):
     as the data allow. On a noiseless full sky it is the least-squares transform. Where the prior
     allows very different spectra, no one S suits them all, and each map is weighted with several.
     """
+
+    is_exact = True
 
     def __init__(self, nside: int, lmax: int, fields: Fields, channels: int) -> None:
         super().__init__(nside, lmax, fields, channels)
@@ -103,6 +107,8 @@ class InpaintingWeighting(Weighting):
     Filling removes the sharp edge that would scatter large-scale power over all multipoles.
     It runs on the CPU and passes no gradient, which a fixed stage does not need.
     """
+
+    is_exact = False
 
     def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
         # A cell's weight falls once its noise exceeds the signal on the scale of a cell.
