@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
-from cmbforge.analysis.classical import baselines, classical_estimates, fisher_bound, fisher_sigma
+from cmbforge.analysis.classical import baselines, classical_estimates, fisher_bound
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.masks import cap_mask, galactic_mask
 from cmbforge.simulations.noise.coloured import ColouredNoise
@@ -55,7 +55,9 @@ def test_cut_sky_likelihood_and_bound_are_those_of_the_pixel_density(
     simulator = experiment(bounds=TWO, **settings)
     truth = brute_force(simulator)
     assert_same_likelihood(simulator, truth, rng, 0.15)
-    assert list(fisher_sigma(simulator).values()) == pytest.approx(truth.fisher_sigma(), rel=2e-3)
+    assert list(fisher_bound(simulator).sigma.values()) == pytest.approx(
+        truth.fisher_sigma(), rel=2e-3
+    )
 
 
 def test_correlated_noise_in_two_channels(experiment, brute_force, rng):
@@ -83,7 +85,7 @@ def test_noiseless_amplitude_has_the_inverse_gamma_posterior(experiment):
     assert found["exact"].sigma[0, 0] == pytest.approx(sigma, rel=1e-3)
     counts = 2 * np.arange(2, 10) + 1
     assert found["chi2"].mean[0, 0] == pytest.approx(np.sum(12**2 / counts) / total, rel=2e-3)
-    assert fisher_sigma(simulator)["amplitude"] == pytest.approx(2.55 * np.sqrt(2 / modes))
+    assert fisher_bound(simulator).sigma["amplitude"] == pytest.approx(2.55 * np.sqrt(2 / modes))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,9 @@ def test_peak_position_is_found_as_well_as_the_paper_found_it(experiment):
     found = classical_estimates(simulator, samples.maps)
     percent = {k: 100 * np.abs(v.mean / samples.parameters - 1).mean() for k, v in found.items()}
     assert percent["chi2"] == pytest.approx(0.7, abs=0.08)
-    assert found["exact"].sigma.mean() == pytest.approx(fisher_sigma(simulator)["ell_p"], rel=0.02)
+    assert found["exact"].sigma.mean() == pytest.approx(
+        fisher_bound(simulator).sigma["ell_p"], rel=0.02
+    )
 
 
 def test_aliased_multipoles_and_large_masked_maps_are_flagged(experiment):
@@ -129,7 +133,7 @@ def test_aliased_multipoles_and_large_masked_maps_are_flagged(experiment):
 
 
 def test_a_parameter_that_the_maps_do_not_show_has_no_bound(experiment):
-    sigma = fisher_sigma(experiment(bounds={"amplitude": (0.5, 1.5), "b": (0, 2)}))
+    sigma = fisher_bound(experiment(bounds={"amplitude": (0.5, 1.5), "b": (0, 2)})).sigma
     assert sigma == {"amplitude": pytest.approx(np.sqrt(2 / 96)), "b": np.inf}
 
 
