@@ -42,6 +42,15 @@ def pairs(lmax, count, ours):
     return lambda: [plain.fnl_pair(*same) for _ in range(count // 10)], count // 10
 
 
+def pair_against_maps(ours):
+    """A yardstick that others can repeat: 25 Gaussian maps at nside 64 for each pair."""
+    import healpy as hp
+
+    if ours:
+        return pairs(191, 60, ours)
+    return lambda: [hp.synfast(np.ones(192), 64).size for _ in range(250)], 10
+
+
 def projection(nside, count, ours):
     from cmbforge.simulations.masks import directions
     from cmbforge.simulations.projection import draw_rotations, project
@@ -124,6 +133,7 @@ ROWS = dict(
         _maps(256, "QU", 1),
         ("f_NL pairs, T, lmax 47", ("pair", partial(pairs, 47, 1000))),
         ("f_NL pairs, T, lmax 191", ("pair", partial(pairs, 191, 60))),
+        ("f_NL pairs, T, lmax 191, against 25 `synfast` calls", ("pair", pair_against_maps)),
         ("projection of images, nside 16", ("map", partial(projection, 16, 10_000))),
         ("projection of images, nside 64", ("map", partial(projection, 64, 1000))),
         _step("nnhealpix", "T", 16, 32),

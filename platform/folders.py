@@ -4,11 +4,12 @@ import _thread
 import errno
 import json
 import os
+import signal
 import socket
 import threading
 import time
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -200,12 +201,12 @@ def _lease(folder: UPath) -> Iterator[None]:
             return bool(json.loads(path.fs.cat_file(path.path))["id"] != owner["id"])
         return False
 
-    def renew() -> None:
+    def renew(interrupt: Callable[[], None]) -> None:
         while not finished.wait(LEASE_SECONDS / 6):
             with suppress(Exception):  # five more tries before it runs out
                 if is_anothers():
                     taken_over.set()
-                    _thread.interrupt_main()
+                    interrupt()
                     return
                 path.fs.pipe_file(path.path, lease())
 
@@ -221,20 +222,36 @@ def _lease(folder: UPath) -> Iterator[None]:
             if is_anothers():
                 raise _busy(folder, wait) from None
             raise
-    renewer = threading.Thread(target=renew, daemon=True)
-    renewer.start()
+    with _interruptible() as interrupt:
+        renewer = threading.Thread(target=renew, args=[interrupt], daemon=True)
+        renewer.start()
+        try:
+            yield
+        except KeyboardInterrupt:
+            if taken_over.is_set():
+                raise _busy(
+                    folder, "it took over while this one was cut off, so leave it"
+                ) from None
+            raise
+        finally:
+            finished.set()
+            renewer.join()
+            with suppress(FileNotFoundError):
+                if not is_anothers():
+                    path.fs.rm_file(path.path)
+
+
+@contextmanager
+def _interruptible() -> Iterator[Callable[[], None]]:
+    """A way to interrupt the main thread as Ctrl-C does, whose own signal batch jobs ignore."""
+    if threading.current_thread() is not threading.main_thread():
+        yield _thread.interrupt_main
+        return
+    before = signal.signal(signal.SIGUSR2, signal.default_int_handler)
     try:
-        yield
-    except KeyboardInterrupt:
-        if taken_over.is_set():
-            raise _busy(folder, "it took over while this one was cut off, so let it end") from None
-        raise
+        yield lambda: _thread.interrupt_main(signal.SIGUSR2)
     finally:
-        finished.set()
-        renewer.join()
-        with suppress(FileNotFoundError):
-            if not is_anothers():
-                path.fs.rm_file(path.path)
+        signal.signal(signal.SIGUSR2, before)
 
 
 def _process_space() -> str:

@@ -1,5 +1,6 @@
 """The manual's figures: `python docs/figures/draw.py`. One is of the table in results.md."""
 
+import re
 from pathlib import Path
 
 import healpy as hp
@@ -10,9 +11,11 @@ from matplotlib.ticker import NullFormatter
 
 from cmbforge.analysis.figures.sky import draw_map
 from cmbforge.analysis.figures.style import GUIDE, colour, panels
+from cmbforge.platform.published import ROWS
 from cmbforge.training import HealpixConv
 
 HERE = Path(__file__).parent
+GAUSSIAN_ROWS = 10
 TAPS = ["self", "NW", "N", "NE", "E", "SE", "S", "SW", "W"]
 
 
@@ -31,18 +34,25 @@ def convolution(nside=64):
     return figure
 
 
+def _mean(cell):
+    """Of E and B, where a cell of the table has both."""
+    return np.mean([float(number) for number in re.findall(r"\d+\.\d+", cell)])
+
+
 def errors():
     lines = (HERE.parent / "results.md").read_text().splitlines()
-    rows = [line[2:].split(" | ") for line in lines if "| mean error, % |" in line]
+    cells = [line.split("|")[3:5] for line in lines if line.startswith("| `")][:GAUSSIAN_ROWS]
+    ours, exact = np.transpose([[_mean(cell) for cell in row] for row in cells])
+    rows = ROWS[:GAUSSIAN_ROWS]
     figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     axes = figure.subplots()
-    names = [row[0] for row in rows]
-    for label, column, style in [
-        ("Krachmalnicoff & Tomasi's network", 2, {"marker": "s", "color": colour(1)}),
-        ("cmbforge", 4, {"marker": "o", "color": colour(0)}),
-        ("exact likelihood", 6, {"marker": "|", "color": GUIDE, "markersize": 16}),
+    published = [row.published for row in rows]
+    for label, values, style in [
+        ("Krachmalnicoff & Tomasi's network", published, {"marker": "s", "color": colour(1)}),
+        ("cmbforge", ours, {"marker": "o", "color": colour(0)}),
+        ("exact likelihood", exact, {"marker": "|", "color": GUIDE, "markersize": 16}),
     ]:
-        axes.plot([float(row[column]) for row in rows], names, linestyle="", label=label, **style)
+        axes.plot(values, [row.title for row in rows], linestyle="", label=label, **style)
     axes.set(xscale="log", xlabel="mean error of the estimate [%]")
     axes.set_xticks([0.5, 1, 2, 5, 10], ["0.5", "1", "2", "5", "10"])
     axes.xaxis.set_minor_formatter(NullFormatter())

@@ -1,7 +1,9 @@
 """Trials under Ray Tune, with ASHA to stop those that fall behind."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
+from io import StringIO
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -57,7 +59,11 @@ def run_trials(
     alone = team.workers == 1
     # A trial of several workers only waits for them, and must not hold a core that they need.
     resources = {"CPU": team.cores, "GPU": float(team.use_gpu)} if alone else {"memory": 1.0}
-    with scratch_folder(storage / SCRATCH) as scratch, environment(SETTINGS):
+    with (
+        scratch_folder(storage / SCRATCH) as scratch,
+        environment(SETTINGS),
+        redirect_stdout(StringIO()),  # Ray Tune prints a banner however quiet it is told to be
+    ):
         tune.Tuner(
             tune.with_resources(_work, tune.PlacementGroupFactory([resources])),
             tune_config=tune.TuneConfig(

@@ -13,7 +13,7 @@ from cmbforge.platform.search.ledger import Ledger, Trial
 from cmbforge.platform.search.space import NETWORK, Point, SearchSpace
 
 DEFAULT_TRIALS = 20
-RANDOM_TRIALS = 6  # before the sampler's model takes over
+FEWEST_TRIALS = 4  # that must have ended before the sampler's model takes over
 TRIALS_IN_A_ROW = 8  # that a budget of time allows for, if none is stopped early
 RESERVE = 1.25  # a trial's whole time over that of its training
 
@@ -48,7 +48,9 @@ class Planner:
             return None
         if self.interrupted:
             return self.interrupted.pop(0)
-        point = self._suggest() if self.ledger.trials else self.space.first
+        openings = [self.space.first, *map(self.space.start_of, self.space.options)]
+        tried = [trial.point for trial in self.ledger.trials]
+        point = next((point for point in openings if point not in tried), None) or self._suggest()
         self.ledger.trials.append(Trial(len(self.ledger.trials), point, self._trial_minutes))
         self._save()
         return self.ledger.trials[-1]
@@ -74,7 +76,7 @@ class Planner:
         """From a study made afresh of the ledger, which is thus the only state."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         seed = (self.space.base.seed + 1000 * len(self.ledger.trials)) % 2**32
-        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        sampler = optuna.samplers.TPESampler(n_startup_trials=FEWEST_TRIALS, seed=seed)
         study = optuna.create_study(sampler=sampler)
         ended = [trial for trial in self.ledger.ranked if trial.status != "running"]
         # The sampler uses only the order, in which stopped and failed trials come last.
@@ -86,9 +88,6 @@ class Planner:
                     state=TrialState.COMPLETE, value=rank, params=trial.point, distributions=known
                 )
             )
-        tried = {trial.point[NETWORK] for trial in self.ledger.trials}
-        if untried := [network for network in self.space.options if network not in tried]:
-            study.enqueue_trial({NETWORK: untried[0]})
         network = study.ask({NETWORK: self.space.networks}).params[NETWORK]
         study.enqueue_trial({NETWORK: network})
         return dict(study.ask(self._distributions(network)).params)

@@ -18,19 +18,20 @@ from cmbforge.simulations.errors import InputError
 
 NETWORK = "model.name"
 
+# The first of each list is the likeliest to do well, and is tried first.
 DEFAULT_OPTIONS: dict[str, Space] = {
-    "harmonic": {"width": [16, 32, 64, 128], "depth": [1, 2, 3], "pixels": [0, 8]},
+    "harmonic": {"width": [64, 16, 32, 128], "depth": [2, 1, 3], "pixels": [0, 8]},
     "resnet": {
-        "width": [8, 16, 32],
+        "width": [16, 8, 32],
         "depth": [1, 2],
         "stages": [1, 2],
         "activation": ["none", "relu"],
     },
-    "graph": {"width": [8, 16, 32], "order": [2, 4, 6], "stages": [2, 3]},
-    "nnhealpix": {"filters": [16, 32, 64], "dropout": [0.0, 0.2], "hidden": [48, 128]},
+    "graph": {"width": [16, 8, 32], "order": [4, 2, 6], "stages": [2, 3]},
+    "nnhealpix": {"filters": [32, 16, 64], "dropout": [0.2, 0.0], "hidden": [48, 128]},
 }
 DEFAULT_TRAINING: Space = {
-    "learning_rate": Range(low=2e-3, high=2e-2, log=True),
+    "learning_rate": Range(low=3e-3, high=2e-2, log=True),
     "batch_size": [16, 32, 64, 128],
     "loss": ["posterior", "huber", "mae"],
 }
@@ -77,6 +78,11 @@ class SearchSpace:
             for key, dimension in space.items()
         }
 
+    def start_of(self, network: str) -> Point:
+        """The first of each list, and the middle of each range."""
+        choices = self.distributions(network).items()
+        return {NETWORK: network} | {name: _first_choice(choice) for name, choice in choices}
+
     def experiment(self, point: Point) -> Experiment:
         """What the point leaves out is as in the base experiment."""
         settings, network = self.base.resolved(), point[NETWORK]
@@ -104,6 +110,13 @@ def _extremes(dimension: Dimension) -> list[Any]:
     if isinstance(dimension, Range):
         return [dimension.low, dimension.high]
     return dimension if isinstance(dimension, list) else [dimension]
+
+
+def _first_choice(distribution: Any) -> Any:
+    if isinstance(distribution, CategoricalDistribution):
+        return distribution.choices[0]
+    low, high = distribution.low, distribution.high
+    return type(low)((low * high) ** 0.5 if distribution.log else (low + high) / 2)
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:

@@ -29,7 +29,7 @@ model: {filters: 8, width: 16}
 training: {epochs: 4, batch_size: 64}
 evaluation: {classical: false}
 search:
-  networks: [harmonic, "moody:Moody", resnet]
+  networks: ["moody:Moody", resnet, harmonic]
   options:
     harmonic: {pixels: 0}
     resnet: {width: 4, stages: 1, depth: 0}
@@ -123,7 +123,7 @@ def test_a_killed_search_repeats_no_finished_trial_and_keeps_the_best(project, s
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("mood", "failure"), [("diverges", "diverged"), ("dies", "crashed")])
-def test_a_failing_trial_costs_only_itself(project, store, mood, failure):
+def test_a_failing_trial_costs_only_itself(project, store, mood, failure, capsys):
     changes = ["search.trials=2", f"search.options={{'moody:Moody': {{mood: {mood}}}}}"]
     search = tune(load_experiment("search.yaml", changes), store, project / mood, workers=1)
     first, second = trials_of(project / mood)
@@ -131,6 +131,7 @@ def test_a_failing_trial_costs_only_itself(project, store, mood, failure):
     assert (first["status"], search.best.model.name) == ("finished", "harmonic")
     assert second["status"] == "failed"
     assert failure in second["failure"]
+    assert capsys.readouterr().out == ""
 
 
 @pytest.mark.slow
@@ -171,7 +172,8 @@ def test_the_space_is_conditional_and_the_sampler_homes_in(tmp_path):
         planner.record(trial, {"status": "finished", "error": error})
     networks = [trial.point["model.name"] for trial in planner.ledger.trials]
 
-    assert networks[:4] == ["harmonic", "resnet", "graph", "nnhealpix"]
+    assert networks[:5] == ["harmonic", "harmonic", "resnet", "graph", "nnhealpix"]
+    assert planner.ledger.trials[4].point["training.learning_rate"] ** 2 == pytest.approx(6e-5)
     assert len(networks) == 50
     assert networks[25:].count("graph") > 12
     assert planner.ledger.ranked[0].error < 0.15
