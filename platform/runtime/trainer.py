@@ -104,7 +104,7 @@ def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
         run_config=ray.train.RunConfig(
             name="attempt",
             # By default it would wait for ever for a team that a lost node has left no room for.
-            failure_config=ray.train.FailureConfig(controller_failure_limit=0),
+            failure_config=ray.train.FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
             **storage_of(scratch),
         ),
     )
