@@ -24,7 +24,7 @@ from cmbforge.platform.runtime import ray_session
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.store.layout import SplitLayout, StoredSplit
 
-REPEATS = 3
+REPEATS = 4
 TIMED_CHUNKS = 20
 
 
@@ -44,8 +44,10 @@ def workers(folder: Path, maps: int = 16_000) -> None:
     ratios = []
     with ray_session("local"):
         seconds(2, maps // 4)
-        for _ in range(REPEATS):
-            one, two = seconds(1, maps), seconds(2, maps)
+        for repeat in range(REPEATS):
+            order = (1, 2) if repeat % 2 else (2, 1)  # so that a drift in speed favours neither
+            times = {count: seconds(count, maps) for count in order}
+            one, two = times[1], times[2]
             ratios.append(one / two)
             print(f"one worker {maps / one:,.0f} maps/s, two {maps / two:,.0f}: {one / two:.2f}×")
     print(f"median: {statistics.median(ratios):.2f}×")
