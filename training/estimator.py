@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.priors import Priors
 from cmbforge.training.heads import BOUND, Loss, build_head
+from cmbforge.training.layers.rescale import Rescale
 from cmbforge.training.networks import Staged, build_network
 from cmbforge.training.survey import Survey
 
@@ -32,17 +33,6 @@ class Design:
     mask: Array | None = None
     classes: bool = False
     """Whether the one parameter is a label: a whole number from its prior's low to its high."""
-
-
-class Rescale(nn.Module):
-    scale: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.register_buffer("scale", torch.ones(channels, 1))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps / self.scale
 
 
 class Estimator(nn.Module):

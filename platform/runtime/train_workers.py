@@ -19,7 +19,7 @@ from cmbforge.platform.runtime.resources import (
     possible_nodes,
     require_workers,
 )
-from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.runtime.session import Session, ray_session
 from cmbforge.platform.runtime.tasks import Parcel, require_shared
 from cmbforge.simulations.errors import InputError
 
@@ -65,9 +65,9 @@ def run_on_train_workers(
     """
     folder = as_path(storage)
     with ray_session(workers=workers) as session:
-        from cmbforge.platform.runtime.trainer import WorkerLostError, fit, has_cuda
+        from cmbforge.platform.runtime.trainer import WorkerLostError, fit
 
-        gpus_work = session.address is not None or has_cuda()
+        gpus_work = _gpus_work(session)
         parcel = Parcel.of((function, config), session)
         deaths, lost_before = 0, lost_node_count()
         while True:
@@ -115,10 +115,7 @@ def plan_trials(each: int, workers: int | None) -> tuple[Team, int]:
     Each worker has a GPU if there are any. Otherwise they share the cores, by default one each.
     """
     with ray_session() as session:
-        from cmbforge.platform.runtime.trainer import has_cuda
-
-        live, possible = live_nodes(), possible_nodes()
-        gpus_work = session.address is not None or has_cuda()
+        live, possible, gpus_work = live_nodes(), possible_nodes(), _gpus_work(session)
     gpus = sum(node.gpus * node.count for node in possible) * gpus_work
     if workers is None and not gpus:
         workers = max(sum(node.cores for node in live), 1)
@@ -135,6 +132,13 @@ def storage_of(scratch: UPath) -> dict[str, Any]:
 
     system = None if is_local(scratch) else PyFileSystem(FSSpecHandler(scratch.fs))
     return {"storage_path": scratch.path, "storage_filesystem": system}
+
+
+def _gpus_work(session: Session) -> bool:
+    """A cluster's GPUs are taken on trust. This machine's count only if torch can use them."""
+    from cmbforge.platform.runtime.trainer import has_cuda
+
+    return session.address is not None or has_cuda()
 
 
 def _await_team(workers: int | None, gpus_work: bool, fixed: Team | None) -> Team:

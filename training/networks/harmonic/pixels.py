@@ -7,23 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, cell_count
+from cmbforge.training.layers.rescale import Rescale
 from cmbforge.training.networks.resnet import Trunk
 
 
-class ScaledMaps(nn.Module):
+class ScaledMaps(Rescale):
     """The fixed part: maps of unit variance, `(batch, channel × cell)`."""
-
-    scale: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.register_buffer("scale", torch.ones(channels, 1))
 
     def adapt(self, maps: Tensor) -> None:
         self.scale = maps.square().mean((0, 2)).sqrt().clamp(min=1e-30)[:, None]
 
     def forward(self, maps: Tensor) -> Tensor:
-        return (maps / self.scale).flatten(1)
+        return super().forward(maps).flatten(1)
 
     def after(self, sums: nn.Module) -> nn.Module:
         return _SideBySide(sums, self, None)
