@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, cell_count, lmax_of
 
 Frame = Literal["galactic", "ecliptic", "equatorial"]
@@ -13,15 +14,11 @@ _CELLS_AT_ONCE = 1 << 20
 
 
 def _rotator(source: Frame, destination: Frame) -> Any:
-    import healpy as hp
-
     return hp.Rotator(coord=[HEALPIX_LETTERS[source], HEALPIX_LETTERS[destination]])
 
 
 def cells_under(nside: int, frame: Frame, other_nside: int, other_frame: Frame) -> Array:
     """For each cell of one NESTED grid, the cell of another grid that holds its centre."""
-    import healpy as hp
-
     matrix = _rotator(frame, other_frame).mat
     found = np.empty(cell_count(nside), np.int32)
     for start in range(0, found.size, _CELLS_AT_ONCE):

@@ -1,8 +1,9 @@
 """Gaps in a map filled with a constrained realisation of the map's own spectrum."""
 
+from functools import partial
+
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
-from scipy.sparse.linalg import LinearOperator, cg
+import scipy
 
 from cmbforge.simulations.conventions import Array, lmax_of, multipoles, nside_of
 from cmbforge.simulations.harmonics import cross_spectra
@@ -65,7 +66,7 @@ def _smooth_spectrum(maps: Array, band: int) -> Array:
     coefficients = adjoint(maps[None], band)[0] * (4 * np.pi / maps.shape[-1])
     spectrum = np.einsum("lff->fl", cross_spectra(coefficients))
     flattening = (np.arange(2, band + 1) + 0.5) ** 2
-    smooth = gaussian_filter1d(spectrum[:, 2:] * flattening, _SMOOTHING) / flattening
+    smooth = scipy.ndimage.gaussian_filter1d(spectrum[:, 2:] * flattening, _SMOOTHING) / flattening
     smooth = np.hstack([np.maximum(spectrum[:, :2], smooth[:, :1]), smooth])
     floored: Array = np.maximum(smooth, smooth.max() / _DYNAMIC_RANGE)
     return floored
@@ -83,11 +84,11 @@ def _wiener_filter(maps: Array, kept: Array, deviation: Array, noise: float) -> 
         return _to_map((scale * whitened.reshape(scale.shape)).astype(np.float32), kept)
 
     diagonal = 1 + scale.ravel() ** 2 * kept.sum() / (4 * np.pi)
-    shape = (scale.size, scale.size)
-    whitened, _ = cg(
-        LinearOperator(shape, lambda x: x + project(to_map(x)), dtype=np.float64),
+    operator = partial(scipy.sparse.linalg.LinearOperator, (scale.size,) * 2, dtype=np.float64)
+    whitened, _ = scipy.sparse.linalg.cg(
+        operator(lambda x: x + project(to_map(x))),
         project(maps).astype(np.float64),
-        M=LinearOperator(shape, lambda x: x / diagonal, dtype=np.float64),
+        M=operator(lambda x: x / diagonal),
         rtol=_TOLERANCE,
         maxiter=_MOST_ITERATIONS,
     )

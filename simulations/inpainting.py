@@ -2,11 +2,10 @@
 
 from typing import Self
 
-import healpy as hp
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
+import scipy
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, nside_of
 from cmbforge.simulations.errors import InputError
 
@@ -30,14 +29,14 @@ class Inpainter:
             return
         neighbours = hp.get_all_neighbours(nside_of(self._mask), self._holes, nest=True).T
         exists = neighbours >= 0
-        links = sparse.csc_array(
+        links = scipy.sparse.csc_array(
             (np.ones(exists.sum()), (np.nonzero(exists)[0], neighbours[exists])),
             shape=(len(self._holes), len(self._mask)),
         )
-        laplacian = sparse.diags_array(links.sum(axis=1)) - links[:, self._holes]
+        laplacian = scipy.sparse.diags_array(links.sum(axis=1)) - links[:, self._holes]
         self._rim = np.flatnonzero(self._mask & (links.sum(axis=0) > 0))
         self._rim_links = links[:, self._rim].tocsr()
-        self._factors = splu(
+        self._factors = scipy.sparse.linalg.splu(
             laplacian.tocsc(), permc_spec="MMD_AT_PLUS_A", options={"SymmetricMode": True}
         )
 
@@ -60,8 +59,3 @@ class Inpainter:
     def __reduce__(self) -> tuple[type[Self], tuple[Array]]:
         """SuperLU's factors cannot be pickled, so a copy factorises again."""
         return type(self), (self._mask,)
-
-
-def inpaint(maps: Array, mask: Array) -> Array:
-    """`Inpainter` for one use. Keep an `Inpainter` to fill many batches with one mask."""
-    return Inpainter(mask)(maps)

@@ -1,8 +1,8 @@
 """Simple sky cuts, and the monopole and dipole of what a cut leaves."""
 
-import healpy as hp
 import numpy as np
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, cell_count, nside_of
 
 

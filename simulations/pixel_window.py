@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
-import healpy
 import numpy as np
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.legendre import wigner_d
@@ -51,13 +51,13 @@ def _separations(nside: int) -> tuple[Array, Array]:
     """Angles in radians, and the share of pairs of points in one cell that are so far apart."""
     nodes, weights = np.polynomial.legendre.leggauss(POINTS_PER_SIDE)
     pair_weights = np.outer(np.outer(weights, weights), np.outer(weights, weights)).ravel()
-    widest = 2 * healpy.max_pixrad(nside)
+    widest = 2 * hp.max_pixrad(nside)
     share, moment = np.zeros((2, SEPARATION_BINS))
     for face, x, y, copies in _distinct_cells(nside):
         across, along = ((start + (nodes + 1) / 2) * FINEST_NSIDE / nside for start in (x, y))
         across, along = np.meshgrid(across.astype(np.int64), along.astype(np.int64))
-        fine = healpy.xyf2pix(FINEST_NSIDE, across.ravel(), along.ravel(), face, nest=True)
-        points = np.array(healpy.pix2vec(FINEST_NSIDE, fine, nest=True))
+        fine = hp.xyf2pix(FINEST_NSIDE, across.ravel(), along.ravel(), face, nest=True)
+        points = np.array(hp.pix2vec(FINEST_NSIDE, fine, nest=True))
         angle = np.arccos(np.minimum(points.T @ points, 1)).ravel()
         bins = (angle * (SEPARATION_BINS / widest)).astype(np.int64)
         share += copies * np.bincount(bins, pair_weights, SEPARATION_BINS)

@@ -3,10 +3,10 @@
 from functools import lru_cache
 from typing import Literal
 
-import healpy as hp
 import numpy as np
-from scipy.spatial.transform import Rotation
+import scipy
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.masks import directions
 
@@ -25,7 +25,8 @@ def draw_rotations(count: int, position: Position, *, rng: np.random.Generator) 
     longitude, roll = rng.uniform(0, 2 * np.pi, (2, count))
     lowest, highest = {"random": (-1, 1), "equator": (0, 0), "pole": (1, 1)}[position]
     angles = longitude, -np.arcsin(rng.uniform(lowest, highest, count)), roll
-    matrices: Array = Rotation.from_euler("ZYX", np.transpose(angles)).as_matrix().mT
+    rotations = scipy.spatial.transform.Rotation.from_euler("ZYX", np.transpose(angles))
+    matrices: Array = rotations.as_matrix().mT
     return matrices
 
 

@@ -1,8 +1,11 @@
-"""The rings of constant latitude on which HEALPix cells lie."""
+"""The rings of constant latitude on which HEALPix cells lie (Górski et al. 2005, section 4).
+
+They are in closed form here, since a small job is done in less time than healpy takes to load.
+"""
 
 from dataclasses import dataclass
+from functools import cached_property
 
-import healpy
 import numpy as np
 
 from cmbforge.simulations.conventions import Array, cell_count
@@ -22,15 +25,19 @@ class Rings:
     @classmethod
     def of(cls, nside: int) -> "Rings":
         number = np.arange(1, 4 * nside)
-        length = 4 * np.minimum(nside, np.minimum(number, number[::-1]))
-        first_cell = np.cumsum(length) - length
-        colatitude, first_longitude = healpy.pix2ang(nside, first_cell)
-        return cls(nside, colatitude, first_cell, length, first_longitude)
+        from_pole = np.minimum(number, number[::-1])
+        length = 4 * np.minimum(nside, from_pole)
+        in_cap = 2 * np.arcsin(from_pole / (np.sqrt(6) * nside))
+        in_belt = np.arccos((2 * (2 * nside - from_pole) / (3 * nside)).clip(max=1))
+        to_pole = np.where(from_pole < nside, in_cap, in_belt)
+        colatitude = np.where(number > 2 * nside, np.pi - to_pole, to_pole)
+        is_offset = (from_pole < nside) | ((number - nside) % 2 == 0)
+        return cls(nside, colatitude, length.cumsum() - length, length, is_offset * np.pi / length)
 
     def cells(self, ring: int) -> Array:
         """The NESTED cells of one ring, eastwards."""
         start = self.first_cell[ring]
-        return np.asarray(healpy.ring2nest(self.nside, np.arange(start, start + self.length[ring])))
+        return self._nested_cells[start : start + self.length[ring]]
 
     def waves(self, ring: int, order_count: int) -> Array:
         """What the real and imaginary parts of each order m add to a ring, `(cell, 2 m + part)`.
@@ -42,6 +49,20 @@ class Rings:
         phases = np.sqrt(2) * np.exp(-1j * np.outer(longitude, np.arange(order_count)))
         phases[:, 0] = 1
         return np.asarray(phases.view(np.float64))
+
+    @cached_property
+    def _nested_cells(self) -> Array:
+        """In RING order. The even and odd bits of a NESTED number are x and y within its face."""
+        within, bits = np.arange(self.nside**2), range(int(self.nside).bit_length())
+        x, y = (sum((within >> (2 * bit + odd) & 1) << bit for bit in bits) for odd in (0, 1))
+        row, column = np.divmod(np.arange(12)[:, None], 4)
+        ring = (row + 2) * self.nside - x - y - 2
+        length = self.length[ring]
+        half_steps = (2 * column + (row != 1)) * (length // 4) + x - y
+        in_ring_order = self.first_cell[ring] + half_steps // 2 % length
+        cells = np.empty(in_ring_order.size, np.int64)
+        cells[in_ring_order.ravel()] = np.arange(cells.size)
+        return cells
 
 
 def check_nside(nside: int) -> None:

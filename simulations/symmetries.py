@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
-import healpy as hp
 import numpy as np
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.instrument import Instrument
 from cmbforge.simulations.masks import directions

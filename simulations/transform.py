@@ -1,16 +1,15 @@
 """Spherical harmonic synthesis on HEALPix, and its transpose, for batches of maps.
 
-Where its tables fit in memory, `batched_transform` does many maps at once; otherwise ducc0 does
-one at a time. The choice rests on the input's shape and type alone, so the same input always gives
-the same bits, on one thread. The tables of the last few shapes stay in memory: about 1.3 GB at the
-very most.
+Where its tables fit in memory, `batched_transform` does many maps at once; otherwise, and for a few
+maps, ducc0 does one at a time. The choice rests on the input's shape and type alone, so the same
+input always gives the same bits, on one thread. The tables of the last few shapes stay in memory:
+about 1.3 GB at the very most.
 """
 
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import Any
 
-import healpy
 import numpy as np
 
 from cmbforge.simulations import batched_transform
@@ -18,6 +17,7 @@ from cmbforge.simulations.conventions import Array, cell_count, lmax_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import from_healpy, to_healpy
 from cmbforge.simulations.legendre import LMAX_OF_RECURRENCE
+from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.rings import Rings, check_nside, checked_nside_of, spin_groups
 from cmbforge.simulations.transform_tables import Tables, build_tables, table_bytes
 
@@ -25,7 +25,7 @@ COLUMNS_PER_BATCH = 32
 LARGEST_BATCHED_NSIDE = 256
 SMALL_TABLE_BYTES = 64e6
 LARGE_TABLE_BYTES = 600e6
-FEWEST_MAPS_FOR_LARGE_TABLES = 4
+FEWEST_MAPS_FOR_TABLES = 4
 
 _small_tables = lru_cache(maxsize=8)(build_tables)
 _large_tables = lru_cache(maxsize=1)(build_tables)
@@ -86,12 +86,13 @@ def _as_batch(values: Array, name: str) -> Array:
 
 def _affordable_tables(nside: int, lmax: int, maps: Array) -> Tables | None:
     count, field_count, _ = maps.shape
-    if nside > LARGEST_BATCHED_NSIDE or lmax > LMAX_OF_RECURRENCE:
+    if count < FEWEST_MAPS_FOR_TABLES or nside > LARGEST_BATCHED_NSIDE or lmax > LMAX_OF_RECURRENCE:
         return None
+    reuse_freed_memory()
     size = table_bytes(nside, lmax, field_count, maps.dtype)
     if size <= SMALL_TABLE_BYTES:
         return _small_tables(nside, lmax, field_count, maps.dtype)
-    if size <= LARGE_TABLE_BYTES and count >= FEWEST_MAPS_FOR_LARGE_TABLES:
+    if size <= LARGE_TABLE_BYTES:
         return _large_tables(nside, lmax, field_count, maps.dtype)
     return None
 
@@ -150,4 +151,6 @@ def _geometry(nside: int) -> dict[str, Any]:
 @lru_cache(maxsize=2)
 def _ring_numbers(nside: int) -> Array:
     """The RING number of each NESTED cell."""
-    return np.asarray(healpy.nest2ring(nside, np.arange(cell_count(nside))))
+    from ducc0.healpix import Healpix_Base
+
+    return np.asarray(Healpix_Base(nside, "NEST").nest2ring(np.arange(cell_count(nside))))

@@ -16,6 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.samples import Chunks, Samples
 from cmbforge.simulations.symmetries import Symmetry
 from cmbforge.training.estimator import Estimator
@@ -71,6 +72,7 @@ def fit(
     and the fraction of the training that is done. `on_validation` is called after each epoch, and
     at the fractions that are `milestones`.
     """
+    reuse_freed_memory()
     loop = _Loop(estimator.to(device), recipe, train, torch.device(device), on_progress)
     loop.milestones, loop.on_validation = milestones, on_validation
     if checkpoint is not None:

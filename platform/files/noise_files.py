@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-import healpy as hp
 import numpy as np
 
 from cmbforge.platform.files.conform import MapTarget, conform
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.maps import read_map_batches
 from cmbforge.platform.limits import check_file
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, Fields, cell_count, nside_of
 from cmbforge.simulations.errors import InputError
 

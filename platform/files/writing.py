@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.fits import is_fits
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.frames import HEALPIX_LETTERS, Frame
 
@@ -59,8 +60,6 @@ def write_map(
 
     A unit that ends in ^2 marks variances, whose columns are named II_COV, QQ_COV and UU_COV.
     """
-    import healpy as hp
-
     names = _VARIANCES if unit.endswith("^2") else _STOKES
     header: list[tuple[object, ...]] = [("CREATOR", SIGNATURE), ("POLCCONV", "COSMO")]
     if beam_arcmin is not None:

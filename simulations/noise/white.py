@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import healpy as hp
 import numpy as np
 
-from cmbforge.simulations.conventions import Array, Split
+from cmbforge.simulations import lazy_healpy as hp
+from cmbforge.simulations.conventions import Array, Split, cell_count
 from cmbforge.simulations.masks import directions
 
 ECLIPTIC_POLE_DEG = (96.384, 29.811)  # Galactic longitude and latitude
@@ -40,7 +40,7 @@ class WhiteNoise:
 
 def cell_sigma(uk_arcmin: Array, nside: int) -> Array:
     """The noise in one cell, in µK, of a map whose depth is given in µK·arcmin."""
-    sigma: Array = uk_arcmin / hp.nside2resol(nside, arcmin=True)
+    sigma: Array = uk_arcmin / (np.degrees(np.sqrt(4 * np.pi / cell_count(nside))) * 60)
     return sigma
 
 
@@ -50,6 +50,8 @@ def scan_variance(nside: int, contrast: float) -> Array:
     Such a scan spends time as 1 / cos(ecliptic latitude), softened here so that the variance on
     the ecliptic is `contrast` times that at its poles. The mean inverse variance is 1.
     """
+    if contrast == 1:
+        return np.ones(cell_count(nside))
     sine = hp.ang2vec(*ECLIPTIC_POLE_DEG, lonlat=True) @ directions(nside)
     variance = np.sqrt(1 + (contrast**2 - 1) * (1 - sine**2))
     relative: Array = variance * np.mean(1 / variance)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.fft import next_fast_len
+import scipy
 from scipy.special import roots_legendre
 
 from cmbforge.simulations.conventions import Array
@@ -22,7 +22,7 @@ class LargeGrid:
 
     def __init__(self, lmax: int, degree: int) -> None:
         self._lmax = lmax
-        self._shape = (degree // 2 + 1, next_fast_len(degree + 1, real=True))
+        self._shape = (degree // 2 + 1, scipy.fft.next_fast_len(degree + 1, real=True))
         ring_weights = roots_legendre(self._shape[0])[1] * 2 * np.pi / self._shape[1]
         self.weights = np.repeat(ring_weights.astype(np.float32), self._shape[1])
 

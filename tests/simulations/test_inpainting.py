@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.inpainting import Inpainter, inpaint
+from cmbforge.simulations.inpainting import Inpainter
 
 
 @given(st.integers(0, 1000), st.floats(0.1, 1))
@@ -24,4 +24,4 @@ def test_each_hole_is_the_mean_of_its_neighbours(seed, kept):
 
 def test_a_mask_that_keeps_nothing_is_refused():
     with pytest.raises(InputError, match="no sky"):
-        inpaint(np.ones(48), np.zeros(48, bool))
+        Inpainter(np.zeros(48, bool))

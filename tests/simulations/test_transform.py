@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import to_healpy
+from cmbforge.simulations.rings import Rings
 from cmbforge.simulations.transform import adjoint, synthesise
 
 # Matrices on rings; FFTs on rings, without and with aliasing; ducc0.
@@ -15,9 +16,11 @@ SIZES = [(1, 2), (2, 30), (16, 47), (64, 20), (64, 191), (64, 270), (64, 1024)]
 
 @pytest.mark.parametrize(("nside", "lmax"), SIZES)
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 1e-5), ("f8", 1e-10)])
+@pytest.mark.parametrize("fewest", [1, 2], ids=["tables", "ducc0"])
 def test_synthesis_matches_healpy_and_the_adjoint_is_its_transpose(
-    rng, nside, lmax, dtype, tolerance
+    rng, monkeypatch, nside, lmax, dtype, tolerance, fewest
 ):
+    monkeypatch.setattr("cmbforge.simulations.transform.FEWEST_MAPS_FOR_TABLES", fewest)
     coefficients = rng.normal(size=(1, 3, (lmax + 1) ** 2)).astype(dtype)
     alm = to_healpy(coefficients[0].astype(float))
     expected = healpy.reorder(healpy.alm2map(alm, nside), r2n=True)
@@ -29,6 +32,15 @@ def test_synthesis_matches_healpy_and_the_adjoint_is_its_transpose(
     assert maps.dtype == projected.dtype == dtype
     mismatch = np.vdot(expected, probe) - np.vdot(coefficients.astype(float), projected)
     assert abs(mismatch) < tolerance * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("nside", [1, 2, 4, 32, 256])
+def test_rings_are_healpys(nside):
+    rings = Rings.of(nside)
+    cells = np.concatenate([rings.cells(ring) for ring in range(4 * nside - 1)])
+    np.testing.assert_array_equal(cells, healpy.ring2nest(nside, np.arange(12 * nside**2)))
+    angles = rings.colatitude, rings.first_longitude
+    np.testing.assert_allclose(angles, healpy.pix2ang(nside, rings.first_cell), rtol=0, atol=1e-14)
 
 
 def test_large_tables_agree_with_ducc(rng):
@@ -49,10 +61,11 @@ def test_fields_and_samples_transform_independently(nside, lmax, count):
 
 @pytest.mark.parametrize(("nside", "lmax"), [(4, 1), (4, 6), (512, 1), (1, 1801)])
 def test_polarisation_has_no_monopole_or_dipole(rng, nside, lmax):
-    coefficients = np.zeros((1, 2, (lmax + 1) ** 2), np.float32)
+    coefficients = np.zeros((1 if nside > 4 else 4, 2, (lmax + 1) ** 2), np.float32)
     coefficients[..., :4] = 1
     assert not synthesise(coefficients, nside).any()
-    assert not adjoint(rng.random((1, 2, 12 * nside**2), np.float32), lmax)[..., :4].any()
+    maps = rng.random((len(coefficients), 2, 12 * nside**2), np.float32)
+    assert not adjoint(maps, lmax)[..., :4].any()
 
 
 def test_bits_do_not_depend_on_threads(rng):

@@ -1,10 +1,10 @@
 """Turning each map to a pose of its own, for maps of one bright object at any place and angle."""
 
-import healpy as hp
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.masks import directions
 
 TABLE_ROWS = 16  # for each unit of nside: four for each ring

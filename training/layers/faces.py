@@ -9,12 +9,12 @@ faces   `(batch * tile, channel, y, x)`, channels-last in memory. The tiles are 
 
 from typing import Any, cast
 
-import healpy as hp
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.rings import check_nside
 from cmbforge.training.layers.patch import WHOLE_SKY, Patch

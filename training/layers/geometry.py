@@ -1,10 +1,10 @@
 """Letting a convolution allow for the changing shape of HEALPix's cells."""
 
-import healpy as hp
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array
 from cmbforge.training.layers.convolution import HealpixConv
 from cmbforge.training.layers.faces import FaceLayout, padded_cells

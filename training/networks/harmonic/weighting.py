@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from functools import lru_cache
 
 import numpy as np
+import scipy
 import torch
-from scipy.cluster.vq import kmeans2
 from scipy.linalg import inv
 from torch import Tensor, nn
 
@@ -146,7 +146,8 @@ def typical_spectra(spectra: Array, count: int | None) -> Array:
     if count == 1 or len(spectra) < count:
         mean: Array = spectra.mean(axis=0, keepdims=True)
         return mean
-    _, groups = kmeans2(shapes, count, iter=30, minit="++", rng=np.random.default_rng(0))
+    rng = np.random.default_rng(0)
+    _, groups = scipy.cluster.vq.kmeans2(shapes, count, iter=30, minit="++", rng=rng)
     return np.stack([spectra[groups == group].mean(axis=0) for group in np.unique(groups)])
 
 
