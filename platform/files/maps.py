@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+from ducc0.healpix import Healpix_Base
 
 from cmbforge.platform.files.columns import (
     FIELDS_BY_COUNT,
@@ -12,8 +14,8 @@ from cmbforge.platform.files.columns import (
     stokes_columns,
     variance_columns,
 )
-from cmbforge.platform.files.fits import MapTable, keyword, open_tables
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
+from cmbforge.platform.files.map_table import MapTable, open_map
 from cmbforge.platform.limits import check_file, check_map_nside
 from cmbforge.simulations.conventions import Array, Fields, cell_count, nside_of
 from cmbforge.simulations.errors import InputError
@@ -33,7 +35,7 @@ __all__ = [
 
 _UNSEEN_ABOVE = 1e29  # HEALPix marks unseen pixels with -1.6375e30
 _KEPT_ABOVE = 0.99
-_VALUES_AT_ONCE = 1 << 22
+_VALUES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def read_map_batches(
     channels: int = 1,
     batch_size: int | None = None,
 ) -> Iterator[SkyMaps]:
-    """The maps of a file in order, through a memory map, by default some 16 MB at a time."""
+    """The maps of a file in order, through a memory map, by default some 4 MB at a time."""
     path = Path(path)
     if not _is_array(path):
         if channels > 1:
@@ -74,14 +76,15 @@ def read_map_batches(
             )
         yield _read_fits(path, fields, options, stokes_columns)
         return
-    array = _open_array(path)
-    rows = _field_rows(array.shape[1], fields, channels, path)
+    count, field_count, cells = _open_array(path).shape
+    rows = _field_rows(field_count, fields, channels, path)
     nested = options.is_nested(None, path)
     factor = options.to_microkelvin(None, path)
     frame = options.resolve_frame(None, path)
-    batch_size = batch_size or max(1, _VALUES_AT_ONCE // array[0].size)
-    for start in range(0, len(array), batch_size):
-        maps = _standardise(array[start : start + batch_size, rows], nested)
+    batch_size = batch_size or max(1, _VALUES_AT_ONCE // (field_count * cells))
+    for start in range(0, count, batch_size):
+        # Mapped afresh, or the pages already read would stay in this process's memory.
+        maps = _standardise(_open_array(path)[start : start + batch_size].take(rows, 1), nested)
         maps *= factor
         yield SkyMaps(maps, fields, frame, options.beam_arcmin, path)
 
@@ -96,8 +99,8 @@ def fields_in(path: Path | str) -> Fields:
     if _is_array(path):
         present = FIELDS_BY_COUNT.get(_open_array(path).shape[1], "")
     else:
-        with open_tables(path) as tables:
-            present = "".join(stokes_columns([*MapTable(path, tables).columns], path))
+        with open_map(path) as table:
+            present = "".join(stokes_columns([*table.columns], path))
     return "TQU" if present == "TQU" else "QU" if present == "QU" else "T"
 
 
@@ -108,8 +111,7 @@ def read_mask(path: Path | str, nside: int, options: MapOptions = NO_OPTIONS) ->
         values = _standardise(_one_sample(path).copy(), options.is_nested(None, path))
         frame = options.resolve_frame(None, path)
     else:
-        with open_tables(path) as tables:
-            table = MapTable(path, tables)
+        with open_map(path) as table:
             values, frame = _read_columns(table, mask_columns([*table.columns], path), options)
     if np.any(values < -1e-3) or np.any(values > 1 + 1e-3):
         raise InputError(
@@ -166,8 +168,7 @@ def _read_fits(
     *,
     squared: bool = False,
 ) -> SkyMaps:
-    with open_tables(path) as tables:
-        table = MapTable(path, tables)
+    with open_map(path) as table:
         columns = find_columns([*table.columns], path)
         _require_fields("".join(columns), fields, path)
         names = [columns[field] for field in fields]
@@ -186,8 +187,8 @@ def _read_fits(
 
 
 def _read_columns(table: MapTable, names: list[str], options: MapOptions) -> tuple[Array, Frame]:
-    nested = options.is_nested(keyword(table.table, "ORDERING"), table.path)
-    frame = options.resolve_frame(keyword(table.table, "COORDSYS"), table.path)
+    nested = options.is_nested(table.keyword("ORDERING"), table.path)
+    frame = options.resolve_frame(table.keyword("COORDSYS"), table.path)
     maps = np.empty((len(names), cell_count(table.nside)), np.float32)
     for row, name in enumerate(names):
         maps[row] = _standardise(table.values(name), nested)
@@ -195,7 +196,7 @@ def _read_columns(table: MapTable, names: list[str], options: MapOptions) -> tup
 
 
 def _is_iau(table: MapTable) -> bool:
-    stated = keyword(table.table, "POLCCONV") or keyword(table.table, "POL_CONV") or "COSMO"
+    stated = table.keyword("POLCCONV") or table.keyword("POL_CONV") or "COSMO"
     if stated.upper() not in ("COSMO", "IAU"):
         raise InputError(f"{table.path} has POLCCONV = '{stated}'; set it to COSMO or IAU.")
     return stated.upper() == "IAU"
@@ -203,19 +204,22 @@ def _is_iau(table: MapTable) -> bool:
 
 def _standardise(values: Array, nested: bool) -> Array:
     """`(..., cell)` as float32 in NESTED order with NaN for unseen. May overwrite `values`."""
-    from ducc0.healpix import Healpix_Base  # loads far more quickly than healpy
-
     with np.errstate(over="ignore"):
         values = np.asarray(values, np.float32)
     values[np.abs(values) > _UNSEEN_ABOVE] = np.nan
     if nested:
         return values
-    grid = Healpix_Base(nside_of(values), "NEST")
     reordered = np.empty(values.shape, np.float32)
     for start in range(0, values.shape[-1], _VALUES_AT_ONCE):
         stop = min(start + _VALUES_AT_ONCE, values.shape[-1])
-        reordered[..., start:stop] = values[..., grid.nest2ring(np.arange(start, stop))]
+        sources = _ring_numbers(nside_of(values), start, stop)
+        values.take(sources, axis=-1, out=reordered[..., start:stop], mode="clip")
     return reordered
+
+
+@lru_cache(maxsize=1)
+def _ring_numbers(nside: int, start: int, stop: int) -> Array:
+    return np.asarray(Healpix_Base(nside, "NEST").nest2ring(np.arange(start, stop)))
 
 
 def _require_fields(present: str, fields: Fields, path: Path) -> None:

@@ -55,6 +55,39 @@ def test_every_layout_gives_one_sky(sky, save, nest, name, dtype, long_rows):
     assert_reads_as(save(stored, name, nest=nest, dtype=dtype, fits_IDL=long_rows), sky)
 
 
+@pytest.mark.parametrize("name", ["map.fits", "map.fits.gz"])
+@pytest.mark.parametrize(
+    "layout", [{}, {"dtype": np.float64, "fits_IDL": False}, {"dtype": np.int16}]
+)
+def test_files_with_one_header_keep_their_own_values(rng, save, name, layout):
+    skies = rng.integers(-99, 99, (3, 3, CELLS)).astype(float)
+    paths = [
+        save(hp.reorder(s, n2r=True), f"{n}{name}", nest=False, **layout)
+        for n, s in enumerate(skies)
+    ]
+    for path, sky in zip(paths, skies, strict=True):
+        assert_reads_as(path, sky)
+    assert_reads_as(save(skies[0], name, **layout), skies[0])
+    assert_reads_as(save(skies[0], name, column_units="mK", **layout), 1000 * skies[0])
+    paths[2].write_bytes(paths[2].read_bytes()[:-4000])
+    with pytest.raises(InputError, match=f"2{name} .*truncated"):
+        read_maps(paths[2], "TQU")
+
+
+def test_a_header_is_parsed_once(sky, save, monkeypatch):
+    first, second = save(sky, "first.fits"), save(-sky, "second.fits")
+    read_maps(first, "T")
+    monkeypatch.setattr(fits, "open", None)
+    assert_reads_as(second, -sky)
+
+
+def test_scaled_columns_are_scaled_in_every_file(sky, save):
+    for sign in (1, -1):
+        path = save(sign * sky)
+        fits.setval(path, "TSCAL1", value=2.0, ext=1)
+        assert_reads_as(path, 2 * sign * sky[0], "T")
+
+
 @pytest.mark.parametrize(
     ("unit", "microkelvin"),
     [("K_CMB", 1e6), ("Kcmb", 1e6), ("K", 1e6), ("mK,thermodynamic", 1e3), ("uK", 1), ("muK", 1)],

@@ -1,0 +1,162 @@
+"""The HEALPix map that a FITS file holds."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from math import isqrt
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from cmbforge.platform.files.fits import open_tables
+from cmbforge.platform.limits import check_file, check_map_nside
+from cmbforge.simulations.conventions import Array, cell_count
+from cmbforge.simulations.errors import InputError
+
+_LONGEST_HEADER = 100_000  # bytes before the rows, in a file that is remembered
+
+
+@dataclass(frozen=True)
+class MapTable:
+    """Its size is checked from the header alone. Columns go by their names in upper case."""
+
+    path: Path
+    nside: int
+    header: Any
+    columns: dict[str, int]
+    """The number of each column of values."""
+    pixel_column: int | None
+    rows: Callable[[], Any]
+
+    @classmethod
+    def of(cls, path: Path, table: Any) -> Self:
+        columns = {name.strip().upper(): n for n, name in enumerate(table.columns.names)}
+        pixel_column = columns.pop("PIXEL", None)
+        if not columns:
+            raise InputError(f"{path} has no column of values; give a HEALPix map.")
+        first = table.columns[min(columns.values())]
+        count = table.header["NAXIS2"] * getattr(first.format, "repeat", 1)
+        nside = _nside(table.header, count if pixel_column is None else None, path)
+        return cls(path, nside, table.header, columns, pixel_column, lambda: table.data)
+
+    def keyword(self, name: str) -> str | None:
+        """A header value as text, or None where it is absent or a placeholder."""
+        return _keyword(self.header, name)
+
+    def unit(self, name: str) -> str | None:
+        return self.keyword(f"TUNIT{self.columns[name] + 1}") or self.keyword("BUNIT")
+
+    def beam_arcmin(self) -> float | None:
+        """The beam's FWHM, only if its card names a unit: some codes write degrees, some arcmin."""
+        header = self.header
+        for name in ("FWHM", "BEAMFWHM", "BEAMSIZE", "BEAM"):
+            if name in header and isinstance(header[name], int | float) and header[name] >= 0:
+                for unit, arcmin in (("arcmin", 1), ("deg", 60)):
+                    if unit in header.comments[name].lower():
+                        return float(header[name] * arcmin)
+        return None
+
+    def values(self, name: str) -> Array:
+        """One column over the whole sky, float32 in the file's order, NaN where it is left out."""
+        with np.errstate(over="ignore"):
+            values = self._column(self.columns[name], np.float32)
+        bad = self.header.get("BAD_DATA")
+        if isinstance(bad, int | float):
+            values[values == np.float32(bad)] = np.nan
+        if self.pixel_column is None:
+            return values
+        pixels = self._column(self.pixel_column, np.int64)
+        sky = np.full(cell_count(self.nside), np.nan, np.float32)
+        if np.any((pixels < 0) | (pixels >= sky.size)) or np.any(np.diff(np.sort(pixels)) == 0):
+            raise InputError(
+                f"the PIXEL column of {self.path} repeats pixels or does not fit NSIDE = "
+                f"{self.nside}; correct the header or write the map again."
+            )
+        sky[pixels] = values
+        return sky
+
+    def _column(self, number: int, dtype: type) -> Array:
+        rows = self.rows()
+        return np.array(rows[rows.dtype.names[number]], dtype).ravel()
+
+
+@dataclass(frozen=True)
+class _Form:
+    """All of a file but its values. Parsing a header takes longer than reading a small map."""
+
+    start: bytes
+    size: int
+    dtype: np.dtype
+    table: MapTable
+
+    def fits(self, path: Path) -> bool:
+        if path.stat().st_size != self.size:
+            return False
+        with path.open("rb") as file:
+            return file.read(len(self.start)) == self.start
+
+    def table_of(self, path: Path) -> MapTable:
+        count = self.table.header["NAXIS2"]
+        rows = partial(np.memmap, str(path), self.dtype, "r", len(self.start), count)
+        return replace(self.table, path=path, rows=cache(rows))
+
+
+_recent_forms: deque[_Form] = deque(maxlen=4)
+
+
+@contextmanager
+def open_map(path: Path) -> Iterator[MapTable]:
+    """The first table of a file. A set of simulations with one header has it parsed once."""
+    check_file(path)
+    if form := next((form for form in _recent_forms.copy() if form.fits(path)), None):
+        yield form.table_of(path)
+        return
+    with open_tables(path) as tables:
+        if (extension := next(tables, None)) is None:
+            raise InputError(
+                f"{path} holds no table, so it is an image or a truncated file and not a "
+                "HEALPix map; give a map such as healpy.write_map writes."
+            )
+        table = MapTable.of(path, extension)
+        yield table
+        _remember(table, extension)
+
+
+def _remember(table: MapTable, extension: Any) -> None:
+    """Only a whole, uncompressed file whose rows are plain floats."""
+    place, size = extension.fileinfo(), table.path.stat().st_size
+    plain = extension.header["XTENSION"] == "BINTABLE" and all(
+        column.format.format in "ED" and column.bscale is None and column.bzero is None
+        for column in extension.columns
+    )
+    if not plain or place["file"].compression or place["datLoc"] > _LONGEST_HEADER:
+        return
+    dtype = extension.columns.dtype.newbyteorder(">")
+    if dtype.itemsize == table.header["NAXIS1"] and place["datLoc"] + extension.size <= size:
+        start = np.fromfile(table.path, np.uint8, place["datLoc"]).tobytes()
+        _recent_forms.appendleft(_Form(start, size, dtype, replace(table, rows=list)))
+
+
+def _keyword(header: Any, name: str) -> str | None:
+    text = str(header[name]).strip() if name in header else ""
+    return None if text.lower() in ("", "none", "unknown", "n/a") else text
+
+
+def _nside(header: Any, count: int | None, path: Path) -> int:
+    """`count` is the number of values in a table of the whole sky."""
+    stated = _keyword(header, "NSIDE")
+    if stated is None and count is not None and count == cell_count(isqrt(count // 12)):
+        stated = str(isqrt(count // 12))
+    if stated is None or not stated.removesuffix(".0").isdecimal():
+        raise InputError(f"{path} has no whole NSIDE in its header; give a HEALPix map.")
+    nside = int(float(stated))
+    check_map_nside(nside, path)
+    if count not in (None, cell_count(nside)):
+        raise InputError(
+            f"{path} says NSIDE = {nside}, which needs {cell_count(nside)} pixels, but "
+            f"its rows hold {count}; correct the header or write the map again."
+        )
+    return nside
