@@ -1,7 +1,9 @@
 """The one place that decides which classical estimators, and which bound, suit an experiment."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -28,10 +30,19 @@ from cmbforge.simulations.skies.fnl import FnlSky
 class Baselines:
     """What a network is measured against."""
 
-    bound: FisherBound | None = None
+    bound: Callable[[], FisherBound | None] = lambda: None
+    """Computed on request, as it takes seconds on a cut sky."""
     estimators: dict[str, Estimator] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)
     """The reason for each estimator that applies but cannot be given."""
+
+    def estimates(self, maps: Array) -> dict[str, Estimates]:
+        """By every estimator that can answer for these maps."""
+        estimates = {}
+        for name, estimator in self.estimators.items():
+            with suppress(Withheld):
+                estimates[name] = estimator.estimate(estimator.measure(maps))
+        return estimates
 
 
 def baselines(simulator: Simulator | None, sampler: SamplerName | None = "auto") -> Baselines:
@@ -45,7 +56,7 @@ def baselines(simulator: Simulator | None, sampler: SamplerName | None = "auto")
 
 def fisher_bound(simulator: Simulator) -> FisherBound | None:
     """The information limit and how it was found, or None for a sky that has no known limit."""
-    return baselines(simulator, None).bound
+    return baselines(simulator, None).bound()
 
 
 def classical_estimates(
@@ -56,11 +67,7 @@ def classical_estimates(
     shape = (len(instrument.channels) * len(instrument.fields), instrument.mask.size)
     if maps.shape[1:] != shape or not len(maps) or not np.isfinite(maps).all():
         raise InputError(f"The maps must be finite and shaped (sample, {shape[0]}, {shape[1]}).")
-    estimates = {}
-    for name, estimator in baselines(simulator, sampler).estimators.items():
-        with suppress(Withheld):
-            estimates[name] = estimator.estimate(estimator.measure(maps))
-    return estimates
+    return baselines(simulator, sampler).estimates(maps)
 
 
 def _gaussian(
@@ -78,12 +85,12 @@ def _gaussian(
             }
     except Withheld as reason:
         found.withheld["exact"] = str(reason)
-    found.bound = gaussian_bound(model)
+    found.bound = partial(gaussian_bound, model)
     return found
 
 
 def _non_gaussian(sky: FnlSky, simulator: Simulator, sampler: SamplerName | None) -> Baselines:
-    found = Baselines(fnl_bound(sky.tables, simulator))
+    found = Baselines(partial(fnl_bound, sky.tables, simulator))
     try:
         if sampler is not None:
             found.estimators["ksw"] = KswEstimator(

@@ -1,7 +1,7 @@
 """What any estimator says about a batch of maps, in a form small enough to keep for all of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +23,9 @@ class Estimates:
     quantiles: Array | None = None
     """Of each marginal posterior, at `LEVELS`, `(sample, parameter, level)`."""
     samples: Array | None = None
-    """Draws for the first `SAMPLED_MAPS` maps only, `(sample, draw, parameter)`."""
+    """Draws for the first maps only, `SAMPLED_MAPS` at most, `(sample, draw, parameter)`."""
+    passed: Array | None = None
+    """In place of the quantiles: how many of them lie below the truth, `(sample, parameter)`."""
 
     @classmethod
     def of(cls, answers: Array) -> "Estimates":
@@ -33,7 +35,9 @@ class Estimates:
             return cls(answers)
         ordered = np.sort(answers.swapaxes(1, 2))
         # Hazen's rule suits quasi-random draws, each of which stands for an equal share.
-        quantiles = np.moveaxis(np.quantile(ordered, LEVELS, axis=-1, method="hazen"), 0, -1)
+        places = (LEVELS * ordered.shape[-1] - 0.5).clip(0, ordered.shape[-1] - 1)
+        below, above = (ordered[..., side(places).astype(int)] for side in (np.floor, np.ceil))
+        quantiles = below + (above - below) * (places % 1)
         return cls(ordered.mean(-1), ordered.std(-1), quantiles, answers[:SAMPLED_MAPS].copy())
 
     @classmethod
@@ -43,16 +47,25 @@ class Estimates:
             return None if arrays[0] is None else np.concatenate(arrays)[:rows]
 
         mean = np.concatenate([part.mean for part in parts])
-        return cls(mean, joined("sigma"), joined("quantiles"), joined("samples", SAMPLED_MAPS))
+        samples = joined("samples", SAMPLED_MAPS)
+        return cls(mean, joined("sigma"), joined("quantiles"), samples, joined("passed"))
+
+    def against(self, truth: Array) -> "Estimates":
+        """All that scoring needs, in a tenth of the memory."""
+        return replace(self, quantiles=None, passed=self._passed(truth))
 
     def __len__(self) -> int:
         return len(self.mean)
 
     def __getitem__(self, rows: Array | slice) -> "Estimates":
         """The summaries of some of the maps, without draws."""
-        if self.sigma is None or self.quantiles is None:
-            return Estimates(self.mean[rows])
-        return Estimates(self.mean[rows], self.sigma[rows], self.quantiles[rows])
+        return Estimates(**{name: values[rows] for name, values in self.summaries.items()})
+
+    @property
+    def summaries(self) -> dict[str, Array]:
+        """The arrays that have a row for every map."""
+        arrays = vars(self) | {"samples": None}
+        return {name: values for name, values in arrays.items() if values is not None}
 
     @property
     def answered(self) -> Array:
@@ -63,22 +76,52 @@ class Estimates:
         """Central intervals `(sample, parameter, 2)` that hold 0.68, 0.95 or any tenth."""
         if self.quantiles is None:
             return None
-        return self.quantiles[..., _columns([(1 - probability) / 2, (1 + probability) / 2])]
+        return self.quantiles[..., _ends(probability)]
 
     def covers(self, truth: Array, probability: float) -> Array | None:
         """Whether each central interval holds the true value, `(sample, parameter)`."""
-        interval = self.interval(probability)
-        if interval is None:
+        if (passed := self._passed(truth)) is None:
             return None
-        inside: Array = (interval[..., 0] <= truth) & (truth <= interval[..., 1])
+        lower, upper = _ends(probability)
+        inside: Array = (lower < passed) & (passed <= upper)
         return inside
 
     def ranks(self, truth: Array) -> Array | None:
         """Which twentieth of each posterior holds the true value, from 0 to 19."""
+        passed = self._passed(truth)
+        return None if passed is None else np.searchsorted(_columns(RANK_LEVELS), passed)
+
+    def _passed(self, truth: Array) -> Array | None:
         if self.quantiles is None:
-            return None
-        ranks: Array = (self.quantiles[..., _columns(RANK_LEVELS)] < truth[..., None]).sum(axis=-1)
-        return ranks
+            return self.passed
+        passed: Array = (self.quantiles < truth[..., None]).sum(axis=-1, dtype=np.uint8)
+        return passed
+
+
+class Tally:
+    """Gathers estimates in arrays made once. Many small ones would fragment the memory."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.count = size, 0
+        self._summaries: dict[str, Array] = {}
+        self._samples: Array | None = None
+
+    def add(self, part: Estimates) -> None:
+        if not self.count:
+            self._samples = part.samples
+            for name, values in part.summaries.items():
+                self._summaries[name] = np.empty((self.size, *values.shape[1:]), values.dtype)
+        for name, values in part.summaries.items():
+            self._summaries[name][self.count : self.count + len(part)] = values
+        self.count += len(part)
+
+    @property
+    def estimates(self) -> Estimates:
+        return replace(Estimates(**self._summaries)[: self.count], samples=self._samples)
+
+
+def _ends(probability: float) -> list[int]:
+    return _columns([(1 - probability) / 2, (1 + probability) / 2])
 
 
 def _columns(levels: Array | list[float]) -> list[int]:

@@ -1,19 +1,19 @@
 """Run a network and the classical estimators over the same test maps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from cmbforge.analysis.classical import baselines
 from cmbforge.analysis.comparison import Evaluation
-from cmbforge.analysis.estimates import Estimates
+from cmbforge.analysis.estimates import Estimates, Tally
 from cmbforge.analysis.estimators import Estimator, SamplerName
 from cmbforge.analysis.examples import Example, example_of
 from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.analysis.scores import Trial, paired_scatter_over_slope
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import AtFixedValues, Chunks
 from cmbforge.simulations.simulator import Simulator
@@ -48,33 +48,36 @@ def evaluate(
         raise InputError("There are no test maps: set data.test to 1 or more.")
     if subset is not None and subset < 1:
         raise InputError(f"The subset is {subset} maps: choose 1 or more.")
+    reuse_freed_memory()
     found = baselines(simulator, sampler if classical else None)
+    truth = np.empty((total, len(priors.names)))
     queues = {
-        name: _Queue(estimator, min(total, subset or estimator.capacity or total))
+        name: _Queue(estimator, truth[: subset or estimator.capacity])
         for name, estimator in found.estimators.items()
     }
-    truth, answers, nearby = [], [], []
+    answers, nearby = Tally(total), {-1: Tally(total), 1: Tally(total)}
     examples: list[Example] = []
     step = CENTRAL_STEP * (priors.high - priors.low)
     for index in np.flatnonzero(test.sizes):
         samples = test.read(int(index))
         if not examples:
             examples.append(example_of(samples, simulator))
-        truth.append(np.array(samples.parameters, np.float64))
+        truth[answers.count :][: len(samples.maps)] = samples.parameters
         for name, queue in list(queues.items()):
             try:
                 queue.add(samples.maps)
             except Withheld as reason:
                 found.withheld[name] = str(reason)
                 del queues[name]
-        answers.append(_checked(Estimates.of(network(samples.maps)), truth[-1]))
+        answers.add(_checked(Estimates.of(network(samples.maps)), samples.parameters))
         if samples.response is not None:
-            either_side = (samples.at(priors.centre + sign * step).maps for sign in (-1, 1))
-            nearby.append([Estimates.of(network(maps)).mean[:, 0] for maps in either_side])
+            for side, tally in nearby.items():
+                moved = samples.at(priors.centre + side * step)
+                tally.add(Estimates(Estimates.of(network(moved.maps)).mean))
 
-    estimates = {"network": Estimates.join(answers)}
+    estimates = {"network": answers.estimates}
     for name, queue in queues.items():
-        fits = Estimates.join(queue.fitted)
+        fits = queue.fitted.estimates
         if len(fits.answered) >= len(fits) / 2:
             estimates[name] = fits
         else:
@@ -85,14 +88,14 @@ def evaluate(
         if queue.estimator.caveat and name in estimates
     }
     at_centre = None
-    if nearby:
-        below, above = np.concatenate(nearby, axis=1)
+    if nearby[1].count:
+        below, above = (tally.estimates.mean[:, 0] for tally in nearby.values())
         at_centre = paired_scatter_over_slope(below, above, 2 * step[0])
     return Evaluation(
         priors,
-        np.concatenate(truth),
+        truth,
         estimates,
-        found.bound,
+        found.bound(),
         caveats,
         found.withheld,
         examples[0],
@@ -119,17 +122,17 @@ def _checked(estimates: Estimates, truth: Array) -> Estimates:
         )
     if len(estimates.answered) < len(truth):
         raise InputError("The network gave NaN or infinity: train it with a lower learning rate.")
-    return estimates
+    return estimates.against(truth)
 
 
-@dataclass
 class _Queue:
     """Gathers measurements, as some estimators are far quicker on many maps at once."""
 
-    estimator: Estimator
-    remaining: int
-    waiting: list[Array] = field(default_factory=list)
-    fitted: list[Estimates] = field(default_factory=list)
+    def __init__(self, estimator: Estimator, truth: Array) -> None:
+        """`truth` has a row for each map that it is to fit, filled in before that map is added."""
+        self.estimator, self.truth, self.remaining = estimator, truth, len(truth)
+        self.waiting: list[Array] = []
+        self.fitted = Tally(len(truth))
 
     def add(self, maps: Array) -> None:
         if self.remaining == 0:
@@ -138,4 +141,5 @@ class _Queue:
         self.remaining -= len(self.waiting[-1])
         if self.remaining == 0 or sum(map(len, self.waiting)) >= HELD_MAPS:
             measurements, self.waiting = np.concatenate(self.waiting), []
-            self.fitted.append(self.estimator.estimate(measurements))
+            truth = self.truth[self.fitted.count :][: len(measurements)]
+            self.fitted.add(self.estimator.estimate(measurements).against(truth))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from cmbforge.analysis.bispectrum import best_scores, fnl_fisher_sigma
-from cmbforge.analysis.estimates import Estimates
+from cmbforge.analysis.estimates import LEVELS, SAMPLED_MAPS, Estimates
 from cmbforge.analysis.fisher import FisherBound
 from cmbforge.analysis.full_sky import is_isotropic
 from cmbforge.analysis.ksw import KSW
@@ -71,8 +71,10 @@ class KswEstimator:
         return self.ksw(self._coefficients(maps))
 
     def estimate(self, measurements: Array) -> Estimates:
-        deviates = ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
-        return Estimates.of((measurements[:, None] + self.sigma * deviates)[..., None])
+        mean = measurements[:, None]
+        draws = mean[:SAMPLED_MAPS] + self.sigma * ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
+        quantiles = mean[..., None] + self.sigma * ndtri(LEVELS)
+        return Estimates(mean, np.full_like(mean, self.sigma), quantiles, draws[..., None])
 
     def _coefficients(self, maps: Array) -> Array:
         return analyse(self.inpaint(maps), self.instrument.lmax)

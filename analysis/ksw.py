@@ -1,6 +1,6 @@
 """The estimator of local f_NL of Komatsu, Spergel & Wandelt (2005)."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -105,15 +105,6 @@ class KSW:
         above, below = self(gaussian + step * non_gaussian), self(gaussian - step * non_gaussian)
         slopes: Array = (above - below) / (2 * step)
         return slopes
-
-    def arrays(self) -> dict[str, Array]:
-        """Numeric arrays that `from_arrays` turns back into this estimator."""
-        return {name: np.asarray(value) for name, value in vars(self).items()}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        filters, linear = np.asarray(arrays["filters"]), np.asarray(arrays["linear"])
-        return cls(filters, linear, float(arrays["response"]), float(arrays["fisher_sigma"]))
 
     def _grid(self) -> GaussLegendreGrid | LargeGrid:
         lmax = len(self.filters) - 1

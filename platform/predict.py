@@ -1,27 +1,35 @@
 """`cmbforge predict`: the parameters of real maps. It needs a model's folder, and no Ray."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cmbforge.analysis.estimates import Estimates
-from cmbforge.platform.assembly import build_preparation, map_target
+from cmbforge.platform.assembly import build_preparation, build_simulator, map_target
 from cmbforge.platform.files.conform import conform
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.maps import count_maps, read_map_batches
 from cmbforge.platform.folders import Location, as_path, claim
 from cmbforge.platform.model import Model, load_model
-from cmbforge.platform.prediction_files import classical_of, file_stem, write_figure, write_samples
+from cmbforge.platform.prediction_files import file_stem, write_figure, write_samples
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.priors import Priors
+from cmbforge.training.threads import side_by_side
 
 DRAWS = 1024
 NOISE_SEED = 0
+BATCH_VALUES = 2**20
 # A normal cut at its peak has its mean 1.32 σ from the cut; a flat posterior has it at 1.73 σ.
 PILED_WITHIN_SIGMAS = 1.6
+
+Batch = tuple[list[str], Array]
+"""Maps, after the name of each."""
 
 
 @dataclass(frozen=True)
@@ -49,30 +57,56 @@ def predict(
 
     `samples` and `plot` are folders for each map's posterior draws and figure.
     """
+    return list(
+        predict_each(
+            run, paths, options, force=force, classical=classical, samples=samples, plot=plot
+        )
+    )
+
+
+def predict_each(
+    run: Location | Model,
+    paths: Iterable[str | Path] | str | Path,
+    options: MapOptions = NO_OPTIONS,
+    *,
+    force: bool = False,
+    classical: bool = False,
+    samples: Location | None = None,
+    plot: Location | None = None,
+) -> Iterator[Prediction]:
+    """`predict`, one map after another, in memory that does not grow with their number."""
+    reuse_freed_memory()
     model = run if isinstance(run, Model) else load_model(run)
     for folder in filter(None, [samples, plot]):
         claim(folder)
-    predictions: list[Prediction] = []
+    classical_of = _classical_estimators(model) if classical or plot else lambda _: {}
     stems: set[str] = set()
-    for sources, maps in prepared_maps(model, paths, options):
-        found = list(_predictions(model, sources, maps, force))
+    for maps, found in _read_off(model, _joined(_prepared_maps(model, paths, options)), force):
         if classical:
-            _add_classical(found, classical_of(model, maps), model.estimator.priors)
+            _add_classical(found, classical_of(maps), model.estimator.priors)
         for own, prediction in zip(maps, found, strict=True):
-            predictions.append(prediction)
             answered = prediction.parameters is not None
             stem = file_stem(prediction.source, stems) if samples or plot else ""
             if samples and answered:
                 write_samples(model, own, as_path(samples), stem)
             if plot:
-                write_figure(model, own, as_path(plot), stem, estimate=answered)
-    return predictions
+                others = classical_of(own[None]) if answered else None
+                write_figure(model, own, as_path(plot), stem, others)
+            yield prediction
 
 
-def prepared_maps(
+def _classical_estimators(model: Model) -> Callable[[Array], dict[str, Estimates]]:
+    from cmbforge.analysis.classical import baselines
+
+    simulated = not (model.imported or model.experiment.sky.has_classes)
+    simulator = build_simulator(model.experiment, model.tables) if simulated else None
+    return baselines(simulator).estimates
+
+
+def _prepared_maps(
     model: Model, paths: Iterable[str | Path] | str | Path, options: MapOptions
-) -> Iterator[tuple[list[str], Array]]:
-    """Batches of names and maps, treated just as the training maps were.
+) -> Iterator[Batch]:
+    """Treated just as the training maps were.
 
     Every map gets the same regularising noise, so that its estimate depends on it alone.
     """
@@ -90,22 +124,50 @@ def prepared_maps(
             yield [next(names) for _ in maps], maps
 
 
+def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The maps of many small files together, as the network is far quicker on a batch."""
+    sources: list[str] = []
+    parts: list[Array] = []
+    for names, maps in batches:
+        sources += names
+        parts.append(maps)
+        if (len(sources) + 1) * maps[0].size > BATCH_VALUES:
+            yield sources, np.concatenate(parts)
+            sources, parts = [], []
+    if parts:
+        yield sources, np.concatenate(parts)
+
+
+def _read_off(
+    model: Model, batches: Iterator[Batch], force: bool
+) -> Iterator[tuple[Array, list[Prediction]]]:
+    """The first batch has all the threads, and builds the tables. Later ones have one each."""
+
+    def answer(batch: Batch) -> tuple[Array, list[Prediction]]:
+        return batch[1], list(_predictions(model, *batch, force))
+
+    yield from map(answer, islice(batches, 1))
+    with threadpool_limits(1, user_api="blas"):
+        yield from side_by_side(answer, batches)
+
+
 def _predictions(
     model: Model, sources: list[str], maps: Array, force: bool
 ) -> Iterator[Prediction]:
     objections = model.typicality.objections(maps, model.experiment.sky.fields)
     answers = model.estimator.estimate(maps, DRAWS)
     estimates = Estimates.of(answers)
-    priors = model.estimator.priors
+    priors, classes = model.estimator.priors, model.experiment.sky.has_classes
+    if classes:
+        summaries = [_likeliest_class(probabilities, priors) for probabilities in answers]
+    else:
+        summaries = _summaries(estimates, priors)
+    answered = set(estimates.answered.tolist())
     for row, (source, objection) in enumerate(zip(sources, objections, strict=True)):
         messages = [f"{source} is unlike the training maps: {objection}."] if objection else []
-        parameters = None
-        if (force or not objection) and np.isfinite(estimates.mean[row]).all():
-            if model.experiment.sky.has_classes:
-                parameters = _likeliest_class(answers[row], priors)
-            else:
-                parameters = _summary(estimates[row : row + 1], priors)
-                messages += [f"{source}: {remark}" for remark in _edge_remarks(parameters, priors)]
+        parameters = summaries[row] if (force or not objection) and row in answered else None
+        if parameters and not classes:
+            messages += [f"{source}: {remark}" for remark in _edge_remarks(parameters, priors)]
         yield Prediction(source, objection is None, parameters, messages)
 
 
@@ -113,9 +175,10 @@ def _add_classical(
     predictions: list[Prediction], estimates: dict[str, Estimates], priors: Priors
 ) -> None:
     for name, found in estimates.items():
+        summaries = _summaries(found, priors)
         for row in found.answered:
             if predictions[row].parameters:
-                predictions[row].classical[name] = _summary(found[row : row + 1], priors)
+                predictions[row].classical[name] = summaries[row]
     for prediction in predictions:
         if prediction.parameters and not prediction.classical:
             prediction.messages.append(f"{prediction.source}: no classical estimator applies.")
@@ -128,17 +191,19 @@ def _likeliest_class(probabilities: Array, priors: Priors) -> dict[str, dict[str
     }
 
 
-def _summary(estimates: Estimates, priors: Priors) -> dict[str, dict[str, Any]]:
+def _summaries(estimates: Estimates, priors: Priors) -> list[dict[str, dict[str, Any]]]:
     columns = {
         "mean": estimates.mean,
         "sigma": estimates.sigma,
         "interval_68": estimates.interval(0.68),
         "interval_95": estimates.interval(0.95),
     }
-    return {
-        name: {key: None if v is None else v[0, index].tolist() for key, v in columns.items()}
-        for index, name in enumerate(priors.names)
-    }
+    absent = np.full(estimates.mean.shape, None)
+    lists = {key: (absent if v is None else v).tolist() for key, v in columns.items()}
+    return [
+        {name: {key: lists[key][row][n] for key in lists} for n, name in enumerate(priors.names)}
+        for row in range(len(estimates))
+    ]
 
 
 def _edge_remarks(parameters: dict[str, dict[str, Any]], priors: Priors) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -46,26 +47,22 @@ def write_samples(model: Model, maps: Array, folder: UPath, stem: str) -> None:
     write_atomically(folder / f"{stem}.ranges", ranges.encode())
 
 
-def classical_of(model: Model, maps: Array) -> dict[str, Estimates]:
-    from cmbforge.analysis.classical import classical_estimates
-    from cmbforge.platform.assembly import build_simulator
+def write_figure(
+    model: Model, maps: Array, folder: UPath, stem: str, classical: Mapping[str, Estimates] | None
+) -> None:
+    """The map, its spectrum against the training band, and its posteriors.
 
-    if model.imported or model.experiment.sky.has_classes:
-        return {}
-    return classical_estimates(build_simulator(model.experiment, model.tables), maps)
-
-
-def write_figure(model: Model, maps: Array, folder: UPath, stem: str, *, estimate: bool) -> None:
-    """The map, its spectrum against the training band and, with `estimate`, the posteriors."""
+    With None for the `classical` estimates, the map gets no estimate at all.
+    """
     from cmbforge.analysis.figures.prediction import prediction_figure
     from cmbforge.analysis.typicality import band_edges, measure
     from cmbforge.platform.assembly import build_mask
 
     experiment = model.experiment
     posteriors = {}
-    if estimate and not experiment.sky.has_classes:
+    if classical is not None and not experiment.sky.has_classes:
         posteriors["network"] = np.atleast_2d(model.estimator.estimate(maps[None], DRAWS)[0])
-        for name, found in classical_of(model, maps[None]).items():
+        for name, found in classical.items():
             if found.samples is not None and len(found.answered):
                 posteriors[name] = found.samples[0]
     edges = band_edges(experiment.sky.nside)

@@ -13,13 +13,13 @@ PROBABILITIES = np.r_[np.arange(1, 10) / 10, 0.95]
 
 def coverage_figure(evaluation: Evaluation) -> Figure | None:
     """How far the coverage of central intervals departs from their stated probability."""
-    if evaluation.estimates["network"].quantiles is None:
+    if evaluation.estimates["network"].sigma is None:
         return None
     names, stated = evaluation.priors.names, 100 * PROBABILITIES
     figure, axes = panels(len(names))
     for column, (panel, name) in enumerate(zip(axes, names, strict=True)):
         for number, (estimator, estimates) in enumerate(evaluation.estimates.items()):
-            if estimates.quantiles is not None:
+            if estimates.sigma is not None:
                 trial = evaluation.trial(estimator)
                 covered, error = (
                     100 * np.array([trial.coverage(p, column) for p in PROBABILITIES]).T

@@ -5,11 +5,12 @@ in on its posterior, with ln L interpolated from the lattice and checked against
 """
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from cmbforge.analysis.estimates import LEVELS, SAMPLED_MAPS, Estimates
-from cmbforge.analysis.likelihoods import Likelihood
+from cmbforge.analysis.likelihoods import Likelihood, LogLikelihood
 from cmbforge.analysis.samplers import DRAWS
 from cmbforge.analysis.samplers.lattice import Lattice
 from cmbforge.simulations.conventions import Array
@@ -32,7 +33,10 @@ class GridSampler:
         self.dimensions = len(priors.names)
         self.cells = CELLS[self.dimensions]
         self.lattice = Lattice(NODES[self.dimensions], self.dimensions)
-        self.on_lattice = likelihood.at(self.low + self.width * self.lattice.points)
+
+    @cached_property
+    def on_lattice(self) -> LogLikelihood:
+        return self.likelihood.at(self.low + self.width * self.lattice.points)
 
     def __call__(self, statistics: Array) -> Estimates:
         starts = range(0, len(statistics), BATCH)

@@ -158,14 +158,13 @@ def predict(
 ) -> None:
     """Read the parameters, with error bars, off real maps."""
     from cmbforge.platform.files.map_options import MapOptions
-    from cmbforge.platform.predict import predict
+    from cmbforge.platform.predict import predict_each
 
     options = MapOptions(unit, ordering, frame, beam_arcmin, frequency_ghz)
-    predictions = predict(
+    predictions = predict_each(
         run, maps, options, force=force, classical=classical, samples=samples, plot=plot
     )
-    print_predictions(predictions, as_json=as_json)
-    if any(prediction.parameters is None for prediction in predictions):
+    if not print_predictions(predictions, as_json=as_json):
         raise typer.Exit(1)
 
 

@@ -2,8 +2,10 @@
 
 import json
 import math
+import shutil
 import sys
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from tempfile import SpooledTemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from cmbforge.platform.evaluate import Result
     from cmbforge.platform.forecast import Forecast
     from cmbforge.platform.predict import Prediction
+
+HELD_BYTES = 2**20  # of results in memory; more go to a scratch file
 
 
 def print_table(table: Table) -> None:
@@ -39,21 +43,25 @@ def print_evaluation(result: "Result") -> None:
     print(f"\n{result.evaluation.verdict}\nReport: {result.folder / 'report.html'}")
 
 
-def print_predictions(predictions: "list[Prediction]", *, as_json: bool) -> None:
-    for prediction in predictions:
-        for message in prediction.messages:
-            print(message, file=sys.stderr)
-    if any(prediction.parameters is None for prediction in predictions):
-        print("Such a map gets no estimate; --force gives one regardless.", file=sys.stderr)
-    if as_json:
-        print(json.dumps([asdict(prediction) for prediction in predictions]))
-        return
-    for prediction in predictions:
-        for name, estimate in (prediction.parameters or {}).items():
-            print(f"{prediction.source}: {name} = {_measurement(estimate)}")
-        for estimator, parameters in prediction.classical.items():
-            for name, estimate in parameters.items():
-                print(f"{prediction.source}, by {estimator}: {name} = {_measurement(estimate)}")
+def print_predictions(predictions: "Iterable[Prediction]", *, as_json: bool) -> bool:
+    """Say whether every map had an estimate. No result is printed unless all files can be read."""
+    all_answered = True
+    with SpooledTemporaryFile(HELD_BYTES, "w+", encoding="utf-8", errors="surrogateescape") as held:
+        for number, prediction in enumerate(predictions):
+            all_answered &= prediction.parameters is not None
+            for message in prediction.messages:
+                print(message, file=sys.stderr)
+            if as_json:
+                held.write(", " * bool(number) + json.dumps(vars(prediction)))
+            else:
+                held.write("".join(_lines(prediction)))
+        if not all_answered:
+            print("Such a map gets no estimate; --force gives one regardless.", file=sys.stderr)
+        held.seek(0)
+        sys.stdout.write("[" * as_json)
+        shutil.copyfileobj(held, sys.stdout)
+        sys.stdout.write("]\n" * as_json)
+    return all_answered
 
 
 def print_forecast(forecast: "Forecast") -> None:
@@ -63,6 +71,14 @@ def print_forecast(forecast: "Forecast") -> None:
         print(f"Fisher bound at the centre of the prior, {forecast.fisher_method}")
     print(f"Disk: {forecast.disk_bytes / 1e9:,.2f} GB")
     print(f"Memory: roughly {forecast.memory_bytes / 1e9:,.1f} GB for each training worker")
+
+
+def _lines(prediction: "Prediction") -> Iterator[str]:
+    for name, estimate in (prediction.parameters or {}).items():
+        yield f"{prediction.source}: {name} = {_measurement(estimate)}\n"
+    for estimator, parameters in prediction.classical.items():
+        for name, estimate in parameters.items():
+            yield f"{prediction.source}, by {estimator}: {name} = {_measurement(estimate)}\n"
 
 
 def _measurement(estimate: dict[str, Any]) -> str:

@@ -95,7 +95,7 @@ def test_best_scores_match_a_brute_force_posterior(sigma):
 @pytest.mark.slow
 def test_ksw_has_slope_one_and_the_fisher_scatter_through_beam_and_noise(tables, rng):
     beam, noise = hp.gauss_beam(0.05, 47), np.outer([2, 1e-4], np.ones(48))
-    ksw = KSW.from_arrays(KSW.build(tables, beam, noise).arrays())
+    ksw = KSW.build(tables, beam, noise)
     gaussian, non_gaussian = (a * beam[multipoles(47)] for a in draw_pairs(tables, 500, rng=rng))
     gaussian += draw_coefficients(np.tile(np.diag(noise[:, 0]), (500, 48, 1, 1)), rng=rng)
     assert ksw.slopes(gaussian, non_gaussian).mean() == pytest.approx(1, abs=0.03)

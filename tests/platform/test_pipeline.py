@@ -99,6 +99,19 @@ def test_the_network_is_near_the_exact_likelihood_and_covers(trained, experiment
     assert metrics["verdict"] in (trained / "report.html").read_text(encoding="utf-8")
 
 
+def test_many_files_get_the_answers_that_each_gets_alone(trained, tmp_path, monkeypatch):
+    paths = [write(tmp_path / f"{seed}.fits", healpy_sky(seed=seed)) for seed in range(7)]
+    alone = [estimate(trained, path)["mean"] for path in paths]
+    monkeypatch.setattr("cmbforge.platform.predict.BATCH_VALUES", 2 * healpy_sky().size)
+    together = predict(trained, paths, classical=True)
+
+    assert [found.source for found in together] == list(map(str, paths))
+    means = [found.parameters["amplitude"]["mean"] for found in together]
+    assert means == pytest.approx(alone, abs=1e-4)
+    exact = [found.classical["exact"]["amplitude"]["mean"] for found in together]
+    assert exact == pytest.approx(alone, abs=together[0].parameters["amplitude"]["sigma"])
+
+
 def test_skies_from_healpy_are_estimated_within_their_error_bars(trained, tmp_path):
     np.save(tmp_path / "many.npy", [healpy_sky(0.9, seed=seed) for seed in range(200)])
     predictions = predict(trained, tmp_path / "many.npy", MapOptions("uK", "ring"), force=True)
