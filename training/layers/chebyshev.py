@@ -1,13 +1,14 @@
 """Chebyshev convolution on the graph of HEALPix neighbours (Perraudin et al. 2019, DeepSphere)."""
 
+from math import gcd
 from typing import Any, cast
 
-import healpy as hp
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array
 from cmbforge.training.layers.faces import places_among
 
@@ -72,6 +73,9 @@ class ChebyshevConv(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         terms = [values, self.laplacian(values)]
         while len(terms) <= self.order:
-            terms.append(2 * self.laplacian(terms[-1]) - terms[-2])
-        mixed: Tensor = self.mix(torch.cat(terms, dim=-1))
-        return mixed
+            terms.append(terms[-2].lerp(self.laplacian(terms[-1]), 2))  # 2 L T_k − T_k−1
+        # As a 1×1 convolution, so narrow a product is quicker than as a linear layer.
+        images = torch.cat(terms, dim=-1).unflatten(0, (-1, gcd(len(values), 4)))
+        kernel = self.mix.weight[..., None, None]
+        mixed = functional.conv2d(images.permute(0, 3, 1, 2), kernel, self.mix.bias)
+        return mixed.permute(0, 2, 3, 1).flatten(0, 1)
