@@ -6,6 +6,7 @@ A row is a function that sets up one side, and gives the work to time and how ma
 import sys
 import time
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 
@@ -151,6 +152,8 @@ ROWS = dict(
 )
 
 if __name__ == "__main__":
+    for library in ("ducc0", "emcee", "healpy", "scipy.fft", "scipy.ndimage", "scipy.spatial"):
+        import_module(library)  # for both sides, before the clock starts
     work, units = ROWS[sys.argv[1]][1](sys.argv[2] == "ours")
     start = time.process_time()
     work()

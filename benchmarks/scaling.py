@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.folders import as_path
-from cmbforge.platform.runtime import ray_session
+from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.store.layout import SplitLayout, StoredSplit
 

@@ -23,9 +23,10 @@ from cmbforge.platform.files.maps import count_maps, read_maps
 from cmbforge.platform.files.tables import ParameterTable, read_parameters
 from cmbforge.platform.folders import Location
 from cmbforge.platform.progress import note
-from cmbforge.platform.runtime import ray_session
+from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.store import Store
-from cmbforge.platform.store.writing import Draw, write_store
+from cmbforge.platform.store.source import Draw
+from cmbforge.platform.store.writing import write_store
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.preparation import Preparation

@@ -64,7 +64,7 @@ def reproduce(
     `quick` trains for seconds on few maps, and takes f_NL at nside 16. `mnist` is a folder of
     MNIST's files. The maps of a finished run are deleted, as all together would take 40 GB.
     """
-    from cmbforge.platform.runtime import ray_session
+    from cmbforge.platform.runtime.session import ray_session
 
     rows, folder = choose_rows(names), as_path(out)
     claim(folder)

@@ -8,7 +8,7 @@ from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked
 from cmbforge.platform.plugins import plugin_paths
 from cmbforge.platform.runs import RunFolder
-from cmbforge.platform.runtime import ray_session
+from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.train import train
 from cmbforge.platform.training_job import check_network

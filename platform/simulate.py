@@ -1,17 +1,19 @@
 """`cmbforge simulate`: an experiment's maps into a store."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from cmbforge.platform.assembly import build_mask, build_simulator, input_digest
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location
 from cmbforge.platform.plugins import plugin_paths
-from cmbforge.platform.runtime import bounded_map, ray_session
+from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.store import Store
-from cmbforge.platform.store.writing import Draw, write_store
+from cmbforge.platform.store.source import Draw
+from cmbforge.platform.store.writing import write_store
 from cmbforge.simulations.conventions import Array
 
 
@@ -37,8 +39,7 @@ class _Simulation:
     imported: bool = False
 
     def prepare(self, tables: dict[str, Array]) -> bool:
-        in_parallel = partial(bounded_map, workers=self.workers)
-        simulator = build_simulator(self.experiment, tables, map=in_parallel)
+        simulator = build_simulator(self.experiment, tables, map=self._on_ray)
         return simulator.simulate(self.experiment.seed, "train", range(1)).response is not None
 
     def mask(self, tables: dict[str, Array]) -> Array:
@@ -49,3 +50,8 @@ class _Simulation:
         seed, sizes = self.experiment.seed, self.experiment.data
         first_sky = {"train": 0, "val": sizes.train, "test": sizes.train + sizes.val}
         return lambda split, samples: simulator.simulate(seed, split, samples, first_sky[split])
+
+    def _on_ray(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
+        from cmbforge.platform.runtime.tasks import bounded_map
+
+        return bounded_map(function, items, workers=self.workers)

@@ -12,7 +12,8 @@ from cmbforge.platform.folders import Location, locked
 from cmbforge.platform.plugins import plugin_paths
 from cmbforge.platform.progress import Bar, note, progress
 from cmbforge.platform.runs import RunFolder
-from cmbforge.platform.runtime import ray_session, run_on_train_workers
+from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.runtime.train_workers import run_on_train_workers
 from cmbforge.platform.store import Store, open_store
 from cmbforge.platform.training_job import TrainingJob, check_network
 from cmbforge.simulations.errors import InputError

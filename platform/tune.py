@@ -16,7 +16,8 @@ from cmbforge.platform.model import copy_model
 from cmbforge.platform.plugins import plugin_paths
 from cmbforge.platform.progress import note
 from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
-from cmbforge.platform.runtime import ray_session, require_shared
+from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.runtime.tasks import require_shared
 from cmbforge.platform.runtime.train_workers import Team, plan_trials
 from cmbforge.platform.runtime.tuner import MILESTONES, Task, run_trials
 from cmbforge.platform.score_tables import Table

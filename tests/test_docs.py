@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from cmbforge.platform.cli import app
-from cmbforge.platform.runtime import ray_session
+from cmbforge.platform.runtime.session import ray_session
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

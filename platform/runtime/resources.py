@@ -1,6 +1,5 @@
 """What this machine and a cluster can supply."""
 
-import os
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
@@ -9,9 +8,9 @@ import ray
 import yaml
 from ray._private.utils import get_num_cpus
 
+from cmbforge.platform.runtime.cores import allowed_cores
 from cmbforge.simulations.errors import InputError
 
-UNLIMITED = 10**6
 LAUNCHER_FILE = "ray_bootstrap_config.yaml"
 SIMULATION = "simulation"  # a resource that the CPU nodes of cluster.yaml offer
 
@@ -25,8 +24,7 @@ class NodeKind:
 
 def local_cores() -> int:
     """The cores that this process may use, under both its affinity and its cgroup's quota."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else UNLIMITED
-    return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
+    return max(1, min(allowed_cores(), int(get_num_cpus(override_docker_cpu_warning=True))))
 
 
 def is_private() -> bool:

@@ -24,6 +24,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 RETRIES = 5
+GRACE_SECONDS = 2
 CANCEL_SECONDS = 5
 
 _opened: dict[str, Any] = {}  # a worker's latest parcel
@@ -147,8 +148,13 @@ def _result(reference: Any) -> Any:
 
 
 def _cancel(references: list[Any]) -> None:
-    """Nothing may go on writing once the caller has let go of its folder."""
+    """Nothing may go on writing once the caller has let go of its folder.
+
+    Ray aborts the driver if a task is cancelled just as it ends. So short tasks are left to end,
+    and the newest go first, before they can take the place of an older one.
+    """
     if references and ray.is_initialized():
-        for reference in references:
+        _, slow = ray.wait(references, num_returns=len(references), timeout=GRACE_SECONDS)
+        for reference in reversed(slow):
             ray.cancel(reference, force=True)
         ray.wait(references, num_returns=len(references), timeout=CANCEL_SECONDS)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cmbforge.platform.model import new_estimator
-from cmbforge.platform.runtime import ray_session, run_on_train_workers
-from cmbforge.platform.runtime.train_workers import POLL_SECONDS, Team
+from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.runtime.train_workers import POLL_SECONDS, Team, run_on_train_workers
 from cmbforge.platform.training_job import TrainingJob
 from cmbforge.simulations.errors import InputError
 

@@ -1,18 +1,13 @@
 """Making a store, finishing one and repairing one, whatever its samples come from."""
 
 import shutil
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
 
 from rich.filesize import decimal
 from threadpoolctl import threadpool_limits
 from upath import UPath
 
-from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import (
     Location,
     as_path,
@@ -22,50 +17,19 @@ from cmbforge.platform.folders import (
     require_vacant,
     write_atomically,
 )
-from cmbforge.platform.progress import note, progress
-from cmbforge.platform.runtime import bounded_map, require_shared
+from cmbforge.platform.store.checking import damaged_chunks, note_repair
 from cmbforge.platform.store.chunks import DamagedChunkError
-from cmbforge.platform.store.layout import StoredSplit, store_bytes
+from cmbforge.platform.store.filling import write_chunks
+from cmbforge.platform.store.layout import store_bytes
 from cmbforge.platform.store.reading import Store, open_store
 from cmbforge.platform.store.record import DATA_SECTIONS, ROOT_FILE, Record, describe_tables
-from cmbforge.simulations.conventions import SPLITS, Array, Split
+from cmbforge.platform.store.source import Source
+from cmbforge.simulations.conventions import SPLITS, Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.samples import Samples
-
-CHUNKS_PER_TASK = 8
-MIN_TASKS = 64
-CHUNKS_PER_CHECK = 256
-CHECKING_THREADS = 8
-CHECKED_IN_PLACE_BYTES = 20 * 10**9
-
-Chunk = tuple[Split, int]
-Draw = Callable[[Split, range], Samples]
-
-
-class Source(Protocol):
-    """Where a store's samples come from. It is pickled to each worker once."""
-
-    @property
-    def experiment(self) -> Experiment: ...
-
-    @property
-    def inputs(self) -> str:
-        """A hash of the user's files."""
-
-    @property
-    def imported(self) -> bool: ...
-
-    def prepare(self, tables: dict[str, Array]) -> bool:
-        """Add all that is dear to `tables`, and say whether the samples have a response."""
-
-    def mask(self, tables: dict[str, Array]) -> Array: ...
-
-    def open(self, tables: dict[str, Array]) -> Draw:
-        """On a worker: the function that gives a split's samples by number."""
 
 
 def write_store(source: Source, out: Location, *, workers: int | None) -> Store:
-    """Make whatever is missing or damaged at `out`. A small whole store needs no Ray."""
+    """Make whatever is missing or damaged at `out`."""
     root = as_path(out)
     _read_own_record(root)  # before the lock, which must not touch somebody else's folder
     with locked(root):
@@ -78,11 +42,11 @@ def write_store(source: Source, out: Location, *, workers: int | None) -> Store:
             (split, index) for split in SPLITS for index in range(record.layout(split).chunk_count)
         ]
         if record.complete:
-            chunks = _damaged_chunks(Store(root, record), chunks, workers)
+            chunks = damaged_chunks(Store(root, record), chunks, workers)
         if chunks:
             _require_room(root, store_bytes(record.experiment, record.has_response))
             _write_record(root, replace(record, complete=False))
-            _write_chunks(root, source, record, chunks, workers)
+            write_chunks(Store(root, record), source, chunks, workers)
             remove_partial_files(root)  # of workers that died on the way
             _write_record(root, replace(record, complete=True))
     return open_store(root)
@@ -170,7 +134,7 @@ def _surviving_tables(root: UPath, record: Record) -> dict[str, Array]:
     try:
         return record.read_tables(root)
     except DamagedChunkError as error:
-        _note_repair(error)
+        note_repair(error)
         return {}
 
 
@@ -179,84 +143,3 @@ def _write_record(root: UPath, record: Record) -> None:
 
     path = root / ROOT_FILE
     write_atomically(path, with_record(path.fs.cat_file(path.path), record))
-
-
-def _damage(split: StoredSplit, index: int) -> DamagedChunkError | None:
-    try:
-        split.read(index)
-    except DamagedChunkError as error:
-        return error.with_traceback(None)  # whose frames hold the chunk
-    return None
-
-
-def _note_repair(error: DamagedChunkError) -> None:
-    note(f"{str(error).rpartition(': ')[0]}: making it again.")
-
-
-def _damaged_chunks(store: Store, chunks: list[Chunk], workers: int | None) -> list[Chunk]:
-    """A large store is checked by tasks, as a cluster's head would take hours to read it."""
-    batches = list(_batches(chunks, CHUNKS_PER_CHECK))
-    check = partial(_damage_among, store)
-    if store_bytes(store.experiment, store.record.has_response) > CHECKED_IN_PLACE_BYTES:
-        findings = bounded_map(check, batches, workers=workers)
-    else:
-        findings = map(check, batches)
-    damaged: list[Chunk] = []
-    with progress("Checking chunks", len(chunks)) as bar:
-        for batch, errors in zip(batches, findings, strict=True):
-            for error in errors.values():
-                _note_repair(error)
-            damaged += errors
-            bar.advance(len(batch))
-    return damaged
-
-
-def _damage_among(store: Store, chunks: list[Chunk]) -> dict[Chunk, DamagedChunkError]:
-    store.require_visible()
-    splits = {split: store.split(split) for split in SPLITS}
-    with ThreadPoolExecutor(CHECKING_THREADS) as threads:
-        errors = threads.map(lambda chunk: _damage(splits[chunk[0]], chunk[1]), chunks)
-        return {chunk: error for chunk, error in zip(chunks, errors, strict=True) if error}
-
-
-def _batches(chunks: list[Chunk], size: int) -> Iterator[list[Chunk]]:
-    return (chunks[start : start + size] for start in range(0, len(chunks), size))
-
-
-def _write_chunks(
-    root: UPath, source: Source, record: Record, chunks: list[Chunk], workers: int | None
-) -> None:
-    require_shared(root)
-    layouts = {split: record.layout(split) for split in SPLITS}
-    total = sum(len(layouts[split].samples(index)) for split, index in chunks)
-    tasks = _batches(chunks, max(1, min(CHUNKS_PER_TASK, len(chunks) // MIN_TASKS)))
-    with progress("Importing maps" if source.imported else "Simulating maps", total) as bar:
-        for count in bounded_map(_ChunkWriter(Store(root, record), source), tasks, workers=workers):
-            bar.advance(count)
-
-
-@dataclass(frozen=True)
-class _ChunkWriter:
-    """A worker's task. Each chunk has one writer, and is left alone if it is already whole."""
-
-    store: Store
-    source: Source
-
-    def __call__(self, chunks: list[Chunk]) -> int:
-        splits = self._splits
-        if wanted := [(name, index) for name, index in chunks if _damage(splits[name], index)]:
-            draw = self._draw  # first, as a limit reaches only the libraries already loaded
-            with threadpool_limits(1):  # the rounding of a sum depends on the number of threads
-                for name, index in wanted:
-                    splits[name].write(index, draw(name, splits[name].layout.samples(index)))
-        return sum(len(splits[name].layout.samples(index)) for name, index in chunks)
-
-    @cached_property
-    def _splits(self) -> dict[Split, StoredSplit]:
-        self.store.require_visible()  # this node may have joined after the first check
-        return {name: self.store.split(name) for name in SPLITS}
-
-    @cached_property
-    def _draw(self) -> Draw:
-        with threadpool_limits(1):
-            return self.source.open(dict(self.store.tables))

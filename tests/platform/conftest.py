@@ -4,7 +4,7 @@ import pytest
 @pytest.fixture(scope="module")
 def shared_ray():
     """One private Ray for a whole module, started when a test first needs it."""
-    from cmbforge.platform.runtime import ray_session
+    from cmbforge.platform.runtime.session import ray_session
 
     with ray_session("local", lazy=True):
         yield

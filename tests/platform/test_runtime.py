@@ -12,9 +12,11 @@ import psutil
 import pytest
 import ray
 
-from cmbforge.platform.runtime import bounded_map, ray_session, run_on_train_workers, train_workers
+from cmbforge.platform.runtime import train_workers
 from cmbforge.platform.runtime.resources import NodeKind, local_cores
-from cmbforge.platform.runtime.train_workers import Team, plan_team
+from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.runtime.tasks import bounded_map
+from cmbforge.platform.runtime.train_workers import Team, plan_team, run_on_train_workers
 from cmbforge.simulations.errors import InputError
 
 HEAD, CPU_NODE, GPU_NODE = NodeKind(0, 0), NodeKind(16, 0), NodeKind(48, 4)
@@ -64,7 +66,7 @@ def wait_until(condition, seconds=300):
 
 BUSY_DRIVER = """
 import pathlib, signal, sys, time
-from cmbforge.platform.runtime import bounded_map
+from cmbforge.platform.runtime.tasks import bounded_map
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     list(bounded_map(lambda path: (pathlib.Path(path).touch(), time.sleep(900)), sys.argv[1:]))
@@ -105,6 +107,14 @@ class TestOnRay:
         assert [next(squares) for _ in range(5)] == [0, 1, 4, 9, 16]
         squares.close()
         assert next(items) <= 6
+
+    def test_a_mistake_in_quick_tasks_never_ends_the_driver(self):
+        def refuse(item):
+            raise InputError("Mend it.")
+
+        for _ in range(40):
+            with pytest.raises(InputError, match="Mend it"):
+                list(bounded_map(refuse, range(7)))
 
     def test_workers_have_the_users_home(self):
         assert list(bounded_map(lambda _: Path.home(), [0])) == [Path.home()]

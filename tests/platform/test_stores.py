@@ -19,7 +19,6 @@ from cmbforge.platform.experiment.schema import DataSettings
 from cmbforge.platform.files.maps import MapOptions
 from cmbforge.platform.folders import as_path
 from cmbforge.platform.importing import import_maps, split_by_sky
-from cmbforge.platform.runtime import session
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.store import open_store, store_bytes
 from cmbforge.platform.store.chunks import ChunkedArray
@@ -77,8 +76,8 @@ def copy(original, tmp_path):
 
 @pytest.fixture
 def no_tasks(monkeypatch):
-    monkeypatch.setattr(session, "_start", None)
-    monkeypatch.setattr("cmbforge.platform.store.writing.bounded_map", None)
+    monkeypatch.setattr("cmbforge.platform.runtime.start._start", None)
+    monkeypatch.setattr("cmbforge.platform.runtime.tasks.bounded_map", None)
 
 
 @pytest.fixture(scope="module")
@@ -191,8 +190,8 @@ def test_damage_is_named_and_repaired(original, copy, files_of, fault, chunk, ca
 
 
 def test_a_large_store_is_checked_by_tasks(original, copy, files_of, monkeypatch, capsys):
-    monkeypatch.setattr("cmbforge.platform.store.writing.CHECKED_IN_PLACE_BYTES", 0)
-    monkeypatch.setattr("cmbforge.platform.store.writing.CHUNKS_PER_CHECK", 2)
+    monkeypatch.setattr("cmbforge.platform.store.checking.CHECKED_IN_PLACE_BYTES", 0)
+    monkeypatch.setattr("cmbforge.platform.store.checking.CHUNKS_PER_CHECK", 2)
     monkeypatch.setattr("cmbforge.platform.store.chunks.ChunkedArray.read", refuse_samples)
     flip_a_bit(copy / "val/maps/c/1/0/0")
     simulate(EXPERIMENT, copy)
