@@ -44,13 +44,17 @@ def map_file(count):
 
 def fits_file(path, nside, fields):
     maps = RNG.standard_normal((fields, 12 * nside**2), np.float32)
-    hp.write_map(path, maps, dtype=np.float32, column_units="uK", coord="G")
+    seed = [("SEED", int(RNG.integers(10**9)))]  # so that no two headers are the same
+    hp.write_map(path, maps, dtype=np.float32, column_units="uK", coord="G", extra_header=seed)
     return str(path)
 
 
-def simulate(nside, fields, count):
-    settings = [f"peak-{fields.lower()}", f"--set=sky.nside={nside}", sizes(count - 4)]
-    return ["simulate", *settings, "--out=out"], ["simulate", nside, fields, count], 1
+def simulate(nside, fields, count, fsky=1, options=()):
+    """A cut sky has white noise too."""
+    settings = [f"peak-{fields.lower()}", f"--set=sky.nside={nside}", sizes(count - 4), *options]
+    if fsky < 1:
+        settings.append(f"--set=instrument={{mask: {{fsky: {fsky}}}, noise: {{sigma: 1}}}}")
+    return ["simulate", *settings, "--out=out"], ["simulate", nside, fields, count, fsky], 1
 
 
 def train(count):
@@ -81,9 +85,15 @@ def noise(nside):
 
 
 ROWS = {
-    "`simulate`, QU, nside 64, 30,000 maps": partial(simulate, 64, "QU", 30_000),
+    "`simulate`, QU, nside 64, 45,000 maps, on Ray": partial(
+        simulate, 64, "QU", 45_000, options=["--address=local"]
+    ),
     "`simulate`, T, nside 16, 300,000 maps": partial(simulate, 16, "T", 300_000),
     "`simulate`, T, nside 256, 1,000 maps": partial(simulate, 256, "T", 1000),
+    "`simulate`, QU, nside 32, 20,000 noisy maps, 70% of the sky": partial(
+        simulate, 32, "QU", 20_000, 0.7
+    ),
+    "`simulate`, QU, nside 16, 10,000 maps": partial(simulate, 16, "QU", 10_000),
     "`simulate`, T, nside 16, 100 maps": partial(simulate, 16, "T", 100),
     "`train` of `nnhealpix`, QU, one pass over 30,000 maps": partial(train, 30_000),
     "`evaluate`, QU, 10,000 maps": evaluate,

@@ -72,10 +72,17 @@ def emcee_fit(maps, rng):
     return sampler.get_chain(discard=200, flat=True)
 
 
-def _save_maps(nside, fields, folder, block):
-    peaks = np.random.default_rng(block.start).uniform(5, 20, len(block))
+def _save_maps(nside, fields, fsky, block):
+    import healpy as hp
+
+    rng = np.random.default_rng(block.start)
+    peaks = rng.uniform(5, 20, len(block))
     maps = [gaussian_map(peak_spectrum(peak, 3 * nside - 1), nside, fields) for peak in peaks]
-    np.save(Path(folder, f"{block.start}.npy"), np.array(maps, np.float32))
+    maps = np.array(maps, np.float32)
+    if fsky < 1:
+        maps += rng.standard_normal(maps.shape, np.float32)
+        maps *= hp.pix2vec(nside, np.arange(maps.shape[-1]), nest=True)[2] > 1 - 2 * fsky
+    np.save(Path("out", f"{block.start}.npy"), maps)
 
 
 def _save_files(paths):
@@ -92,8 +99,8 @@ def _in_parallel(function, items):
         pool.map(function, [items[start : start + 50] for start in range(0, len(items), 50)], 1)
 
 
-def simulate(nside, fields, count):
-    _in_parallel(partial(_save_maps, nside, fields, "out"), range(count))
+def simulate(nside, fields, count, fsky):
+    _in_parallel(partial(_save_maps, nside, fields, fsky), range(count))
 
 
 def import_files(folder):

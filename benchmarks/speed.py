@@ -1,4 +1,4 @@
-"""Each feature beside its baseline, as a Markdown table. It needs 20 GB of scratch disk.
+"""Each feature beside its baseline, as a Markdown table. It needs 25 GB of scratch disk.
 
 python benchmarks/speed.py [TEXT...]    only the rows whose titles hold one of the texts
 """

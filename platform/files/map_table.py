@@ -1,5 +1,6 @@
 """The HEALPix map that a FITS file holds."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,13 @@ from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 
 _LONGEST_HEADER = 100_000  # bytes before the rows, in a file that is remembered
+_CARD = 80  # bytes
+# The keywords that shape a table or are read here. Dates, seeds and checksums may differ.
+_MATTERS = re.compile(
+    rb" *(SIMPLE|XTENSION|BITPIX|NAXIS|[PG]COUNT|GROUPS|TFIELDS|T[A-Z]+\d|Z|END|HIERARCH|CONTINUE"
+    rb"|NSIDE|ORDERING|COORDSYS|POL|BUNIT|BAD_DATA|FWHM|BEAM)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -87,20 +95,18 @@ class MapTable:
 class _Form:
     """All of a file but its values. Parsing a header takes longer than reading a small map."""
 
-    start: bytes
+    cards: list[bytes | None]
+    """All that comes before the rows, as `_cards` gives it."""
     size: int
     dtype: np.dtype
     table: MapTable
 
     def fits(self, path: Path) -> bool:
-        if path.stat().st_size != self.size:
-            return False
-        with path.open("rb") as file:
-            return file.read(len(self.start)) == self.start
+        return path.stat().st_size == self.size and _cards(path, len(self.cards)) == self.cards
 
     def table_of(self, path: Path) -> MapTable:
         count = self.table.header["NAXIS2"]
-        rows = partial(np.memmap, str(path), self.dtype, "r", len(self.start), count)
+        rows = partial(np.memmap, str(path), self.dtype, "r", _CARD * len(self.cards), count)
         return replace(self.table, path=path, rows=cache(rows))
 
 
@@ -109,7 +115,7 @@ _recent_forms: deque[_Form] = deque(maxlen=4)
 
 @contextmanager
 def open_map(path: Path) -> Iterator[MapTable]:
-    """The first table of a file. A set of simulations with one header has it parsed once."""
+    """The first table of a file. Of a set of simulations with like headers, one is parsed."""
     check_file(path)
     if form := next((form for form in _recent_forms.copy() if form.fits(path)), None):
         yield form.table_of(path)
@@ -136,11 +142,19 @@ def _remember(table: MapTable, extension: Any) -> None:
         return
     dtype = extension.columns.dtype.newbyteorder(">")
     if dtype.itemsize == table.header["NAXIS1"] and place["datLoc"] + extension.size <= size:
-        start = np.fromfile(table.path, np.uint8, place["datLoc"]).tobytes()
-        _recent_forms.appendleft(_Form(start, size, dtype, replace(table, rows=list)))
+        cards = _cards(table.path, place["datLoc"] // _CARD)
+        _recent_forms.appendleft(_Form(cards, size, dtype, replace(table, rows=list)))
+
+
+def _cards(path: Path, count: int) -> list[bytes | None]:
+    """A file's first cards, with None for those that do not matter."""
+    with path.open("rb") as file:
+        cards = [file.read(_CARD) for _ in range(count)]
+    return [card if _MATTERS.match(card) else None for card in cards]
 
 
 def _keyword(header: Any, name: str) -> str | None:
+    assert _MATTERS.match(name.encode())
     text = str(header[name]).strip() if name in header else ""
     return None if text.lower() in ("", "none", "unknown", "n/a") else text
 

@@ -75,10 +75,29 @@ def test_files_with_one_header_keep_their_own_values(rng, save, name, layout):
 
 
 def test_a_header_is_parsed_once(sky, save, monkeypatch):
-    first, second = save(sky, "first.fits"), save(-sky, "second.fits")
+    first = save(sky, "first.fits", extra_header=[("SEED", 1)])
+    second = save(-sky, "second.fits", extra_header=[("SEED", 22)])
     read_maps(first, "T")
     monkeypatch.setattr(fits, "open", None)
     assert_reads_as(second, -sky)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "values"),
+    [
+        ("POLCCONV", ["COSMO", "IAU"]),
+        ("POL_CONV", ["COSMO", "IAU"]),
+        ("COORDSYS", ["G", "E"]),
+        ("BAD_DATA", [0.5, 1.0]),
+        ("FWHM", [5.0, 6.0]),
+        ("BEAMSIZE", [5.0, 6.0]),
+    ],
+)
+def test_files_that_differ_in_one_convention_read_differently(save, keyword, values):
+    cards = [[(keyword, value, "arcmin")] for value in values]
+    read = [read_maps(save(np.ones((3, CELLS)), extra_header=card), "TQU") for card in cards]
+    first, second = ((sky.maps.tobytes(), sky.frame, sky.beam_arcmin) for sky in read)
+    assert first != second
 
 
 def test_scaled_columns_are_scaled_in_every_file(sky, save):
