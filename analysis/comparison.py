@@ -23,7 +23,10 @@ class Evaluation:
     truth: Array
     """`(sample, parameter)`."""
     estimates: Mapping[str, Estimates]
-    """By estimator, "network" first. A classical one may have only the first maps."""
+    """By estimator, "network" first. A classical one may have only the first maps.
+
+    They keep where the truth lies in each posterior, and not the intervals themselves.
+    """
     bound: FisherBound | None
     caveats: Mapping[str, str]
     withheld: Mapping[str, str]

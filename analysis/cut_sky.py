@@ -17,9 +17,10 @@ from scipy.sparse.csgraph import connected_components
 from cmbforge.analysis.full_sky import FullSky, signal_variance
 from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.analysis.pixel_noise import PixelNoise
-from cmbforge.analysis.sky_spectra import SkySpectra, square_root
+from cmbforge.analysis.sky_spectra import SkySpectra
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.coupling import synthesis_matrix
+from cmbforge.simulations.harmonics import square_root
 from cmbforge.simulations.instrument import Instrument
 
 MATRIX_ENTRIES = 1.2e8  # of R, over all channels: 1 GB

@@ -68,10 +68,3 @@ def invert(matrices: Array) -> tuple[Array, Array]:
                 work[other, row] = 0
                 work[other] -= factor * work[row]
     return np.moveaxis(work, (0, 1), (-2, -1)), np.log(determinant)
-
-
-def square_root(matrices: Array) -> Array:
-    """The symmetric roots of positive semi-definite `(..., field, field)`."""
-    variances, axes = np.linalg.eigh(matrices)
-    root: Array = (axes * np.sqrt(variances.clip(0))[..., None, :]) @ axes.swapaxes(-1, -2)
-    return root

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from cmbforge.analysis.estimates import Estimates
 from cmbforge.platform.assembly import build_preparation, build_simulator, map_target
@@ -82,8 +82,10 @@ def predict_each(
     classical_of = _classical_estimators(model) if classical or plot else lambda _: {}
     stems: set[str] = set()
     for maps, found in _read_off(model, _joined(_prepared_maps(model, paths, options)), force):
-        if classical:
-            _add_classical(found, classical_of(maps), model.estimator.priors)
+        rows = [row for row, prediction in enumerate(found) if prediction.parameters]
+        if classical and rows:
+            chosen = [found[row] for row in rows]
+            _add_classical(chosen, classical_of(maps[rows]), model.estimator.priors)
         for own, prediction in zip(maps, found, strict=True):
             answered = prediction.parameters is not None
             stem = file_stem(prediction.source, stems) if samples or plot else ""
@@ -147,8 +149,14 @@ def _read_off(
         return batch[1], list(_predictions(model, *batch, force))
 
     yield from map(answer, islice(batches, 1))
-    with threadpool_limits(1, user_api="blas"):
-        yield from side_by_side(answer, batches)
+    is_users_own = ":" in model.experiment.model.name  # which may not be safe in threads
+    later = map(answer, batches) if is_users_own else side_by_side(answer, batches)
+    pools = ThreadpoolController()
+    while True:
+        with pools.limit(limits=1, user_api="blas"):
+            if (answered := next(later, None)) is None:
+                return
+        yield answered
 
 
 def _predictions(
@@ -177,10 +185,9 @@ def _add_classical(
     for name, found in estimates.items():
         summaries = _summaries(found, priors)
         for row in found.answered:
-            if predictions[row].parameters:
-                predictions[row].classical[name] = summaries[row]
+            predictions[row].classical[name] = summaries[row]
     for prediction in predictions:
-        if prediction.parameters and not prediction.classical:
+        if not prediction.classical:
             prediction.messages.append(f"{prediction.source}: no classical estimator applies.")
 
 

@@ -2,11 +2,10 @@
 
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from upath import UPath
 
@@ -16,7 +15,7 @@ from cmbforge.platform.folders import Location, as_path, claim, write_atomically
 from cmbforge.platform.progress import note
 from cmbforge.platform.published import ROWS, Row
 from cmbforge.platform.runs import RunFolder
-from cmbforge.platform.score_tables import Table
+from cmbforge.platform.score_tables import Metrics, Table
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.plugins import nearest
 
@@ -39,8 +38,6 @@ HEADER = (
     "95% cover",
     "minutes",
 )
-
-Metrics = Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ of the noise in their mean (the HRHD noise of Nagarajappa & Ma 2024).
 """
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+import scipy
 from scipy.special import roots_legendre
 
 from cmbforge.simulations.conventions import Array, nside_of
@@ -62,7 +62,7 @@ def _decouple(pseudo: Array, mask_spectrum: Array, fsky: float) -> Array:
     lowest = 2 * (len(pseudo) - 1)
     spectra = pseudo / fsky
     for _ in range(_DECOUPLING_PASSES):
-        smooth = gaussian_filter1d(spectra[:, lowest:], _SMOOTHING)
+        smooth = scipy.ndimage.gaussian_filter1d(spectra[:, lowest:], _SMOOTHING)
         white = smooth[:, -max(1, smooth.shape[1] // 10) :].mean()
         excess = np.pad(np.maximum(smooth - white, 0), ((0, 0), (lowest, 0)))
         coupled = _couple(excess, mask_spectrum) + fsky * white

@@ -75,6 +75,13 @@ def _cholesky(covariance: Array) -> Array:
     return factor
 
 
+def square_root(covariance: Array) -> Array:
+    """The symmetric roots of `(..., n, n)`, which exist where the covariance is singular too."""
+    variances, axes = np.linalg.eigh(covariance)
+    root: Array = (axes * np.sqrt(variances.clip(min=0))[..., None, :]) @ axes.mT
+    return root
+
+
 def cross_spectra(coefficients: Array) -> Array:
     """The measured C_ℓ of `(..., field, mode)`, as float64 `(..., ℓ, field, field)`."""
     lmax = lmax_of(coefficients)

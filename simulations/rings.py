@@ -4,7 +4,7 @@ They are in closed form here, since a small job is done in less time than healpy
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -63,6 +63,15 @@ class Rings:
         cells = np.empty(in_ring_order.size, np.int64)
         cells[in_ring_order.ravel()] = np.arange(cells.size)
         return cells
+
+
+@lru_cache(maxsize=2)
+def ring_numbers(nside: int, start: int = 0, stop: int | None = None) -> Array:
+    """The RING number of each NESTED cell, or of a run of them, at any nside."""
+    from ducc0.healpix import Healpix_Base
+
+    cells = np.arange(start, stop or cell_count(nside))
+    return np.asarray(Healpix_Base(nside, "NEST").nest2ring(cells))
 
 
 def check_nside(nside: int) -> None:

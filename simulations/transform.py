@@ -18,7 +18,13 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import from_healpy, to_healpy
 from cmbforge.simulations.legendre import LMAX_OF_RECURRENCE
 from cmbforge.simulations.memory import reuse_freed_memory
-from cmbforge.simulations.rings import Rings, check_nside, checked_nside_of, spin_groups
+from cmbforge.simulations.rings import (
+    Rings,
+    check_nside,
+    checked_nside_of,
+    ring_numbers,
+    spin_groups,
+)
 from cmbforge.simulations.transform_tables import Tables, build_tables, table_bytes
 
 COLUMNS_PER_BATCH = 32
@@ -120,7 +126,7 @@ def _synthesise_with_ducc(coefficients: Array, maps: Array, nside: int, lmax: in
             continue
         for source, target in zip(coefficients[:, fields], maps[:, fields], strict=True):
             ring_map = synthesis(alm=to_healpy(source), lmax=lmax, spin=spin, **_geometry(nside))
-            ring_map.take(_ring_numbers(nside), axis=1, out=target, mode="clip")
+            ring_map.take(ring_numbers(nside), axis=1, out=target, mode="clip")
 
 
 def _adjoint_with_ducc(maps: Array, coefficients: Array, nside: int, lmax: int) -> None:
@@ -132,7 +138,7 @@ def _adjoint_with_ducc(maps: Array, coefficients: Array, nside: int, lmax: int) 
             continue
         for source, target in zip(maps[:, fields], coefficients[:, fields], strict=True):
             ring_map = np.empty(source.shape, source.dtype)
-            ring_map[:, _ring_numbers(nside)] = source
+            ring_map[:, ring_numbers(nside)] = source
             alm = adjoint_synthesis(map=ring_map, lmax=lmax, spin=spin, **_geometry(nside))
             target[:] = from_healpy(alm)
 
@@ -146,11 +152,3 @@ def _geometry(nside: int) -> dict[str, Any]:
         "phi0": rings.first_longitude,
         "ringstart": rings.first_cell.astype(np.uint64),
     }
-
-
-@lru_cache(maxsize=2)
-def _ring_numbers(nside: int) -> Array:
-    """The RING number of each NESTED cell."""
-    from ducc0.healpix import Healpix_Base
-
-    return np.asarray(Healpix_Base(nside, "NEST").nest2ring(np.arange(cell_count(nside))))

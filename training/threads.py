@@ -15,12 +15,12 @@ MOST_THREADS = 8  # beyond this, Python's own lock is the limit
 
 
 @contextmanager
-def one_thread() -> Iterator[int]:
-    """Run each torch operation on one thread. Gives the number that there were."""
+def one_thread() -> Iterator[None]:
+    """Run each torch operation on one thread."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield threads
+        yield
     finally:
         torch.set_num_threads(threads)
 
@@ -28,6 +28,9 @@ def one_thread() -> Iterator[int]:
 def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, with torch's threads each taking an item of their own."""
     source = iter(items)
-    with one_thread() as threads, ThreadPoolExecutor(min(threads, MOST_THREADS)) as pool:
-        while group := list(islice(source, min(threads, MOST_THREADS))):
-            yield from pool.map(function, group)
+    threads = min(torch.get_num_threads(), MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool:
+        while group := list(islice(source, threads)):
+            with one_thread():
+                results = list(pool.map(function, group))
+            yield from results

@@ -108,7 +108,7 @@ class PixelLikelihood:
     @staticmethod
     def _shift(values: Array, axis: int, width: float) -> float:
         """How far, in σ, the last terms of the series of ln L along an axis move an estimate."""
-        ripple = np.sqrt(np.mean(last_terms(values, axis) ** 2))
+        ripple = np.sqrt(np.nanmean(last_terms(values, axis) ** 2))  # a blank map gives NaN
         return float(ripple * min(1, 2 * values.shape[axis] * width))
 
     def _affordable_maps(self) -> int:

@@ -11,11 +11,12 @@ from cmbforge.platform.assembly.instrument import (
     build_preparation,
     map_target,
 )
-from cmbforge.platform.assembly.sky import Mapper, build_sky
+from cmbforge.platform.assembly.sky import build_sky
 from cmbforge.platform.assembly.tables import Tables
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
+from cmbforge.simulations.spectrum_emulator import Mapper
 
 __all__ = [
     "build_instrument",

@@ -11,6 +11,7 @@ from cmbforge.platform.assembly.tables import Tables, keep
 from cmbforge.platform.experiment.base import MapFile
 from cmbforge.platform.experiment.instrument import NoiseSettings
 from cmbforge.platform.files.conform import MapTarget
+from cmbforge.platform.files.half_rings import half_ring_spectra
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.maps import read_variance
 from cmbforge.platform.files.noise_files import read_covariance, read_noise_maps
@@ -71,8 +72,6 @@ def _spectrum(settings: NoiseSettings, fields: Fields, target: MapTarget) -> Arr
     if table := settings.spectrum:
         read = read_spectra(table.path, table.kind, target.lmax)
     elif halves := settings.half_rings:
-        from cmbforge.platform.noise_command import half_ring_spectra
-
         if options_of(halves[0]) != options_of(halves[1]):
             raise InputError("Give both half_rings files the same unit, ordering and frame.")
         first, second = (half.path for half in halves)

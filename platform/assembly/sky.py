@@ -1,8 +1,7 @@
 """The sky model that an experiment names."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -23,9 +22,7 @@ from cmbforge.simulations.skies.cmb import CmbSky
 from cmbforge.simulations.skies.fnl import FnlSky
 from cmbforge.simulations.skies.images import ImageSky
 from cmbforge.simulations.skies.peak import PEAK_PARAMETERS, PeakSky
-from cmbforge.simulations.spectrum_emulator import SpectrumEmulator
-
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
+from cmbforge.simulations.spectrum_emulator import Mapper, SpectrumEmulator
 
 
 def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky | ImageSky:

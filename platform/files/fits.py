@@ -24,17 +24,25 @@ def open_tables(path: Path) -> Iterator[Iterator[Any]]:
     from astropy.io import fits
     from astropy.utils.exceptions import AstropyWarning
 
+    with explaining_damage(path), _ONE_READER, warnings.catch_warnings():
+        warnings.simplefilter("ignore", AstropyWarning)
+        with fits.open(path) as extensions:
+            yield (hdu for hdu in extensions if type(hdu) in (fits.BinTableHDU, fits.TableHDU))
+
+
+@contextmanager
+def explaining_damage(path: Path) -> Iterator[None]:
+    """For as long as a header is in use, since astropy parses each card when it is asked for."""
+    from astropy.io.fits import VerifyError
+
     check_file(path)
     try:
-        with _ONE_READER, warnings.catch_warnings():
-            warnings.simplefilter("ignore", AstropyWarning)
-            with fits.open(path) as extensions:
-                yield (hdu for hdu in extensions if type(hdu) in (fits.BinTableHDU, fits.TableHDU))
+        yield
     except InputError:
         raise
     except PermissionError as error:
         raise InputError(f"{path} may not be read; change its permissions.") from error
-    except (OSError, EOFError, TypeError, ValueError, zlib.error, fits.VerifyError) as error:
+    except (OSError, EOFError, TypeError, ValueError, zlib.error, VerifyError) as error:
         raise InputError(
             f"{path} is truncated, damaged or not a FITS file; fetch or write it again."
         ) from error

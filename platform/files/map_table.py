@@ -12,8 +12,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from cmbforge.platform.files.fits import open_tables
-from cmbforge.platform.limits import check_file, check_map_nside
+from cmbforge.platform.files.fits import explaining_damage, open_tables
+from cmbforge.platform.limits import check_map_nside
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 
@@ -116,10 +116,10 @@ _recent_forms: deque[_Form] = deque(maxlen=4)
 @contextmanager
 def open_map(path: Path) -> Iterator[MapTable]:
     """The first table of a file. Of a set of simulations with like headers, one is parsed."""
-    check_file(path)
-    if form := next((form for form in _recent_forms.copy() if form.fits(path)), None):
-        yield form.table_of(path)
-        return
+    with explaining_damage(path):
+        if form := next((form for form in _recent_forms.copy() if form.fits(path)), None):
+            yield form.table_of(path)
+            return
     with open_tables(path) as tables:
         if (extension := next(tables, None)) is None:
             raise InputError(

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from ducc0.healpix import Healpix_Base
 
 from cmbforge.platform.files.columns import (
     FIELDS_BY_COUNT,
@@ -21,6 +19,7 @@ from cmbforge.simulations.conventions import Array, Fields, cell_count, nside_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.frames import Frame
 from cmbforge.simulations.regrid import mask_at, variance_at
+from cmbforge.simulations.rings import ring_numbers
 
 __all__ = [
     "MapOptions",
@@ -212,14 +211,9 @@ def _standardise(values: Array, nested: bool) -> Array:
     reordered = np.empty(values.shape, np.float32)
     for start in range(0, values.shape[-1], _VALUES_AT_ONCE):
         stop = min(start + _VALUES_AT_ONCE, values.shape[-1])
-        sources = _ring_numbers(nside_of(values), start, stop)
+        sources = ring_numbers(nside_of(values), start, stop)
         values.take(sources, axis=-1, out=reordered[..., start:stop], mode="clip")
     return reordered
-
-
-@lru_cache(maxsize=1)
-def _ring_numbers(nside: int, start: int, stop: int) -> Array:
-    return np.asarray(Healpix_Base(nside, "NEST").nest2ring(np.arange(start, stop)))
 
 
 def _require_fields(present: str, fields: Fields, path: Path) -> None:

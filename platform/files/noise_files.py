@@ -9,9 +9,9 @@ from cmbforge.platform.files.conform import MapTarget, conform
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.maps import read_map_batches
 from cmbforge.platform.limits import check_file
-from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, Fields, cell_count, nside_of
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.rings import ring_numbers
 
 MAX_COVARIANCE_ROWS = 12_288  # T at nside 32
 MAP_SUFFIXES = (".fits", ".fits.gz", ".fit", ".npy")
@@ -38,7 +38,7 @@ def read_covariance(path: Path, options: MapOptions, fields: Fields, nside: int)
     if options.resolve_frame(None, path) != "galactic":
         raise InputError(f"{path} cannot be rotated: give the covariance in the Galactic frame.")
     cells = np.arange(cell_count(nside))
-    source = cells if options.is_nested(None, path) else hp.nest2ring(nside, cells)
+    source = cells if options.is_nested(None, path) else ring_numbers(nside)
     order = (np.arange(len(fields))[:, None] * len(cells) + source).ravel()
     factor = options.to_microkelvin(None, path, squared=True)
     covariance: Array = factor * matrix[np.ix_(order, order)].astype(float)

@@ -14,7 +14,7 @@ from cmbforge.platform.runtime.cores import allowed_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_THREADS = 4  # beyond this, Python's own lock is the limit
+MOST_THREADS = 4  # a chunk takes hundreds of short calls, each under Python's own lock
 TRIAL_SECONDS = 2.0
 RAY_START_SECONDS = 4.0
 LONGEST_SECONDS = 60.0  # a longer job hardly notices Ray's start, and gains its retries

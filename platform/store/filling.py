@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import dropwhile
+from itertools import dropwhile, filterfalse
 
 from threadpoolctl import threadpool_limits
 
@@ -59,9 +59,12 @@ class _ChunkWriter:
     source: Source
 
     def task(self, chunks: list[Chunk]) -> int:
-        self._draw  # noqa: B018  (first, as a limit reaches only the libraries already loaded)
-        with threadpool_limits(1):  # the rounding of a sum depends on the number of threads
-            return sum(map(self.write, chunks))
+        if wanted := list(filterfalse(self.is_whole, chunks)):
+            self._draw  # noqa: B018  (first, as a limit reaches only the libraries already loaded)
+            with threadpool_limits(1):  # the rounding of a sum depends on the number of threads
+                for chunk in wanted:
+                    self.write(chunk)
+        return self.count(chunks)
 
     def write(self, chunk: Chunk) -> int:
         """Gives its number of samples."""

@@ -9,6 +9,7 @@ import numpy as np
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.cosmology import Cosmology
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.harmonics import square_root
 from cmbforge.simulations.nongaussian.fisher import radial_fisher
 from cmbforge.simulations.nongaussian.selection import select_greedily
 from cmbforge.simulations.nongaussian.transfer import TransferFunctions
@@ -69,9 +70,9 @@ class RadialTables:
             alpha=alpha,
             beta=beta,
             shells=shells,
-            shell_roots=_square_root(covariance),
+            shell_roots=square_root(covariance),
             shell_weights=weights,
-            residual_roots=_square_root(spectra - explained),
+            residual_roots=square_root(spectra - explained),
             square_weights=_square_weights(weights, spectra, alpha * volumes, beta, shells),
         )
 
@@ -122,7 +123,7 @@ def _square_weights(
     """
     on_shells = beta[..., shells]
     weights = spectra @ np.linalg.pinv(weights @ on_shells.mT, hermitian=True) @ weights
-    whitening = np.linalg.pinv(_square_root(spectra), hermitian=True)
+    whitening = np.linalg.pinv(square_root(spectra), hermitian=True)
     alphas, betas = np.concatenate([weights, alpha], 2), np.concatenate([on_shells, beta], 2)
     fisher = radial_fisher(whitening @ alphas, whitening @ betas, rows=len(shells))
     with_itself, with_truth = np.split(fisher, [len(shells)], axis=1)
@@ -135,10 +136,3 @@ def _covariance(transfer: TransferFunctions, bessel: Array) -> Array:
     scaled = bessel * np.sqrt(transfer.measure * transfer.power)
     covariance: Array = scaled @ scaled.T
     return covariance
-
-
-def _square_root(covariance: Array) -> Array:
-    """The symmetric root. Unlike Cholesky's, it exists on the singular inner shells."""
-    variances, axes = np.linalg.eigh(covariance)
-    root: Array = (axes * np.sqrt(variances.clip(min=0))[..., None, :]) @ axes.mT
-    return root

@@ -2,9 +2,10 @@ import healpy as hp
 import numpy as np
 import pytest
 
+from cmbforge.platform.files.half_rings import half_ring_spectra
 from cmbforge.platform.files.maps import read_variance
 from cmbforge.platform.files.tables import read_spectra
-from cmbforge.platform.noise_command import half_ring_spectra, measure_noise
+from cmbforge.platform.noise_command import measure_noise
 from cmbforge.simulations.errors import InputError
 
 

@@ -22,6 +22,7 @@ from cmbforge.platform.importing import import_maps, split_by_sky
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.store import open_store, store_bytes
 from cmbforge.platform.store.chunks import ChunkedArray
+from cmbforge.platform.store.filling import _ChunkWriter
 from cmbforge.platform.store.metadata import static_files
 from cmbforge.platform.store.record import Record
 from cmbforge.simulations.conventions import SPLITS
@@ -209,7 +210,7 @@ def test_a_node_with_other_maps_at_the_same_path_is_refused(original, tmp_path):
     store.require_visible()
     for path in (original, tmp_path / "absent"):
         with pytest.raises(InputError, match="does not see the store"):
-            replace(store, path=as_path(path)).require_visible()
+            _ChunkWriter(replace(store, path=as_path(path)), None).task([("val", 0)])
 
 
 @pytest.mark.parametrize("name", ["mask/c/0", "tables/mask/c/0", "val/maps/zarr.json"])

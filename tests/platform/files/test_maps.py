@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from cmbforge.platform.files.maps import (
     MapOptions,
+    fields_in,
     read_map_batches,
     read_maps,
     read_mask,
@@ -98,6 +99,14 @@ def test_files_that_differ_in_one_convention_read_differently(save, keyword, val
     read = [read_maps(save(np.ones((3, CELLS)), extra_header=card), "TQU") for card in cards]
     first, second = ((sky.maps.tobytes(), sky.frame, sky.beam_arcmin) for sky in read)
     assert first != second
+
+
+def test_a_bad_card_is_named_in_a_header_that_was_parsed_before(sky, save):
+    path = save(sky, coord="G")
+    path.write_bytes(path.read_bytes().replace(b"= 'G       '", b"= G         "))
+    assert fields_in(path) == "TQU"
+    with pytest.raises(InputError, match="damaged"):
+        read_maps(path, "TQU")
 
 
 def test_scaled_columns_are_scaled_in_every_file(sky, save):

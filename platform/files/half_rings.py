@@ -1,0 +1,75 @@
+"""Two half-ring maps, read as their half difference and its spectra."""
+
+from pathlib import Path
+
+import numpy as np
+
+from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
+from cmbforge.platform.files.maps import SkyMaps, count_maps, read_maps, read_mask
+from cmbforge.platform.limits import check_lmax
+from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields, nside_of
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.half_rings import noise_spectra
+from cmbforge.simulations.regrid import mask_in_frame
+
+
+def half_ring_spectra(
+    half1: Path | str,
+    half2: Path | str,
+    fields: Fields,
+    lmax: int,
+    *,
+    mask: Path | str | None = None,
+    options: MapOptions = NO_OPTIONS,
+) -> dict[str, Array]:
+    """N_ℓ in µK² of (d₁ − d₂) / 2, by name ("TT", "EE", "BB"), each `(lmax + 1,)`."""
+    check_lmax(lmax)
+    difference, kept = half_difference(half1, half2, fields, mask, options)
+    if lmax >= 3 * nside_of(kept):
+        raise InputError(
+            f"{half1} has nside {nside_of(kept)}, too coarse for noise up to ℓ = {lmax}; give "
+            "finer maps or lower lmax."
+        )
+    return named_spectra(difference, kept, lmax)
+
+
+def half_difference(
+    half1: Path | str,
+    half2: Path | str,
+    fields: Fields,
+    mask: Path | str | None,
+    options: MapOptions,
+) -> tuple[SkyMaps, Array]:
+    """(d₁ − d₂) / 2, zero where it is masked or unseen and with no mean in T, and where kept."""
+    if count_maps(half1) > 1 or count_maps(half2) > 1:
+        raise InputError(f"{half1} or {half2} holds several maps; give one map in each file.")
+    first, second = (read_maps(half, fields, options) for half in (half1, half2))
+    nside = nside_of(first.maps)
+    if (nside, first.frame) != (nside_of(second.maps), second.frame):
+        raise InputError(
+            f"{half1} (nside {nside}, {first.frame}) and {half2} (nside {nside_of(second.maps)}, "
+            f"{second.frame}) are on different grids; give the two halves of one map."
+        )
+    difference = first.maps[0]
+    difference -= second.maps[0]
+    difference /= 2
+    del second
+    kept = ~np.isnan(difference).any(axis=0)
+    if mask is not None:
+        # A FITS mask has its own header; a bare array is taken to be laid out like the maps.
+        galactic = read_mask(mask, nside, options if Path(mask).suffix == ".npy" else NO_OPTIONS)
+        kept &= mask_in_frame(galactic, nside, first.frame)
+    np.copyto(difference, 0, where=~kept)
+    if not difference.any():
+        raise InputError(
+            f"{half1} and {half2} differ nowhere on the kept sky; give two different halves."
+        )
+    if "T" in fields:
+        offset = difference[0].sum(dtype=np.float64) / np.count_nonzero(kept)
+        np.subtract(difference[0], np.float32(offset), out=difference[0], where=kept)
+    return first, kept
+
+
+def named_spectra(difference: SkyMaps, kept: Array, lmax: int) -> dict[str, Array]:
+    names = [2 * field for field in HARMONIC_FIELDS[difference.fields]]
+    return dict(zip(names, noise_spectra(difference.maps[0], kept, lmax), strict=True))
