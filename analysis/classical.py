@@ -21,6 +21,7 @@ from cmbforge.analysis.sky_spectra import SkySpectra
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument import Instrument
+from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import GaussianSky
 from cmbforge.simulations.skies.fnl import FnlSky
@@ -47,6 +48,7 @@ class Baselines:
 
 def baselines(simulator: Simulator | None, sampler: SamplerName | None = "auto") -> Baselines:
     """The bound and the estimators. With no sampler, the bound alone."""
+    reuse_freed_memory()
     if simulator is not None and isinstance(simulator.sky, GaussianSky):
         return _gaussian(SkySpectra(simulator.sky, simulator.priors), simulator.instrument, sampler)
     if simulator is not None and isinstance(simulator.sky, FnlSky):

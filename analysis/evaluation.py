@@ -13,7 +13,6 @@ from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.analysis.scores import Trial, paired_scatter_over_slope
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import AtFixedValues, Chunks
 from cmbforge.simulations.simulator import Simulator
@@ -48,7 +47,6 @@ def evaluate(
         raise InputError("There are no test maps: set data.test to 1 or more.")
     if subset is not None and subset < 1:
         raise InputError(f"The subset is {subset} maps: choose 1 or more.")
-    reuse_freed_memory()
     found = baselines(simulator, sampler if classical else None)
     truth = np.empty((total, len(priors.names)))
     queues = {

@@ -68,10 +68,12 @@ def step(name, nside, channels, batch, fsky, ours):
     import torch
 
     from cmbforge.simulations.masks import cap_mask
+    from cmbforge.simulations.memory import reuse_freed_memory
     from cmbforge.training import build_network
 
     import plain_networks
 
+    reuse_freed_memory()  # as `fit` does, and here for the baseline too
     mask = cap_mask(nside, fsky)
     if ours:
         network = build_network(name, nside=nside, channels=channels, outputs=1, mask=mask)

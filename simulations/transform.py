@@ -27,7 +27,8 @@ from cmbforge.simulations.rings import (
 )
 from cmbforge.simulations.transform_tables import Tables, build_tables, table_bytes
 
-COLUMNS_PER_BATCH = 32
+VALUES_PER_BATCH = 128 * cell_count(16)
+FEWEST_COLUMNS, MOST_COLUMNS = 32, 128
 LARGEST_BATCHED_NSIDE = 256
 SMALL_TABLE_BYTES = 64e6
 LARGE_TABLE_BYTES = 600e6
@@ -53,7 +54,7 @@ def synthesise(coefficients: Array, nside: int) -> Array:
     maps = np.empty((count, field_count, cell_count(nside)), coefficients.dtype)
     if tables := _affordable_tables(nside, lmax, maps):
         with _thread_pools().limit(limits=1, user_api="blas"):
-            for batch in _batches(count, field_count):
+            for batch in _batches(maps):
                 batched_transform.synthesise(tables, coefficients[batch], maps[batch], np)
     else:
         _synthesise_with_ducc(coefficients, maps, nside, lmax)
@@ -73,7 +74,7 @@ def adjoint(maps: Array, lmax: int) -> Array:
     coefficients = np.zeros((count, field_count, (lmax + 1) ** 2), maps.dtype)
     if tables := _affordable_tables(nside, lmax, maps):
         with _thread_pools().limit(limits=1, user_api="blas"):
-            for batch in _batches(count, field_count):
+            for batch in _batches(maps):
                 batched_transform.adjoint(tables, maps[batch], coefficients[batch], np)
     else:
         _adjoint_with_ducc(maps, coefficients, nside, lmax)
@@ -111,8 +112,9 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
-def _batches(count: int, field_count: int) -> Iterator[slice]:
-    size = COLUMNS_PER_BATCH // min(field_count, 2)
+def _batches(maps: Array) -> Iterator[slice]:
+    count, field_count, cells = maps.shape
+    size = min(max(FEWEST_COLUMNS, VALUES_PER_BATCH // cells), MOST_COLUMNS) // min(field_count, 2)
     return (slice(start, start + size) for start in range(0, count, size))
 
 

@@ -17,11 +17,11 @@ from cmbforge.platform.limits import check_map_nside
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 
-_LONGEST_HEADER = 100_000  # bytes before the rows, in a file that is remembered
+_SMALL_FILE = 2**24  # bytes: beyond this, the header is a small part of the work
 _CARD = 80  # bytes
 # The keywords that shape a table or are read here. Dates, seeds and checksums may differ.
 _MATTERS = re.compile(
-    rb" *(SIMPLE|XTENSION|BITPIX|NAXIS|[PG]COUNT|GROUPS|TFIELDS|T[A-Z]+\d|Z|END|HIERARCH|CONTINUE"
+    rb" *+(SIMPLE|XTENSION|BITPIX|NAXIS|[PG]COUNT|GROUPS|TFIELDS|T[A-Z]+\d|Z|END|HIERARCH|CONTINUE"
     rb"|NSIDE|ORDERING|COORDSYS|POL|BUNIT|BAD_DATA|FWHM|BEAM)",
     re.IGNORECASE,
 )
@@ -106,7 +106,7 @@ class _Form:
 
     def table_of(self, path: Path) -> MapTable:
         count = self.table.header["NAXIS2"]
-        rows = partial(np.memmap, str(path), self.dtype, "r", _CARD * len(self.cards), count)
+        rows = partial(np.fromfile, path, self.dtype, count, offset=_CARD * len(self.cards))
         return replace(self.table, path=path, rows=cache(rows))
 
 
@@ -132,13 +132,13 @@ def open_map(path: Path) -> Iterator[MapTable]:
 
 
 def _remember(table: MapTable, extension: Any) -> None:
-    """Only a whole, uncompressed file whose rows are plain floats."""
+    """Only a small, whole, uncompressed file whose rows are plain floats."""
     place, size = extension.fileinfo(), table.path.stat().st_size
     plain = extension.header["XTENSION"] == "BINTABLE" and all(
         column.format.format in "ED" and column.bscale is None and column.bzero is None
         for column in extension.columns
     )
-    if not plain or place["file"].compression or place["datLoc"] > _LONGEST_HEADER:
+    if not plain or place["file"].compression or size > _SMALL_FILE:
         return
     dtype = extension.columns.dtype.newbyteorder(">")
     if dtype.itemsize == table.header["NAXIS1"] and place["datLoc"] + extension.size <= size:
@@ -149,7 +149,8 @@ def _remember(table: MapTable, extension: Any) -> None:
 def _cards(path: Path, count: int) -> list[bytes | None]:
     """A file's first cards, with None for those that do not matter."""
     with path.open("rb") as file:
-        cards = [file.read(_CARD) for _ in range(count)]
+        start = file.read(_CARD * count)
+    cards = (start[place : place + _CARD] for place in range(0, len(start), _CARD))
     return [card if _MATTERS.match(card) else None for card in cards]
 
 

@@ -205,7 +205,8 @@ def _standardise(values: Array, nested: bool) -> Array:
     """`(..., cell)` as float32 in NESTED order with NaN for unseen. May overwrite `values`."""
     with np.errstate(over="ignore"):
         values = np.asarray(values, np.float32)
-    values[np.abs(values) > _UNSEEN_ABOVE] = np.nan
+    if not -_UNSEEN_ABOVE <= values.min() <= values.max() <= _UNSEEN_ABOVE:
+        values[np.abs(values) > _UNSEEN_ABOVE] = np.nan
     if nested:
         return values
     reordered = np.empty(values.shape, np.float32)
