@@ -26,6 +26,8 @@ QUICK = (
 )
 QUICK_FNL = ("sky={nside: 16, lmax: 47}", "data={train: 1000, val: 200, test: 500}")
 UNITS = {"mean_percent_error": "mean error, %", "error_percent": "wrong, %", "mae": "MAE"}
+SHORT = "†"
+CAPTION = f"{SHORT} falls short of the published figure."
 HEADER = (
     "result",
     "measure",
@@ -34,6 +36,7 @@ HEADER = (
     "cmbforge",
     "classical",
     "limit",
+    "over limit",
     "68% cover",
     "95% cover",
     "minutes",
@@ -77,7 +80,7 @@ def reproduce(
                 failures.append(f"{row.name}: {error}")
             else:
                 lines.append(_line(row, best, paper))
-    return Reproduction(Table(HEADER, lines, text_columns=2), failures)
+    return Reproduction(Table(HEADER, lines, caption=CAPTION, text_columns=2), failures)
 
 
 def choose_rows(names: Iterable[str]) -> list[Row]:
@@ -133,13 +136,23 @@ def _line(row: Row, best: Metrics, paper: Metrics) -> list[str]:
 
     classical = score(best, "chi2") or score(best, "ksw")
     limit = score(best, "exact") or (best.get("best_possible") or {}).get(row.score)
-    figures = [score(paper, "network"), score(best, "network"), classical, limit]
+    papers, ours = score(paper, "network"), score(best, "network")
+    # The exact likelihood may have had only some of the maps, and is compared on those.
+    ratios = [own["mae_ratio"] for own in best.get("network_ratio", {}).get("exact", {}).values()]
+    ratio = fmean(ratios) if ratios else ours and limit and ours / limit
     coverages = [score(best, "network", f"coverage_{level}") for level in (68, 95)]
     return [
         row.title,
         UNITS[row.score],
         f"{row.published:g}",
-        *("–" if value is None else f"{value:.{1 if value >= 10 else 2}f}" for value in figures),
+        *(_figure(value) + SHORT * ((value or 0) > row.published) for value in (papers, ours)),
+        _figure(classical),
+        _figure(limit),
+        f"{ratio:.2f}×" if ratio else "–",
         *("–" if value is None else f"{100 * value:.1f}" for value in coverages),
         f"{paper['seconds'] / 60:.1f} and {best['seconds'] / 60:.1f}",
     ]
+
+
+def _figure(value: float | None) -> str:
+    return "–" if value is None else f"{value:.{1 if value >= 10 else 2}f}"

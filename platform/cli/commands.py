@@ -205,6 +205,7 @@ def reproduce(
         print_table(found.table)
     else:
         print(found.table.markdown())
+    print(f"\n{found.table.caption}")
     if found.failures:
         raise InputError("\n".join(found.failures))
 

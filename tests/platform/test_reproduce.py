@@ -37,7 +37,8 @@ def test_a_row_comes_from_its_runs_resumes_and_survives_another_rows_failure(tmp
 
     (line,) = first.table.rows
     assert line[2] == "1.3"
-    assert [float(cell) for cell in line[3:7]] == pytest.approx(expected, rel=0.015)
+    assert [float(cell.rstrip("†")) for cell in line[3:7]] == pytest.approx(expected, rel=0.015)
+    assert ["†" in cell for cell in line[3:5]] == [value > 1.3 for value in expected[:2]]
     assert "absent does not exist" in first.failures[0]
     assert reproduce(["t"], **arguments).table == first.table
     assert files_of(tmp_path / "out" / "quick" / "t") == before
