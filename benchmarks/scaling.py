@@ -57,6 +57,7 @@ def memory(folder: Path, maps: int = 100_000) -> None:
     """The largest resident size of the `cmbforge simulate` process, sampled ten times a second."""
     for count in (maps, 10 * maps):
         command = [Path(sys.executable).with_name("cmbforge"), "simulate", "peak-t"]
+        command.append("--address=local")
         command += [f"--set={setting}" for setting in settings(8, count)]
         with tempfile.TemporaryDirectory(dir=folder) as out:
             driver = psutil.Popen([*command, "--out", out], stdout=subprocess.DEVNULL)

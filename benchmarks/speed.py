@@ -3,10 +3,12 @@
 python benchmarks/speed.py [TEXT...]    only the rows whose titles hold one of the texts
 """
 
+import math
 import os
 import shutil
 import sys
 import tempfile
+import time
 import timeit
 from contextlib import chdir
 from pathlib import Path
@@ -18,6 +20,7 @@ import commands
 import functions
 from measure import CMBFORGE, measure
 
+ROUNDS, FUNCTION_SECONDS, COMMAND_SECONDS = 3, 12, 50
 HERE = Path(__file__).resolve().parent
 ONE_THREAD = os.environ | dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
@@ -27,36 +30,47 @@ def duration(seconds):
     return f"{float(f'{value:.3g}'):,g} {unit}"
 
 
-def show(title, ours, theirs, memory, unit=""):
-    ratio = f"{theirs / ours:,.{1 if theirs < 100 * ours else 0}f}×"
+def compare(run_side, budget):
+    """Each side's best seconds and its memory, from up to three rounds within a budget of time."""
+    rounds, start = [], time.monotonic()
+    while len(rounds) < ROUNDS and time.monotonic() - start < budget:
+        rounds.append([run_side(ours) for ours in (True, False)])
+    return [min(side) for side in zip(*rounds, strict=True)]
+
+
+def show(title, sides, unit=""):
+    (ours, our_memory), (theirs, their_memory) = sides
+    ratio = f"{math.floor(10 * theirs / ours) / 10:,.{1 if theirs < 100 * ours else 0}f}×"
     cells = [
         title,
         duration(ours) + unit,
         duration(theirs),
         ratio if theirs >= 2 * ours else f"**{ratio}**",
-        "{:.1f} and {:.1f}".format(*memory),
+        f"{our_memory:.1f} and {their_memory:.1f}",
     ]
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def time_function(title):
-    command = sys.executable, HERE / "functions.py", title
-    sides = [measure(*command, side, environment=ONE_THREAD) for side in ("ours", "baseline")]
-    seconds = [float(side.output.split()[-1]) for side in sides]
-    show(title, *seconds, [side.gigabytes for side in sides], f" a {functions.ROWS[title][0]}")
+    def run_side(ours):
+        command = sys.executable, HERE / "functions.py", title, "ours" if ours else "baseline"
+        side = measure(*command, environment=ONE_THREAD)
+        return float(side.output.split()[-1]), side.gigabytes
+
+    show(title, compare(run_side, FUNCTION_SECONDS), f" a {functions.ROWS[title][0]}")
 
 
 def time_command(title):
-    ours, (name, *arguments), share = commands.ROWS[title]()
-    sides = []
-    for command in (
-        [CMBFORGE, *ours],
-        [sys.executable, HERE / "plain.py", name, *map(repr, arguments)],
-    ):
+    arguments, (name, *values), share = commands.ROWS[title]()
+    baseline = sys.executable, HERE / "plain.py", name, *map(repr, values)
+
+    def run_side(ours):
         os.sync()
-        sides.append(measure(*command))
+        side = measure(CMBFORGE, *arguments) if ours else measure(*baseline)
         shutil.rmtree("out", ignore_errors=True)
-    show(title, sides[0].seconds, share * sides[1].seconds, [side.gigabytes for side in sides])
+        return side.seconds * (1 if ours else share), side.gigabytes
+
+    show(title, compare(run_side, COMMAND_SECONDS))
 
 
 def machine_limits():

@@ -1,6 +1,5 @@
 """The manual's figures: `python docs/figures/draw.py`. One is of the table in results.md."""
 
-import re
 from pathlib import Path
 
 import healpy as hp
@@ -15,7 +14,6 @@ from cmbforge.platform.published import ROWS
 from cmbforge.training import HealpixConv
 
 HERE = Path(__file__).parent
-GAUSSIAN_ROWS = 10
 TAPS = ["self", "NW", "N", "NE", "E", "SE", "S", "SW", "W"]
 
 
@@ -34,16 +32,11 @@ def convolution(nside=64):
     return figure
 
 
-def _mean(cell):
-    """Of E and B, where a cell of the table has both."""
-    return np.mean([float(number) for number in re.findall(r"\d+\.\d+", cell)])
-
-
 def errors():
     lines = (HERE.parent / "results.md").read_text().splitlines()
-    cells = [line.split("|")[3:5] for line in lines if line.startswith("| `")][:GAUSSIAN_ROWS]
-    ours, exact = np.transpose([[_mean(cell) for cell in row] for row in cells])
-    rows = ROWS[:GAUSSIAN_ROWS]
+    cells = [line.split("|") for line in lines if "| mean error, % |" in line]
+    ours, exact = ([float(row[column]) for row in cells] for column in (5, 7))
+    rows = ROWS[: len(cells)]
     figure = Figure(figsize=(7.5, 3.6), layout="constrained")
     axes = figure.subplots()
     published = [row.published for row in rows]
