@@ -47,8 +47,7 @@ class Estimates:
             return None if arrays[0] is None else np.concatenate(arrays)[:rows]
 
         mean = np.concatenate([part.mean for part in parts])
-        samples = joined("samples", SAMPLED_MAPS)
-        return cls(mean, joined("sigma"), joined("quantiles"), samples, joined("passed"))
+        return cls(mean, joined("sigma"), joined("quantiles"), joined("samples", SAMPLED_MAPS))
 
     def against(self, truth: Array) -> "Estimates":
         """All that scoring needs, in a tenth of the memory."""

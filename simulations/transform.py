@@ -27,8 +27,8 @@ from cmbforge.simulations.rings import (
 )
 from cmbforge.simulations.transform_tables import Tables, build_tables, table_bytes
 
-VALUES_PER_BATCH = 128 * cell_count(16)
-FEWEST_COLUMNS, MOST_COLUMNS = 32, 128
+COLUMNS_PER_BATCH = 32
+SMALL_MAP_CELLS, SMALL_MAP_COLUMNS = cell_count(16), 128
 LARGEST_BATCHED_NSIDE = 256
 SMALL_TABLE_BYTES = 64e6
 LARGE_TABLE_BYTES = 600e6
@@ -114,7 +114,8 @@ def _thread_pools() -> Any:
 
 def _batches(maps: Array) -> Iterator[slice]:
     count, field_count, cells = maps.shape
-    size = min(max(FEWEST_COLUMNS, VALUES_PER_BATCH // cells), MOST_COLUMNS) // min(field_count, 2)
+    columns = SMALL_MAP_COLUMNS if cells <= SMALL_MAP_CELLS else COLUMNS_PER_BATCH
+    size = columns // min(field_count, 2)
     return (slice(start, start + size) for start in range(0, count, size))
 
 

@@ -63,15 +63,13 @@ class _ChunkWriter:
             self._draw  # noqa: B018  (first, as a limit reaches only the libraries already loaded)
             with threadpool_limits(1):  # the rounding of a sum depends on the number of threads
                 for chunk in wanted:
-                    self.write(chunk)
+                    self._make(*chunk)
         return self.count(chunks)
 
     def write(self, chunk: Chunk) -> int:
         """Gives its number of samples."""
-        name, index = chunk
-        split = self._splits[name]
         if not self.is_whole(chunk):
-            split.write(index, self._draw(name, split.layout.samples(index)))
+            self._make(*chunk)
         return self.count([chunk])
 
     def is_whole(self, chunk: Chunk) -> bool:
@@ -79,6 +77,10 @@ class _ChunkWriter:
 
     def count(self, chunks: list[Chunk]) -> int:
         return sum(len(self._splits[name].layout.samples(index)) for name, index in chunks)
+
+    def _make(self, name: Split, index: int) -> None:
+        split = self._splits[name]
+        split.write(index, self._draw(name, split.layout.samples(index)))
 
     @cached_property
     def _splits(self) -> dict[Split, StoredSplit]:
