@@ -14,6 +14,7 @@ from cmbforge.platform.experiment.loading import experiment_yaml, load_experimen
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked, write_atomically
 from cmbforge.platform.model import Model, load_model
+from cmbforge.platform.plugins import Allowed, require_allowed
 from cmbforge.platform.progress import progress
 from cmbforge.platform.report import render_report
 from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
@@ -32,20 +33,27 @@ class Result:
 
 
 def evaluate(
-    run: Location, *, data: Location | None = None, overrides: tuple[str, ...] = ()
+    run: Location,
+    *,
+    data: Location | None = None,
+    overrides: tuple[str, ...] = (),
+    allow: Allowed = (),
 ) -> Result:
     """Score a run on its own test maps, or on those of the store `data`.
 
     Another store's results go to a folder of their own within the run. `overrides` may change the
     `evaluation` section. A score beyond the information limit is an error, as it means a leak.
+    `allow` names the classes of the user's own that may be imported, as `package.module:Name`.
     """
     folder = RunFolder.at(run)
-    model = load_model(folder.path)
+    model = load_model(folder.path, allow=allow)
     experiment = load_experiment(folder.experiment, overrides)
     if changes := experiment.differences(model.experiment, TRAINED_SECTIONS):
         raise InputError(f"Only evaluation settings can change after training, not {changes[0]}.")
     with locked(folder.path):
         store = folder.store() if data is None else open_store(data)
+        if not store.imported:
+            require_allowed([store.experiment.sky.model], allow, f"The store {store.path}")
         _check_fit(model, store)
         if experiment.evaluation.seen_skies and not folder.store().record.has_response:
             raise InputError(
@@ -123,7 +131,7 @@ def _check_fit(model: Model, store: Store) -> None:
 
 def _notes(model: Model, store: Store) -> list[str]:
     notes = []
-    if changes := store.experiment.differences(model.experiment, ("sky", "instrument")):
+    if changes := store.experiment.differences(model.experiment, ("sky", "instrument"), paths=True):
         notes.append(f"The test maps differ from the training maps in {', '.join(changes)}.")
     sizes = store.experiment.data.model_dump()
     for number, channel in enumerate(store.experiment.instrument.all_channels):

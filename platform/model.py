@@ -16,7 +16,7 @@ from cmbforge.platform.assembly.tables import Tables
 from cmbforge.platform.experiment.loading import validate_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import as_path, write_atomically
-from cmbforge.platform.plugins import search_working_folder
+from cmbforge.platform.plugins import Allowed, require_allowed, search_working_folder
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.estimator import Design, Estimator
@@ -84,8 +84,11 @@ def copy_model(source: UPath, folder: UPath) -> None:
         write_atomically(folder / name, (source / name).read_bytes())
 
 
-def load_model(path: str | Path | UPath) -> Model:
-    """From a run's folder, or from its `model` folder wherever that has been copied."""
+def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
+    """From a run's folder, or from its `model` folder wherever that has been copied.
+
+    A network of the user's own is imported only if `allow` names it, as `package.module:Name`.
+    """
     folder = as_path(path)
     if (folder / "model" / DESCRIPTION).is_file():
         folder = folder / "model"
@@ -103,6 +106,7 @@ def load_model(path: str | Path | UPath) -> Model:
     except (FileNotFoundError, KeyError, json.JSONDecodeError, SafetensorError) as error:
         raise InputError(f"The model in {folder} is damaged ({error}): copy it again.") from None
     experiment = validate_experiment(description["experiment"])
+    require_allowed([experiment.model.name], allow, f"The model in {folder}")
     estimator = new_estimator(experiment, tables["mask"].astype(bool))
     try:
         estimator.restore(weights)

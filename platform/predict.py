@@ -11,11 +11,11 @@ from threadpoolctl import ThreadpoolController
 
 from cmbforge.analysis.estimates import Estimates
 from cmbforge.platform.assembly import build_preparation, build_simulator, map_target
-from cmbforge.platform.files.conform import conform
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
-from cmbforge.platform.files.maps import count_maps, read_map_batches
+from cmbforge.platform.files.skies import Batch, read_skies
 from cmbforge.platform.folders import Location, as_path, claim
 from cmbforge.platform.model import Model, load_model
+from cmbforge.platform.plugins import Allowed, require_allowed
 from cmbforge.platform.prediction_files import file_stem, write_figure, write_samples
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.memory import reuse_freed_memory
@@ -27,9 +27,6 @@ NOISE_SEED = 0
 BATCH_VALUES = 2**20
 # A normal cut at its peak has its mean 1.32 σ from the cut; a flat posterior has it at 1.73 σ.
 PILED_WITHIN_SIGMAS = 1.6
-
-Batch = tuple[list[str], Array]
-"""Maps, after the name of each."""
 
 
 @dataclass(frozen=True)
@@ -52,14 +49,23 @@ def predict(
     classical: bool = False,
     samples: Location | None = None,
     plot: Location | None = None,
+    allow: Allowed = (),
 ) -> list[Prediction]:
     """One prediction for each map. One unlike the training maps gets no estimate unless forced.
 
-    `samples` and `plot` are folders for each map's posterior draws and figure.
+    `samples` and `plot` are folders for each map's posterior draws and figure. `allow` names the
+    classes of the user's own that the model may import, as `package.module:Name`.
     """
     return list(
         predict_each(
-            run, paths, options, force=force, classical=classical, samples=samples, plot=plot
+            run,
+            paths,
+            options,
+            force=force,
+            classical=classical,
+            samples=samples,
+            plot=plot,
+            allow=allow,
         )
     )
 
@@ -73,10 +79,13 @@ def predict_each(
     classical: bool = False,
     samples: Location | None = None,
     plot: Location | None = None,
+    allow: Allowed = (),
 ) -> Iterator[Prediction]:
     """`predict`, one map after another, in memory that does not grow with their number."""
     reuse_freed_memory()
-    model = run if isinstance(run, Model) else load_model(run)
+    model = run if isinstance(run, Model) else load_model(run, allow=allow)
+    if classical or plot:
+        require_allowed([model.experiment.sky.model], allow, "The model's sky")
     for folder in filter(None, [samples, plot]):
         claim(folder)
     classical_of = _classical_estimators(model) if classical or plot else lambda _: {}
@@ -115,15 +124,11 @@ def _prepared_maps(
     experiment = model.experiment
     target = map_target(experiment, model.tables)
     prepare = build_preparation(experiment, model.tables)
-    channels = len(experiment.instrument.all_channels)
     blank = np.zeros((1, experiment.channel_count, prepare.mask.size), np.float32)
     noise = prepare(blank, rng=np.random.default_rng(NOISE_SEED))
-    for path in [paths] if isinstance(paths, str | Path) else paths:
-        count = count_maps(path)
-        names = (f"{path}[{number}]" if count > 1 else str(path) for number in range(count))
-        for batch in read_map_batches(path, experiment.sky.fields, options, channels):
-            maps = prepare.project(conform(batch, target) + noise)
-            yield [next(names) for _ in maps], maps
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    for names, maps in read_skies(paths, experiment, target, options):
+        yield names, prepare.project(maps + noise)
 
 
 def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -6,7 +6,7 @@ from cmbforge.platform.evaluate import Result, evaluate
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked
-from cmbforge.platform.plugins import plugin_paths
+from cmbforge.platform.plugins import own_classes, plugin_paths
 from cmbforge.platform.runs import RunFolder
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.simulate import simulate
@@ -30,4 +30,4 @@ def run(
         with ray_session(address, workers=workers, py_modules=plugin_paths(experiment), lazy=True):
             simulate(experiment, folder.own_store, workers=workers)
             train(experiment, folder.own_store, folder.path, workers=workers)
-        return evaluate(folder.path)
+        return evaluate(folder.path, allow=own_classes(experiment))

@@ -15,6 +15,7 @@ from cmbforge.platform.runs import RunFolder
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.train_workers import run_on_train_workers
 from cmbforge.platform.store import Store, open_store
+from cmbforge.platform.store.changes import changes_since
 from cmbforge.platform.training_job import TrainingJob, check_network
 from cmbforge.simulations.errors import InputError
 
@@ -52,10 +53,10 @@ def train(
 
 def with_data_of(store: Store, experiment: Experiment) -> Experiment:
     """The store decides how many maps there are. Sky and instrument must be the store's."""
-    if changes := experiment.differences(store.experiment, ("sky", "instrument")):
+    if changes := changes_since(store.record, experiment, ("sky", "instrument")):
         raise InputError(
             f"The experiment differs from that of {store.path} in {', '.join(changes)}: "
-            "use the same settings as for the store, or make a new one."
+            "use the same settings and files as for the store, or make a new one."
         )
     return experiment.model_copy(update={"data": store.experiment.data})
 

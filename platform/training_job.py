@@ -17,6 +17,7 @@ from cmbforge.platform.curves import write_curves
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.model import Model, load_model, new_estimator, save_model
+from cmbforge.platform.plugins import own_classes
 from cmbforge.platform.runs import RunFolder
 from cmbforge.platform.store import Store
 from cmbforge.simulations.conventions import SPLITS, Array, Split, cell_count
@@ -46,7 +47,7 @@ def check_network(experiment: Experiment) -> None:
     if experiment.training.values_per_sky and experiment.sky.model != "fnl":
         raise InputError("Only f_NL skies can be seen at several values: unset values_per_sky.")
     if experiment.training.init_from:
-        load_model(experiment.training.init_from)
+        load_model(experiment.training.init_from, allow=own_classes(experiment))
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class TrainingJob:
         report = _Reporter(self.folder, listener)
         report("weighting the maps", 0)
         start = self.experiment.training.init_from
-        earlier = load_model(start) if start else None
+        earlier = load_model(start, allow=own_classes(self.experiment)) if start else None
         seen = earlier.tables[seen_skies.TABLE] if earlier else seen_skies.NO_SKIES
         seen_skies.require_unseen_test(self.store, seen)
         instrument, sky = build_instrument(self.experiment, self.store.tables), self._sky(earlier)

@@ -13,7 +13,7 @@ from cmbforge.platform.experiment.loading import (
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, claim, locked, write_atomically
 from cmbforge.platform.model import copy_model
-from cmbforge.platform.plugins import plugin_paths
+from cmbforge.platform.plugins import own_classes, plugin_paths
 from cmbforge.platform.progress import note
 from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
 from cmbforge.platform.runtime.session import ray_session
@@ -57,17 +57,24 @@ def tune(
     store = open_store(data)
     space = SearchSpace.of(with_data_of(store, load_experiment(experiment)))
     modules: set[Path] = set()
+    classes: set[str] = set()
     for corner in space.corners():
         check_network(corner)
         modules |= set(plugin_paths(corner))
+        classes |= set(own_classes(corner))
     run = RunFolder.at(out)
     with locked(run.path):
-        planner = Planner(space, _ledger(run, space.base, store), _announce)
+        ledger = _ledger(run, space.base, store)
+        if any(set(own_classes(space.experiment(t.point))) - classes for t in ledger.trials):
+            raise InputError(
+                f"{run.ledger} names a class that this search does not: give another --out."
+            )
+        planner = Planner(space, ledger, _announce)
         if planner.has_work:
             with ray_session(address, workers=workers, py_modules=modules):
                 _search(planner, store, workers, sorted(modules))
-        best = _keep_the_best(planner.ledger, store)
-        return Search(planner.ledger.leaderboard(), best, evaluate(run.path))
+        best = _keep_the_best(ledger, store)
+        return Search(ledger.leaderboard(), best, evaluate(run.path, allow=classes))
 
 
 def _ledger(run: RunFolder, experiment: Experiment, store: Store) -> Ledger:

@@ -18,14 +18,17 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f"use one of {', '.join(by_lower.values())}." if by_lower else "remove it."
 
 
-def load_plugin(name: str) -> Callable[..., Any]:
+def load_plugin(name: str) -> type:
+    """Import a class, and build nothing. Its kind is for the caller to check before that."""
     try:
-        plugin: Callable[..., Any] = pkgutil.resolve_name(name)
+        plugin = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"'{name}' cannot be loaded ({error}): install its package, add its folder to "
             "PYTHONPATH, or run from that folder."
         ) from error
+    if not isinstance(plugin, type):
+        raise InputError(f"'{name}' is no class: name the class of a sky or of a network.")
     return plugin
 
 

@@ -82,12 +82,13 @@ def _fnl(experiment: Experiment, tables: Tables, map: Mapper) -> Sky:
 def _users_own(sky: SkySettings) -> Sky:
     search_working_folder()
     offered = {"nside": sky.nside, "lmax": sky.band_limit, "fields": sky.fields}
-    model: Sky = construct(load_plugin(sky.model), offered, sky.options)
-    if not hasattr(model, "draw"):
+    kind = load_plugin(sky.model)
+    if not hasattr(kind, "draw"):
         raise InputError(
             f"'{sky.model}' is no sky model: derive it from cmbforge.simulations.skies."
             "GaussianSky, or give it a draw method."
         )
+    model: Sky = construct(kind, offered, sky.options)
     return model
 
 

@@ -126,11 +126,12 @@ def evaluate(
         str | None, typer.Option(metavar="STORE", help="Score on this store's test maps instead.")
     ] = None,
     overrides: opt.Overrides = None,
+    allow: opt.Allow = None,
 ) -> None:
     """Score a run beside the classical estimators, and write its report."""
     from cmbforge.platform.evaluate import evaluate
 
-    print_evaluation(evaluate(run, data=data, overrides=tuple(overrides or ())))
+    print_evaluation(evaluate(run, data=data, overrides=tuple(overrides or ()), allow=allow or ()))
 
 
 @app.command()
@@ -155,6 +156,7 @@ def predict(
     plot: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="Draw each map, spectrum and posterior.")
     ] = None,
+    allow: opt.Allow = None,
 ) -> None:
     """Read the parameters, with error bars, off real maps."""
     from cmbforge.platform.files.map_options import MapOptions
@@ -162,7 +164,14 @@ def predict(
 
     options = MapOptions(unit, ordering, frame, beam_arcmin, frequency_ghz)
     predictions = predict_each(
-        run, maps, options, force=force, classical=classical, samples=samples, plot=plot
+        run,
+        maps,
+        options,
+        force=force,
+        classical=classical,
+        samples=samples,
+        plot=plot,
+        allow=allow or (),
     )
     if not print_predictions(predictions, as_json=as_json):
         raise typer.Exit(1)

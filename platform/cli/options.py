@@ -24,6 +24,13 @@ Workers = Annotated[
 Address = Annotated[
     str | None, Option(help="Join this Ray cluster. By default RAY_ADDRESS, or a private Ray.")
 ]
+Allow = Annotated[
+    list[str] | None,
+    Option(
+        metavar="MODULE:NAME",
+        help="A class of your own that the model or the store may import. Importing runs code.",
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 _PANEL = "What a file's header does not say"

@@ -1,6 +1,7 @@
 """The experiment file's sections. `docs/experiments.md` explains each key."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -170,12 +171,27 @@ class Experiment(Section):
             del settings["sky"]["images"]
         return settings
 
-    def differences(self, other: "Experiment", sections: tuple[str, ...]) -> list[str]:
-        """The settings that differ within `sections`, each as 'key (other's, now ours)'."""
+    def input_paths(self) -> dict[str, Path]:
+        """The files and folders that the maps are made from, by the key that names each."""
+        return {
+            key: Path(value)
+            for key, value in _flatten({key: self.resolved()[key] for key in ("sky", "instrument")})
+            if key.endswith(".path") and not key.startswith(("sky.options.", "sky.priors."))
+        }
+
+    def differences(
+        self, other: "Experiment", sections: tuple[str, ...], *, paths: bool = False
+    ) -> list[str]:
+        """The settings that differ within `sections`, each as 'key (other's, now ours)'.
+
+        Where a file lies counts only with `paths`: a store knows its files by their contents.
+        """
         ours, theirs = (
             dict(_flatten({key: experiment.resolved()[key] for key in sections}))
             for experiment in (self, other)
         )
+        if not paths:
+            ours |= {key: theirs[key] for key in self.input_paths().keys() & theirs.keys()}
         return [
             f"{key} (was {theirs.get(key, 'unset')}, now {ours.get(key, 'unset')})"
             for key in sorted(ours.keys() | theirs.keys())

@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -26,15 +27,19 @@ PACKAGES = ("cmbforge", "numpy", "scipy", "healpy", "ducc0", "camb", "zarr")
 
 @dataclass(frozen=True)
 class Record:
-    experiment: Experiment
+    settings: dict[str, Any]
+    """The experiment as it was written. It is never filled in with a later release's defaults,
+    so that the store's identity, which its runs hold, cannot change."""
     inputs: str
-    """A hash of the user's files that the maps were made from."""
+    """A hash of all the user's files that the maps were made from."""
     imported: bool
     has_response: bool
     tables: dict[str, dict[str, Any]]
     """The `shape`, `dtype` and `sha256` of each table."""
     versions: dict[str, str]
     complete: bool = False
+    files: dict[str, str] | None = None
+    """A hash of the contents of each file that the experiment names. None in a store of 0.1.0."""
 
     @classmethod
     def new(
@@ -45,9 +50,11 @@ class Record:
         *,
         imported: bool,
         has_response: bool,
+        files: dict[str, str] | None = None,
     ) -> Self:
         versions = {package: version(package) for package in PACKAGES}
-        return cls(experiment, inputs, imported, has_response, describe_tables(tables), versions)
+        settings, described = experiment.resolved(), describe_tables(tables)
+        return cls(settings, inputs, imported, has_response, described, versions, files=files)
 
     @classmethod
     def read(cls, root: UPath) -> Self | None:
@@ -66,21 +73,21 @@ class Record:
             )
         if attributes.pop("sha256", None) != _digest(attributes):
             raise _unreadable(root)
-        values = {field.name: attributes[field.name] for field in fields(cls)}
-        values["experiment"] = validate_experiment(values["experiment"])
-        return cls(**values)
+        attributes["settings"] = attributes["experiment"]
+        return cls(**{field.name: attributes.get(field.name) for field in fields(cls)})
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        return validate_experiment(self.settings)
 
     def attributes(self) -> dict[str, Any]:
-        attributes = vars(self) | {
-            "cmbforge_format": FORMAT_VERSION,
-            "experiment": self.experiment.resolved(),
-        }
+        attributes = {name: value for name, value in asdict(self).items() if value is not None}
+        attributes |= {"cmbforge_format": FORMAT_VERSION, "experiment": attributes.pop("settings")}
         return attributes | {"sha256": _digest(attributes)}
 
     @property
     def identity(self) -> str:
-        settings = self.experiment.resolved()
-        data = [settings[section] for section in DATA_SECTIONS]
+        data = [self.settings[section] for section in DATA_SECTIONS]
         return _digest([data, self.inputs, self.imported, self.tables, self.versions["cmbforge"]])
 
     def layout(self, split: Split) -> SplitLayout:

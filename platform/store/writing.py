@@ -17,6 +17,7 @@ from cmbforge.platform.folders import (
     require_vacant,
     write_atomically,
 )
+from cmbforge.platform.store.changes import changes_since, file_digests
 from cmbforge.platform.store.checking import damaged_chunks, note_repair
 from cmbforge.platform.store.chunks import DamagedChunkError
 from cmbforge.platform.store.filling import write_chunks
@@ -63,17 +64,17 @@ def _record_to_continue(root: UPath, source: Source) -> Record | None:
     record = _read_own_record(root)
     if record is None:
         return None
-    changes = source.experiment.differences(record.experiment, DATA_SECTIONS)
+    changes = changes_since(record, source.experiment, DATA_SECTIONS)
     if record.imported != source.imported:
-        changes = ["its maps were " + ("imported" if record.imported else "simulated")]
-    if not changes and record.inputs != source.inputs:
-        changes = ["the contents of the input files have changed"]
+        changes = ["that its maps were " + ("imported" if record.imported else "simulated")]
+    if not changes and record.imported and record.inputs != source.inputs:
+        changes = ["the contents of the input files"]
     if not changes:
         return record
     if any(_has_chunks(root / split / "maps") for split in SPLITS):
         raise InputError(
-            f"{root} holds another experiment: {'; '.join(changes)}. Use a new folder, or "
-            "delete this one."
+            f"{root} holds another experiment, which differs in {', '.join(changes)}: use a new "
+            "folder, or delete this one."
         )
     _remove_unfilled(root, record)
     return None
@@ -122,6 +123,7 @@ def _write_static_files(root: UPath, source: Source, record: Record | None) -> R
             tables,
             imported=source.imported,
             has_response=has_response,
+            files=file_digests(source.experiment),
         )
     for name, content in static_files(record, source.mask(dict(tables)), tables).items():
         if not (root / name).exists() or (root / name).read_bytes() != content:

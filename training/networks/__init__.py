@@ -57,7 +57,8 @@ def build_network(
     fields = fields or _USUAL_FIELDS.get(channels, "T")
     sizes = {"nside": nside, "channels": channels, "outputs": outputs}
     offered = sizes | {"fields": fields, "mask": mask}
-    network = construct(load_plugin(NETWORKS.get(name, name)), offered, options)
-    if not isinstance(network, nn.Module):
+    kind = load_plugin(NETWORKS.get(name, name))
+    if not issubclass(kind, nn.Module):
         raise InputError(f"'{name}' is no network: make it a subclass of torch.nn.Module.")
+    network: nn.Module = construct(kind, offered, options)
     return network
