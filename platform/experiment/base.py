@@ -17,8 +17,19 @@ def _as_range(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (value, value)
 
 
+def _as_columns(value: Any) -> Any:
+    """Names or numbers, in a list, alone or parted by commas, as text."""
+    if isinstance(value, str):
+        value = value.split(",")
+    items = value if isinstance(value, list | tuple) else [value]
+    if not items or any(type(item) not in (str, int) or not str(item).strip() for item in items):
+        raise ValueError("list the columns, each as a name or a whole number")
+    return tuple(str(item).strip() for item in items)
+
+
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
+Columns = Annotated[tuple[str, ...], BeforeValidator(_as_columns)]
 Bounds = Annotated[tuple[float, float], AfterValidator(_increasing)]
 FixedOrBounds = Annotated[
     tuple[float, float],
@@ -55,10 +66,17 @@ class MapFile(File):
     ordering: Annotated[Literal["ring", "nested", "nest"], Lower] | None = None
     frame: str | None = None
     frequency_ghz: float | None = None
+    columns: Columns | None = None
+    polarisation: Annotated[Literal["cosmo", "iau"], Lower] | None = None
 
 
-class SpectrumFile(File):
+class TableFile(File):
+    columns: Columns | None = None
+
+
+class SpectrumFile(TableFile):
     kind: Literal["Cl", "Dl"]
+    unit: str | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -6,12 +6,13 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from cmbforge.platform.experiment.base import (
     Bounds,
-    File,
+    Columns,
     FixedOrBounds,
     Lower,
     MapFile,
     Section,
     SpectrumFile,
+    TableFile,
 )
 
 # Each tuple lists the keys of which a section takes one.
@@ -55,6 +56,7 @@ class MaskSettings(Section):
     path: str | None = None
     ordering: Annotated[Literal["ring", "nested", "nest"], Lower] | None = None
     frame: str | None = None
+    columns: Columns | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -65,7 +67,7 @@ class MaskSettings(Section):
 class ChannelSettings(Section):
     frequency_ghz: PositiveFloat | None = None
     beam_arcmin: NonNegativeFloat = 0
-    beam_table: File | None = None
+    beam_table: TableFile | None = None
     noise: NoiseSettings = NoiseSettings()
 
     @model_validator(mode="after")
