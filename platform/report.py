@@ -18,9 +18,10 @@ from cmbforge.analysis.figures.classes import confusion_figure, position_figure
 from cmbforge.analysis.figures.learning import loss_figure
 from cmbforge.analysis.figures.posteriors import corner_figure, line_figure
 from cmbforge.analysis.figures.sky import map_figure, spectrum_figure
-from cmbforge.platform.score_tables import Table, full_tables
+from cmbforge.platform.score_tables import Metrics, Table, full_tables
 
 DOTS_PER_INCH = 130
+CHECKS = ("leak", "miscalibration")  # the metrics that hold a sentence when a run has failed
 
 Section = tuple[str, str, Figure | None]
 """A title, a caption, and a figure if there is one to draw."""
@@ -44,15 +45,21 @@ def render_report(
     experiment_yaml: str,
     notes: Sequence[str] = (),
     tables: Sequence[Table] = (),
+    metrics: Metrics | None = None,
 ) -> str:
-    """`history` has a row an epoch: epoch, train_loss, val_loss, learning_rate and seconds."""
+    """The page, as HTML.
+
+    `history` has a row an epoch: epoch, train_loss, val_loss, learning_rate and seconds.
+    `metrics` is the contents of metrics.json, if it holds more than the evaluation's own.
+    """
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     template = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
-    metrics = evaluation.metrics()
+    metrics = metrics or evaluation.metrics()
     return environment.from_string(template).render(
         title=title,
         version=__version__,
-        metrics=metrics,
+        verdict=metrics["verdict"],
+        failures=[metrics[check] for check in CHECKS if metrics.get(check)],
         tables=[*full_tables(metrics, evaluation.priors.bounds), *tables],
         notes=[*notes, *metrics["notes"]],
         pictures=list(_pictures(evaluation, history)),

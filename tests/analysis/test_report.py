@@ -44,6 +44,11 @@ def test_report_of_one_imported_map_and_a_point_estimate(experiment):
     found = evaluate(test, simulator.priors, lambda maps: np.ones((1, 1)), None)
     page = render_report(found, title="run", history=[], experiment_yaml="")
     assert titles(page) == ["Estimate against truth", "Errors", "Bias and scatter", "A test map"]
+    assert "Do not trust" not in page
+
+    failed = found.metrics() | {"miscalibration": "The intervals are too narrow."}
+    page = render_report(found, title="run", history=[], experiment_yaml="", metrics=failed)
+    assert "Do not trust this result.</strong> The intervals are too narrow." in page
 
 
 def test_measured_spectra_follow_theory_with_noise(experiment):
