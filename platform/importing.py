@@ -20,7 +20,7 @@ from cmbforge.platform.experiment.schema import DataSettings, Experiment
 from cmbforge.platform.files.conform import MapTarget, conform
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.maps import count_maps, read_maps
-from cmbforge.platform.files.tables import ParameterTable, read_parameters
+from cmbforge.platform.files.parameter_table import ParameterTable, read_parameters
 from cmbforge.platform.folders import Location
 from cmbforge.platform.progress import note
 from cmbforge.platform.runtime.session import ray_session
@@ -50,7 +50,7 @@ def import_maps(
     to weight the maps. Run again, it makes only what is missing or damaged.
     """
     experiment = load_experiment(experiment)
-    listed = read_parameters(table)
+    listed = read_parameters(table, list(experiment.sky.priors))
     parameters = _parameters(listed, experiment, table)
     skies = _sky_ids(listed)
     rows = split_by_sky(skies, experiment.data, rng=np.random.default_rng(experiment.seed))
@@ -59,7 +59,7 @@ def import_maps(
         experiment.model_copy(update={"data": sizes}),
         inputs="",
         folder=Path(folder).expanduser().resolve(),
-        names=listed.files,
+        names=[files[0] for files in listed.files],
         options=options,
         parameters=parameters,
         skies=skies,
@@ -97,24 +97,18 @@ def _parameters(listed: ParameterTable, experiment: Experiment, table: str | Pat
     """The columns that have a prior, in the priors' order."""
     priors = experiment.sky.priors
     columns = []
-    for name, (low, high) in priors.items():
-        if name not in listed.names:
-            raise InputError(
-                f"{table} has no column '{name}', only {', '.join(listed.names)}: rename the "
-                "column, or change sky.priors."
-            )
-        values = listed.values[:, listed.names.index(name)]
+    for (name, (low, high)), values in zip(priors.items(), listed.values.T, strict=True):
         slack = 1e-6 * (high - low)  # for values that were rounded in writing
         outside = np.flatnonzero(~((values >= low - slack) & (values <= high + slack)))
         if outside.size:
             raise InputError(
-                f"{table} gives {listed.files[outside[0]]} {name} = {values[outside[0]]:g}, "
+                f"{table} gives {listed.files[outside[0]][0]} {name} = {values[outside[0]]:g}, "
                 f"outside its prior [{low:g}, {high:g}]: set sky.priors.{name} to the range "
                 f"simulated, [{values.min():g}, {values.max():g}] in this table."
             )
         columns.append(values.clip(low, high))
-    if unused := [name for name in listed.names if name not in priors]:
-        note(f"Not in sky.priors, so marginalised over and not estimated: {', '.join(unused)}.")
+    if listed.others:
+        note(f"Not in sky.priors, so not estimated: {', '.join(listed.others)}.")
     return np.stack(columns, axis=1)
 
 
@@ -122,7 +116,7 @@ def _sky_ids(listed: ParameterTable) -> Array:
     """The table's own ids if they are whole numbers, and otherwise a hash of each name."""
     if listed.sky is None:
         note("The table has no column named 'sky', so each map is taken to be a sky of its own.")
-    names = listed.sky or listed.files
+    names = listed.sky or [files[0] for files in listed.files]
     if all(name.isdecimal() and len(name) < 19 for name in names):
         return np.array([int(name) for name in names])
     return np.array([int(hashlib.sha256(name.encode()).hexdigest()[:15], 16) for name in names])

@@ -81,7 +81,7 @@ def _mask(experiment: Experiment) -> Array:
 def _transfer(channel: ChannelSettings, experiment: Experiment) -> Array:
     nside, lmax = experiment.sky.nside, experiment.sky.band_limit
     if channel.beam_table:
-        beam = read_beam(channel.beam_table.path, lmax)
+        beam = read_beam(channel.beam_table.path, lmax, columns=channel.beam_table.columns)
     else:
         beam = gaussian_beam(channel.beam_arcmin, lmax)
     return beam * pixel_window(nside, lmax) if experiment.instrument.pixel_window else beam

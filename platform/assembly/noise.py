@@ -15,7 +15,7 @@ from cmbforge.platform.files.half_rings import half_ring_spectra
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.maps import read_variance
 from cmbforge.platform.files.noise_files import read_covariance, read_noise_maps
-from cmbforge.platform.files.tables import read_spectra
+from cmbforge.platform.files.tables import read_noise_spectra
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise import Noise
@@ -69,14 +69,19 @@ def _located(file: MapFile) -> tuple[Path, MapOptions]:
 
 def _spectrum(settings: NoiseSettings, fields: Fields, target: MapTarget) -> Array:
     read: Mapping[str, Array] = {}
+    needed = [2 * field for field in HARMONIC_FIELDS[fields]]
     if table := settings.spectrum:
-        read = read_spectra(table.path, table.kind, target.lmax)
+        read = read_noise_spectra(
+            table.path,
+            table.kind,
+            target.lmax,
+            unit=table.unit,
+            columns=table.columns,
+            needed=needed,
+        )
     elif halves := settings.half_rings:
         if options_of(halves[0]) != options_of(halves[1]):
             raise InputError("Give both half_rings files the same unit, ordering and frame.")
         first, second = (half.path for half in halves)
         read = half_ring_spectra(first, second, fields, target.lmax, options=options_of(halves[0]))
-    for field in HARMONIC_FIELDS[fields]:
-        if 2 * field not in read:
-            raise InputError(f"The noise spectrum has no {2 * field}, which {fields} maps need.")
-    return np.stack([read[2 * field] for field in HARMONIC_FIELDS[fields]])
+    return np.stack([read[name] for name in needed])

@@ -100,10 +100,14 @@ def _check_priors(sky: SkySettings, allowed: Collection[str]) -> None:
 
 
 def _tabulated(table: SpectrumFile, sky: SkySettings) -> Array:
-    read = read_spectra(table.path, table.kind, sky.band_limit)
-    for name in {"T": ["TT"], "QU": ["EE"], "TQU": ["TT", "EE", "TE"]}[sky.fields]:
-        if name not in read:
-            raise InputError(f"{table.path} has no {name} column, which {sky.fields} maps need.")
+    read = read_spectra(
+        table.path,
+        table.kind,
+        sky.band_limit,
+        unit=table.unit,
+        columns=table.columns,
+        needed={"T": ["TT"], "QU": ["EE"], "TQU": ["TT", "EE", "TE"]}[sky.fields],
+    )
     spectra = np.zeros((sky.band_limit + 1, 3, 3))
     for name, spectrum in read.items():
         first, second = ("TEB".index(field) for field in name)

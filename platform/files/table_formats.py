@@ -1,163 +1,202 @@
-"""Text and FITS tables as rows of cells, with line numbers for messages."""
+"""Tables from text and FITS files."""
 
 import csv
-import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from cmbforge.platform.files.fits import open_tables
-from cmbforge.platform.files.table_names import BRACKETED, header_likeness
-from cmbforge.simulations.conventions import Array
+from cmbforge.platform.files.fits import is_fits, open_tables
+from cmbforge.platform.files.table import Table, parse_number
+from cmbforge.platform.files.table_names import (
+    REMARK_NAMES,
+    header_likeness,
+    is_map_name,
+    plain_name,
+)
+from cmbforge.platform.limits import MAX_TABLE_BYTES, check_file
 from cmbforge.simulations.errors import InputError
 
+Lines = dict[int, str]
+
 _DELIMITERS = ";\t,|"
+_QUOTED = rf'(?<![^{_DELIMITERS}\s])"(?:[^"]++|"")*+"(?![^{_DELIMITERS}\s])'
+_RECORD = re.compile(rf'[ \t]*#.*\n?|(?:[^"\n]++|{_QUOTED}|")*+\n?')
+_WORD = re.compile(rf"{_QUOTED}|\S+(?: +[\[(][^\])]*[\])]\S*)?")  # a unit stays with its name
+_TRAILING_COMMENT = re.compile(rf"({_QUOTED})|\s#\s.*")
+_COMMENT_MARK = re.compile(r"^\s*#+ *(?i:columns? *: *)?")
 
 
-@dataclass(frozen=True)
-class Table:
-    path: Path
-    names: list[str] | None
-    rows: list[list[str]]
-    lines: list[int]
-    decimal_comma: bool = False
-
-    def name(self, column: int) -> str:
-        return self.names[column] if self.names else f"column {column + 1}"
-
-    def unit(self, column: int) -> str | None:
-        """What stands in brackets after the column's name."""
-        match = BRACKETED.search(self.name(column))
-        return match[1] if match else None
-
-    def is_remark(self, column: int) -> bool:
-        """Whether a column holds some text, and no cell of it starts like a number."""
-        cells = [row[column] for row in self.rows]
-        return any(cells) and not any(re.match(r"[-+−(.]*\d", cell) for cell in cells)
-
-    def texts(self, column: int) -> list[str]:
-        for row, line in zip(self.rows, self.lines, strict=True):
-            if not row[column]:
-                raise InputError(
-                    f"line {line} of {self.path} has no {self.name(column)}; fill it in."
-                )
-        return [row[column] for row in self.rows]
-
-    def numbers(self, column: int, count: int | None = None) -> Array:
-        """The first `count` values of a column, which must be finite."""
-        values = []
-        for row, line in zip(self.rows[:count], self.lines, strict=False):
-            value = _number(row[column], self.decimal_comma)
-            if value is None or not math.isfinite(value):
-                raise InputError(
-                    f"line {line} of {self.path} has '{row[column]}' for {self.name(column)}; "
-                    "write a plain finite number such as 1234.5."
-                )
-            values.append(value)
-        return np.array(values)
+def read_table(path: Path) -> Table:
+    """A FITS file's table that is no map, or a text table."""
+    return _read_fits(path) if is_fits(path) else _read_text(path)
 
 
-def read_fits_table(path: Path) -> Table:
-    """The first table of a FITS file, with each column's unit in brackets after its name."""
-    with open_tables(path) as tables:
-        table = next(tables, None)
-        if table is None or not table.header["NAXIS2"] or "ORDERING" in table.header:
+def _read_fits(path: Path) -> Table:
+    """Each column's unit follows its name, in brackets."""
+    with open_tables(path) as extensions:
+        tables = [
+            table
+            for table in extensions
+            if table.size and not {"ORDERING", "PIXTYPE"} & set(table.header)
+        ]
+        if not tables:
             raise InputError(f"{path} holds no table by multipole; give one, not a map or image.")
-        names = [column.name + _bracketed(column.unit) for column in table.columns]
-        columns = [np.ravel(table.data[column.name]).astype(str) for column in table.columns]
-        rows = np.transpose(columns).tolist()
-    return Table(path, names, rows, list(range(1, len(rows) + 1)))
+        table, *others = tables
+        if any(other.columns.names == table.columns.names for other in others):
+            raise InputError(f"{path} holds several like tables; save the one you mean by itself.")
+        if table.size > MAX_TABLE_BYTES:
+            raise InputError(
+                f"The table in {path} is over the limit of {MAX_TABLE_BYTES / 1e6:g} MB; check "
+                "that it is the file you meant."
+            )
+        names = [(column.name or "") + _bracketed(column.unit) for column in table.columns]
+        columns = [np.ravel(table.data.field(number)).astype(str) for number in range(len(names))]
+        if len({len(column) for column in columns}) != 1:
+            raise InputError(f"The columns of {path} differ in length; give one value a row.")
+        preamble = "\n".join(map(str, table.header.get("COMMENT", ())))
+        preamble += _bracketed(table.header.get("BUNIT"))
+    rows = np.char.strip(np.transpose(columns)).tolist()
+    return Table(path, names, rows, list(range(1, len(rows) + 1)), preamble)
 
 
 def _bracketed(unit: str | None) -> str:
     # HEALPix writes '^2' or 'unknown^2' for a map that had no unit.
-    return "" if re.fullmatch(r"(?i)(unknown)?\s*(\^2)?", unit or "") else f" [{unit}]"
+    return "" if re.fullmatch(r"(?i)(unknown)?[\s-]*(\^2|squared)?", unit or "") else f" [{unit}]"
 
 
-def read_text_table(path: Path) -> Table:
-    """A UTF-8 table, delimited by spaces, tabs, commas or semicolons.
+def _read_text(path: Path) -> Table:
+    """A UTF-8 table, parted by spaces, tabs, commas, semicolons or bars.
 
-    The header stands before the first row with numbers and has a name for each column, whether
-    or not it starts with #. Titles above it are skipped; below it, only comments are.
+    The header stands before the first row of data and has a name for each column, whether or not
+    it starts with #. Titles above it are skipped; below it, only comments are.
     """
+    check_file(path, MAX_TABLE_BYTES)
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        lines = dict(_records(path.read_text(encoding="utf-8-sig")))
     except (UnicodeDecodeError, OSError) as error:
         raise InputError(f"{path} cannot be read as text; save it as UTF-8 text or CSV.") from error
-    lines = {
-        number: line
-        for number, line in enumerate(text.splitlines(), start=1)
-        if line.strip().strip(_DELIMITERS + '" -=')
-    }
-    body = [number for number, line in lines.items() if not line.lstrip().startswith("#")]
+    body = {number: line for number, line in lines.items() if not line.lstrip().startswith("#")}
     if not body:
         raise InputError(f"{path} holds no rows of data; check that it is the file you meant.")
-    delimiter = _delimiter([lines[number] for number in body[-20:]])
-    cells = {number: _split(line, delimiter, path) for number, line in lines.items()}
-    width = len(cells[body[len(body) // 2]])
-    start = next((number for number in body if _is_data(cells[number], width)), None)
-    if start is None:
-        raise InputError(f"{path} holds no rows of numbers; check that it is the file you meant.")
-    above = [number for number in lines if number < start and _is_header(cells[number], width)]
-    header = max(above[::-1], key=lambda number: header_likeness(cells[number]), default=None)
-    names = None if header is None else cells[header]
-    numbers = [number for number in body if number > (header or start - 1)]
-    for number in numbers:
-        if len(cells[number]) != width:
-            raise InputError(
-                f"line {number} of {path} has {len(cells[number])} values where the others have "
-                f"{width}; correct it, or start it with # if it is a comment."
-            )
-    rows = [cells[number] for number in numbers]
-    return Table(path, names, rows, numbers, delimiter != "," and _has_decimal_commas(rows))
-
-
-def _delimiter(lines: list[str]) -> str | None:
-    """The first delimiter that most lines hold, or None for white space."""
-    held = (mark for mark in _DELIMITERS if 2 * sum(mark in x.strip() for x in lines) > len(lines))
-    delimiter = next(held, None)
-    if delimiter == "," and re.search(r"\d +-?\d+,\d", lines[-1]):
-        return None  # columns parted by spaces, with decimal commas
-    return delimiter
-
-
-def _split(line: str, delimiter: str | None, path: Path) -> list[str]:
-    line = re.sub(r"\s+#\s.*", "", re.sub(r"^\s*#+ *", "", line))
-    if delimiter is None or delimiter not in line:
-        # A bracketed unit belongs to the name before it.
-        return [cell.strip('"') for cell in re.findall(r"\S+(?: [\[(][^\])]*[\])])?", line)]
     try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        readings = {mark: _parse(path, lines, body, mark) for mark in _delimiters(body)}
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}); save it as CSV.") from error
+    # Remarks can hold a second delimiter. The header fits the rows only under the true one.
+    delimiter = max(readings, key=lambda mark: header_likeness(readings[mark].header or [])[0] > 0)
+    return _squared(readings[delimiter], delimiter)
+
+
+def _records(text: str) -> Iterator[tuple[int, str]]:
+    """The lines that say something, by number. A quoted cell may run over several."""
+    number = 1
+    for match in _RECORD.finditer(text):
+        if match[0].strip().strip(_DELIMITERS + '" -=:+'):
+            yield number, match[0].rstrip("\n").replace("\n", " ")
+        number += match[0].count("\n")
+
+
+def _delimiters(body: Lines) -> list[str | None]:
+    """Those that most lines hold, and then None for white space."""
+    lines = [re.sub(_QUOTED, "x", line).strip() for line in list(body.values())[-20:]]
+    held = [mark for mark in _DELIMITERS if 2 * sum(mark in line for line in lines) > len(lines)]
+    if held == [","] and re.search(r"\d +-?\d+,\d", lines[-1]):
+        return [None, ","]  # columns parted by spaces, with decimal commas
+    return [*held, None]
+
+
+def _parse(path: Path, lines: Lines, body: Lines, delimiter: str | None) -> Table:
+    """The header and the rows under one delimiter. The rows may still differ in length."""
+    cells = {number: _split(line, delimiter) for number, line in body.items()}
+    typical = list(cells.values())[len(cells) // 2]
+    start = _first_row(cells, len(typical))
+    if start is None:
+        return Table(path, None, [], [])
+    above = {number: line for number, line in lines.items() if number < start}
+    headers = [
+        (number, names)
+        for number in reversed(above)
+        for names in _as_headers(above[number], delimiter)
+        if len(_fitted(typical, names, delimiter)) == len(names)
+    ]
+    place, header = max(headers, key=lambda pair: header_likeness(pair[1]), default=(0, None))
+    numbers = [number for number in body if number >= (place + 1 if header else start)]
+    rows = [_fitted(cells[number], header, delimiter) for number in numbers]
+    return Table(path, header, rows, numbers, "\n".join(above.values()), place not in body)
+
+
+def _first_row(cells: dict[int, list[str]], width: int) -> int | None:
+    """The first line of data. A title may hold a number among its words, so numbers must lead."""
+    possible = []
+    for number, row in cells.items():
+        numeric = sum(parse_number(cell, decimal_comma=True) is not None for cell in row)
+        if 2 * numeric > max(len(row), width) or (
+            any(map(is_map_name, row)) and (numeric or len(row) == width)
+        ):
+            return number
+        if numeric and len(row) == width:
+            possible.append(number)
+    return min(possible, default=None)
+
+
+def _as_headers(line: str, delimiter: str | None) -> Iterator[list[str]]:
+    """The ways in which a line can be a row of names, which need not be parted as the data are."""
+    line = _COMMENT_MARK.sub("", line)
+    others = [mark for mark in _DELIMITERS if mark in line and mark != delimiter]
+    for mark in (delimiter, *others):
+        names = [name for name in _split(line, mark) if name or mark == delimiter]
+        if any(names) and all(parse_number(name, decimal_comma=True) is None for name in names):
+            yield names
+
+
+def _split(line: str, delimiter: str | None) -> list[str]:
+    line = _TRAILING_COMMENT.sub(r"\1", line)
+    if delimiter is None or delimiter not in line:
+        return [cell.strip('"') for cell in _WORD.findall(line)]
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     return [cell.strip() for cell in cells]
 
 
-def _is_data(cells: list[str], width: int) -> bool:
-    """Whether a line is data and not a title, which may hold a number among its words."""
-    numeric = sum(_number(cell, decimal_comma=True) is not None for cell in cells)
-    return numeric == len(cells) or (numeric > 0 and len(cells) == width)
+def _fitted(row: list[str], header: list[str] | None, delimiter: str | None) -> list[str]:
+    """A row at the header's length, if they differ only in empty cells or in a last remark."""
+    if not header or len(row) == len(header):
+        return row
+    width, last = len(header), plain_name(header[-1])
+    if len(row) == width - 1 and (last in REMARK_NAMES or not header[-1]):
+        return [*row, ""]
+    if len(row) > width and (not any(row[width:]) or (last in REMARK_NAMES and not delimiter)):
+        return [*row[: width - 1], " ".join(row[width - 1 :]).strip()]
+    return row
 
 
-def _is_header(cells: list[str], width: int) -> bool:
-    return len(cells) == width and all(_number(cell, decimal_comma=True) is None for cell in cells)
+def _squared(table: Table, delimiter: str | None) -> Table:
+    """The table without its empty columns, once each row is seen to have every column."""
+    path, header, rows = table.path, table.header, table.rows
+    if not rows:
+        raise InputError(f"{path} holds no rows of numbers; check that it is the file you meant.")
+    width = len(header or rows[len(rows) // 2])
+    for row, line in zip(rows, table.lines, strict=True):
+        if len(row) != width:
+            raise InputError(
+                f"line {line} of {path} has {len(row)} values where the others have {width}; "
+                "correct it, or start it with # if it is a comment."
+            )
+    used = [column for column, cells in enumerate(zip(*rows, strict=True)) if any(cells)]
+    used = sorted({*used, *(column for column, name in enumerate(header or []) if name)})
+    return replace(
+        table,
+        header=header and [header[column] for column in used],
+        rows=[[row[column] for column in used] for row in rows],
+        decimal_comma=delimiter != "," and _has_decimal_commas(rows),
+    )
 
 
 def _has_decimal_commas(rows: list[list[str]]) -> bool:
     """Whether commas must be decimal: no number has a point, and one cannot be 1,234 grouped."""
-    numbers = [cell for row in rows for cell in row if _number(cell, True) is not None]
+    numbers = [cell for row in rows for cell in row if parse_number(cell, True) is not None]
     grouped = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
     certain = any("," in cell and not grouped.fullmatch(cell) for cell in numbers)
     return certain and not any("." in cell for cell in numbers)
-
-
-def _number(cell: str, decimal_comma: bool) -> float | None:
-    text = cell.lower().replace("−", "-").replace("d", "e")  # a typeset minus; Fortran's 1D-3
-    if "_" in text:  # float would read the label 1_2 as twelve
-        return None
-    try:
-        return float(text.replace(",", ".") if decimal_comma else text)
-    except ValueError:
-        return None

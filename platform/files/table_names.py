@@ -1,49 +1,93 @@
 """The names that people and programs give to the columns of tables."""
 
 import re
+import unicodedata
+from dataclasses import dataclass
 
-MULTIPOLE_NAMES = {"l", "ell", "ells", "ℓ", "multipole"}
+MULTIPOLE_NAMES = {"l", "ell", "ells", "multipole", "multipoles"}
 FILE_NAMES = {"file", "filename", "files", "path", "filepath", "map"}
 SKY_NAMES = {"sky", "skyid", "realisation", "realization"}
+REMARK_NAMES = {"note", "notes", "remark", "remarks", "comment", "comments", "description"}
 
-
-def _spectrum_names(pair: str, *others: str) -> set[str]:
-    marks = ("", "c", "d", "n", "cl", "dl", "nl", "cell", "dell", "nell")
-    return {name for mark in marks for name in (mark + pair, pair + mark)} | set(others)
-
-
-# A lone "Cl" is temperature; TEMPERATURE, GRADIENT, CURL and G-T are HEALPix's names.
-SPECTRUM_NAMES = {
-    "TT": _spectrum_names("tt", "temperature", "cl", "dl", "nl", "cell", "dell", "nell"),
-    "EE": _spectrum_names("ee", "gradient"),
-    "BB": _spectrum_names("bb", "curl"),
-    "TE": _spectrum_names("te", "et", "gt", "tg"),
-}
-BEAM_NAMES = {
-    "T": {"t", "temperature", "beam", "bl", "bell", "intbeam", "blt"},
-    "P": {"p", "e", "polarization", "polarisation", "gradient", "polbeam", "blp", "ble"},
-}
-
-MAP_ENDINGS = (".fits", ".fits.gz", ".fit", ".npy")
+MAP_ENDINGS = (".fits", ".fits.gz", ".fit", ".fts", ".npy")
 BRACKETED = re.compile(r"[\[(](.*)[\])]\s*$")
+
+_POWERS = ("cl", "dl", "nl", "cell", "dell", "nell")
+_UNCERTAINTY = re.compile(r"err|sig|std|var|cov|delta|unc|low|high|upper|min|max")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """The plain names of a column, and the words that mark it within a longer name."""
+
+    names: set[str]
+    words: set[str]
+
+    def among(self, names: list[str]) -> list[int]:
+        """The columns that may hold it. `EE=BB` names one column twice."""
+        exact = [
+            column
+            for column, name in enumerate(names)
+            if any(plain_name(part) in self.names for part in name.split("="))
+        ]
+        return exact or [
+            column
+            for column, name in enumerate(names)
+            if self.words & words_of(name) and not _UNCERTAINTY.search(plain_name(name))
+        ]
+
+
+def _spectrum(pairs: set[str], *others: str) -> Quantity:
+    marks = ("", "c", "d", "n", "crosscorr", *_POWERS)
+    cores = (*pairs, *others)
+    names = {name for core in cores for mark in marks for name in (mark + core, core + mark)}
+    return Quantity(names, {mark + pair for pair in pairs for mark in ("", *_POWERS)})
+
+
+MULTIPOLE = Quantity(MULTIPOLE_NAMES, set())
+# The names in words, and G-T, are HEALPix's.
+SPECTRA = {
+    "TT": _spectrum({"tt"}, "temperature"),
+    "EE": _spectrum({"ee"}, "gradient", "grad", "emode"),
+    "BB": _spectrum({"bb"}, "curl", "bmode"),
+    "TE": _spectrum({"te", "et"}, "gt", "tg"),
+}
+ANY_SPECTRUM = Quantity(set(_POWERS), set())
+BEAMS = {
+    "T": Quantity({"t", "temperature", "beam", "bl", "bell", "intbeam", "blt", "bellt"}, set()),
+    "P": Quantity(
+        {"p", "e", "polarization", "polarisation", "gradient", "polbeam", "blp", "ble", "bellp"},
+        set(),
+    ),
+}
+_KNOWN = FILE_NAMES.union(
+    *(quantity.names for quantity in (MULTIPOLE, ANY_SPECTRUM, *SPECTRA.values(), *BEAMS.values()))
+)
 
 
 def plain_name(name: str) -> str:
     """A name without case, punctuation, a bracketed unit or CLASS's leading column number."""
-    return re.sub(r"^\d+:|[\W_]", "", BRACKETED.sub("", name)).lower()
+    # NFKC folds a script ℓ into a plain one.
+    name = unicodedata.normalize("NFKC", BRACKETED.sub("", name))
+    return re.sub(r"^\d+:|[\W_]", "", name).lower()
 
 
-def header_likeness(cells: list[str]) -> tuple[int, bool, int]:
-    """A rank among lines of words: known names count most, then no file name, then no gaps."""
-    known = MULTIPOLE_NAMES.union(FILE_NAMES, *SPECTRUM_NAMES.values(), *BEAM_NAMES.values())
-    return (
-        sum(plain_name(cell) in known for cell in cells),
-        not any(cell.lower().endswith(MAP_ENDINGS) for cell in cells),
-        sum(map(bool, cells)),
-    )
+def words_of(text: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", text.lower()))
+
+
+def is_map_name(cell: str) -> bool:
+    return cell.lower().endswith(MAP_ENDINGS)
+
+
+def header_likeness(cells: list[str]) -> tuple[int, int]:
+    """A rank among lines of words: known names count most, then having no gaps."""
+    plain = [plain_name(cell).rstrip("0123456789") for cell in cells]
+    return sum(name in _KNOWN for name in plain), sum(map(bool, cells))
 
 
 def stated_kind(name: str) -> str | None:
     """Whether a name such as Dl_TT says that its column is "Cl" or "Dl"."""
-    letter = re.fullmatch(r"(?:[teb]{2})?([cd])(?:l|ell)?(?:[teb]{2})?", plain_name(name))
+    field = "(?:[teb]{2}|temperature|[eb]mode)?"
+    letter = re.fullmatch(rf"(?=..){field}([cd])(?:l|ell)?{field}", plain_name(name))
     return f"{letter[1].upper()}l" if letter else None

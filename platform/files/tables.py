@@ -1,170 +1,219 @@
-"""The one reader of tables: spectra, beams and parameters, as text or FITS."""
+"""Tables by multipole, as text or FITS: the spectra of skies and of noise, and beams."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from cmbforge.platform.files.fits import is_fits
-from cmbforge.platform.files.table_formats import Table, read_fits_table, read_text_table
-from cmbforge.platform.files.table_names import (
-    BEAM_NAMES,
-    FILE_NAMES,
-    MAP_ENDINGS,
-    MULTIPOLE_NAMES,
-    SKY_NAMES,
-    SPECTRUM_NAMES,
-    plain_name,
-    stated_kind,
+from cmbforge.platform.files.spectrum_units import (
+    Doubt,
+    Spectra,
+    doubt_of_noise,
+    doubt_of_sky,
+    in_microkelvin,
 )
-from cmbforge.platform.limits import MAX_TABLE_BYTES, check_file, check_lmax
+from cmbforge.platform.files.table import SKIP, Table
+from cmbforge.platform.files.table_formats import read_table
+from cmbforge.platform.files.table_names import (
+    ANY_SPECTRUM,
+    BEAMS,
+    MULTIPOLE,
+    SPECTRA,
+    Quantity,
+    stated_kind,
+    words_of,
+)
+from cmbforge.platform.limits import check_lmax
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.units import parse_unit
+
+Kind = Literal["Cl", "Dl"]
+
+_CLASS_KIND = "[l(l+1)/2pi] C_l"
+# In µK·arcmin. healpy writes FITS with no unit, and WMAP's noise in mK² looks like 0.5.
+_DEEPEST_IN_TEXT, _DEEPEST_IN_FITS = 0.09, 0.9
 
 
-@dataclass(frozen=True)
-class ParameterTable:
-    """One row a map. `files` are as written; `sky` is None where the table has no such column."""
+def read_spectra(
+    path: Path | str,
+    kind: Kind,
+    lmax: int,
+    *,
+    unit: str | None = None,
+    columns: Sequence[str] | None = None,
+    needed: Collection[str] = (),
+) -> Spectra:
+    """Those of a sky's TT, EE, BB and TE that a table holds, as C_ℓ in µK², each `(lmax + 1,)`.
 
-    files: list[str]
-    sky: list[str] | None
-    names: list[str]
-    values: Array  # (row, parameter)
-
-
-def read_spectra(path: Path | str, kind: Literal["Cl", "Dl"], lmax: int) -> dict[str, Array]:
-    """Those of TT, EE, BB and TE that a table holds, as C_ℓ in µK², each `(lmax + 1,)`.
-
-    `kind` says what the file holds: C_ℓ, or D_ℓ = ℓ(ℓ + 1) C_ℓ / 2π. Values are in µK² unless a
-    column states its unit. Multipoles below the table's first are zero.
+    `kind` says what the file holds: C_ℓ, or D_ℓ = ℓ(ℓ + 1) C_ℓ / 2π. `unit` and `columns`, the
+    names of its columns in order, say what the file does not. A table without one of the `needed`
+    spectra is refused. Multipoles below the table's first are zero.
     """
-    table = _read_table(Path(path))
-    first, columns = _by_multipole(table, lmax, SPECTRUM_NAMES, "TT, EE, BB or TE")
+    table = _open(path, columns)
+    found = _spectrum_columns(table)
+    _require(table, found, needed)
+    return _spectra(table, found, kind, lmax, unit, doubt_of_sky)
+
+
+def read_noise_spectra(
+    path: Path | str,
+    kind: Kind,
+    lmax: int,
+    *,
+    unit: str | None = None,
+    columns: Sequence[str] | None = None,
+    needed: Collection[str] = (),
+) -> Spectra:
+    """As `read_spectra`, for N_ℓ: it may be far fainter than a sky, but not absent at low ℓ."""
+    table = _open(path, columns)
+    found = _spectrum_columns(table)
+    if "BB" in needed and "BB" not in found and "EE" in found:
+        names = [name or SKIP for name in table.names]
+        names[found["EE"]] = "EE=BB"
+        raise InputError(
+            f"{path} has no BB, which the noise of Q and U needs; add that column or, if B is as "
+            f"noisy as E, give `columns: {names}`."
+        )
+    _require(table, found, needed)
+    deepest = _DEEPEST_IN_FITS if is_fits(table.path) else _DEEPEST_IN_TEXT
+    doubt = partial(doubt_of_noise, deepest_uk_arcmin=deepest)
+    spectra = _spectra(table, found, kind, lmax, unit, doubt)
+    for name in needed:
+        if (first := 2 + np.argmax(spectra[name][2:] > 0)) > 2:
+            raise InputError(
+                f"{name} in {path} is zero below ℓ = {first}, which would leave the largest scales "
+                "free of noise; give their noise, or a large value if they are not measured."
+            )
+    return spectra
+
+
+def read_beam(path: Path | str, lmax: int, *, columns: Sequence[str] | None = None) -> Array:
+    """The beam's b_ℓ for temperature and polarisation, `(2, lmax + 1)`; one column serves both.
+
+    `columns` names the table's columns in order. A map's FITS file may hold the table.
+    """
+    table = _open(path, columns)
+    if not any(table.names) and table.width > 1:
+        # A further column near 1 is another beam, of who knows what. Any other is an error bar.
+        further = [table.glance(column) for column in range(2, table.width)]
+        if not any(map(_starts_near_one, further)):
+            table = replace(table, given=["ell", "T"] + [""] * len(further))
+    found = _find(table, BEAMS)
+    if not found:
+        raise _unnamed(table, "[ell, T, P], where T and P are b_ℓ and not its square")
+    first = _first_multipole(table, lmax)
+    read = [table.numbers(column, lmax + 1 - first) for column in found.values()]
+    beams = [values for values in read if values.any()] or read  # an unused column holds zeros
+    if not all(_starts_near_one(values[:3]) and np.abs(values).max() < 1.5 for values in beams):
+        raise InputError(f"{path} is not a beam that starts near 1; give b_ℓ normalised to 1.")
+    return np.pad([beams[0], beams[-1]], ((0, 0), (first, 0)), constant_values=1)
+
+
+def _starts_near_one(values: Array) -> bool:
+    return bool(0.5 < values.max() < 1.5)
+
+
+def _open(path: Path | str, columns: Sequence[str] | None) -> Table:
+    table = read_table(Path(path))
+    if table.header_is_comment:
+        # A comment can have as many words as there are columns, and yet name none of them.
+        multipoles = [table.glance(column) for column in MULTIPOLE.among(table.names)]
+        if not any(np.all(ell == ell.round()) and np.all(ell[1:] > ell[:-1]) for ell in multipoles):
+            table = replace(table, header=None)
+    return table.described(columns)
+
+
+def _find(table: Table, quantities: Mapping[str, Quantity]) -> dict[str, int]:
+    found = {name: table.only(each.among(table.names)) for name, each in quantities.items()}
+    return {name: column for name, column in found.items() if column is not None}
+
+
+def _spectrum_columns(table: Table) -> dict[str, int]:
+    found = _find(table, SPECTRA)
+    for column, name in enumerate(table.given or []):
+        meant = get_close_matches(name.upper(), SPECTRA.keys() - found.keys(), n=1, cutoff=0.66)
+        if meant and column not in found.values():
+            raise InputError(f"`columns` of {table.path} has '{name}'; did you mean {meant[0]}?")
+    if found:
+        return found
+    # Beyond one column of values, CAMB, CLASS, healpy and Planck each have their own order.
+    lone = [1] if table.width == 2 and not any(table.names) else ANY_SPECTRUM.among(table.names)
+    said = words_of(table.preamble)
+    if len(lone) != 1 or ("tt" not in said and said & {"ee", "bb", "te"}):
+        raise _unnamed(table, "[ell, TT, EE, BB, TE] for CAMB's total or lensed spectra")
+    return {"TT": lone[0]}
+
+
+def _unnamed(table: Table, example: str) -> InputError:
+    return InputError(
+        f"{table.path} does not say which column is which; name its {table.width} in order with "
+        f"`columns` ('{SKIP}' leaves one out), such as {example}."
+    )
+
+
+def _require(table: Table, found: Mapping[str, int], needed: Collection[str]) -> None:
+    for name in needed:
+        if name not in found:
+            raise InputError(
+                f"{table.path} has no {name} column, which these maps need; add it or, if it is "
+                "there under another name, name the columns in order with `columns`."
+            )
+
+
+def _spectra(
+    table: Table, found: Mapping[str, int], kind: Kind, lmax: int, unit: str | None, doubt: Doubt
+) -> Spectra:
+    first = _first_multipole(table, lmax)
+    _check_kind(table, found.values(), kind)
     ell = np.arange(lmax + 1)
     to_cl = np.ones(lmax + 1)
     if kind == "Dl":
         to_cl = np.divide(2 * np.pi, ell * (ell + 1), out=np.zeros(lmax + 1), where=ell > 0)
-    spectra = {}
-    for name, column in columns.items():
-        if stated_kind(table.name(column)) not in (None, kind):
-            raise InputError(
-                f"{table.path} has a column named {table.name(column)}, but is said to hold "
-                f"{kind}; correct the kind or the header."
-            )
-        values = np.pad(table.numbers(column, lmax + 1 - first), (first, 0))
-        spectra[name] = values * to_cl * _to_microkelvin_squared(table, column)
-    _check_physical(spectra, table.path)
+    spectra = {
+        name: to_cl * np.pad(table.numbers(column, lmax + 1 - first), (first, 0))
+        for name, column in found.items()
+    }
+    _check_signs(spectra, table.path)
+    spectra = in_microkelvin(spectra, table, found, unit, doubt)
+    _check_correlation(spectra, table.path)
     return spectra
 
 
-def read_beam(path: Path | str, lmax: int) -> Array:
-    """The beam's b_ℓ for temperature and polarisation, `(2, lmax + 1)`; one column serves both."""
-    table = _read_table(Path(path))
-    first, columns = _by_multipole(table, lmax, BEAM_NAMES, "T and P")
-    chosen = [columns.get(field, next(iter(columns.values()))) for field in "TP"]
-    values = [table.numbers(column, lmax + 1 - first) for column in chosen]
-    beam = np.pad(values, ((0, 0), (first, 0)), constant_values=1)
-    if not (0.5 < beam[0, :3].max() < 1.5 and np.abs(beam).max() < 1.5):
-        raise InputError(f"{path} is not a beam that starts near 1; give b_ℓ normalised to 1.")
-    return beam
-
-
-def read_parameters(path: Path | str) -> ParameterTable:
-    """A CSV with a header: a column of file names, optionally `sky`, and numeric parameters.
-
-    Columns of remarks are skipped.
-    """
-    table = _read_table(Path(path))
-    if table.names is None:
-        raise InputError(f"{path} has no header; add a first line such as 'file,sky,tau'.")
-    named = [column for column, name in enumerate(table.names) if name]
-    files = _only(table, named, FILE_NAMES)
-    if files is None:
-        first_row = table.rows[0]
-        files = next((i for i in named if first_row[i].lower().endswith(MAP_ENDINGS)), None)
-    sky = _only(table, named, SKY_NAMES)
-    parameters = [i for i in named if i not in (files, sky) and not table.is_remark(i)]
-    if files is None or not parameters:
-        raise InputError(
-            f"{path} has the columns {', '.join(table.names)}; it needs one named 'file' and "
-            "one for each parameter."
-        )
-    names = [table.names[column] for column in parameters]
-    file_names = [name.replace("\\", "/") for name in table.texts(files)]
-    are_maps = [name.lower().endswith(MAP_ENDINGS) for name in file_names]
-    if any(are_maps) and not all(are_maps):
-        row = are_maps.index(False)
-        raise InputError(
-            f"line {table.lines[row]} of {path} names '{file_names[row]}', which is not a FITS or "
-            ".npy file; correct or remove that line."
-        )
-    for what, items in (("column", names), ("file", file_names)):
-        distinct, counts = np.unique(items, return_counts=True)
-        if counts.max() > 1:
-            raise InputError(f"{path} repeats the {what} {distinct[counts.argmax()]}; keep one.")
-    values = np.stack([table.numbers(column) for column in parameters], axis=1)
-    # Spreadsheets write the id 12 as 12.0 in some rows, which must not part one sky in two.
-    skies = None if sky is None else [name.removesuffix(".0") for name in table.texts(sky)]
-    return ParameterTable(file_names, skies, names, values)
-
-
-def _read_table(path: Path) -> Table:
-    check_file(path, MAX_TABLE_BYTES)
-    return read_fits_table(path) if is_fits(path) else read_text_table(path)
-
-
-def _only(table: Table, columns: list[int], names: set[str]) -> int | None:
-    """The one column with any of these names."""
-    found = [column for column in columns if plain_name(table.name(column)) in names]
-    if len(found) > 1:
-        repeated = " and ".join(map(table.name, found))
-        raise InputError(f"{table.path} has both the columns {repeated}; keep one.")
-    return found[0] if found else None
-
-
-def _by_multipole(
-    table: Table, lmax: int, known: dict[str, set[str]], expected: str
-) -> tuple[int, dict[str, int]]:
-    """The first multipole, and the column of each known quantity."""
+def _first_multipole(table: Table, lmax: int) -> int:
+    """It is 0, 1 or 2, and the rows go on from it to `lmax`."""
     check_lmax(lmax)
-    every = list(range(len(table.rows[0])))
-    if table.names is None:
-        # Beyond one column of values, CAMB, CLASS, healpy and Planck each have their own order.
-        multipoles = 0 if len(every) == 2 else None
-        columns = {next(iter(known)): every[-1]} if len(every) <= 2 else {}
-    else:
-        multipoles = _only(table, every, MULTIPOLE_NAMES)
-        found = {quantity: _only(table, every, names) for quantity, names in known.items()}
-        columns = {quantity: column for quantity, column in found.items() if column is not None}
-    if not columns:
+    unnamed_pair = table.width == 2 and not any(table.names)
+    column = 0 if unnamed_pair else table.only(MULTIPOLE.among(table.names))
+    if column is None and not is_fits(table.path):
         raise InputError(
-            f"{table.path} does not say which column is which; give it a header line with "
-            f"ell and {expected}."
+            f"{table.path} has no column of multipoles, so it could start at ℓ = 0, 1 or 2; "
+            "add one named ell or, if it is there, name the columns in order with `columns`."
         )
-    first = _first_multipole(table, multipoles, lmax)
+    first = 0 if column is None else _check_multipoles(table, column, lmax)
     if first + len(table.rows) <= lmax:
         raise InputError(
             f"{table.path} ends at ℓ = {first + len(table.rows) - 1}, short of lmax {lmax}; "
             "give a longer table or lower lmax."
         )
-    return first, columns
+    return first
 
 
-def _first_multipole(table: Table, column: int | None, lmax: int) -> int:
-    if column is None:
-        if is_fits(table.path):
-            return 0
-        raise InputError(
-            f"{table.path} has no column of multipoles, so it could start at ℓ = 0, 1 or 2; "
-            "add one named ell."
-        )
+def _check_multipoles(table: Table, column: int, lmax: int) -> int:
     first = table.numbers(column, 1)[0]
     if first not in (0, 1, 2):
-        raise InputError(f"{table.path} starts at ℓ = {first:g}; give every ℓ from 0, 1 or 2.")
+        cure = "give every whole ℓ in rising order, from 0, 1 or 2"
+        if first > 2 and first.is_integer():
+            cure = (
+                f"the maps hold every ℓ from 2, so add the true values for ℓ = 2 to {first - 1:g}"
+            )
+        raise InputError(f"{table.path} starts at ℓ = {first:g}; {cure}.")
     ell = table.numbers(column, lmax + 1 - int(first))
-    if (jumps := np.flatnonzero(np.diff(ell) != 1)).size:
+    if (jumps := np.flatnonzero(ell[1:] != ell[:-1] + 1)).size:
         raise InputError(
             f"{table.path} goes from ℓ = {ell[jumps[0]]:g} to {ell[jumps[0] + 1]:g}; give every "
             "ℓ once and in order, without binning."
@@ -172,27 +221,32 @@ def _first_multipole(table: Table, column: int | None, lmax: int) -> int:
     return int(first)
 
 
-def _to_microkelvin_squared(table: Table, column: int) -> float:
-    stated = table.unit(column)
-    if stated is None:
-        return 1.0
-    unit = parse_unit(stated, squared=True)
-    if unit is None or unit.kind != "thermodynamic":
-        raise InputError(f"{table.path} has the unit '{stated}'; give spectra in uK^2 (CMB).")
-    return unit.scale**2
+def _check_kind(table: Table, columns: Collection[int], kind: Kind) -> None:
+    stated = {label: stated_kind(label) for column in columns for label in table.labels(column)}
+    if _CLASS_KIND in table.preamble:
+        stated[_CLASS_KIND] = "Dl"
+    for label, its_kind in stated.items():
+        if its_kind not in (None, kind):
+            raise InputError(
+                f"{table.path} is headed {label}, but is said to hold {kind}; correct the kind or "
+                "the header."
+            )
 
 
-def _check_physical(spectra: dict[str, Array], path: Path) -> None:
+def _check_signs(spectra: Spectra, path: Path) -> None:
     for name, values in spectra.items():
         if name != "TE" and values.min() < 0:
             raise InputError(
                 f"{name} in {path} is negative at ℓ = {np.argmax(values < 0)}; give a theory "
-                "spectrum, and check the order of the header's names."
+                "spectrum, and check the order of the columns' names."
             )
+
+
+def _check_correlation(spectra: Spectra, path: Path) -> None:
     if {"TT", "EE", "TE"} <= spectra.keys():
-        excess = spectra["TE"] ** 2 > 1.001 * spectra["TT"] * spectra["EE"]
+        excess = np.abs(spectra["TE"]) > 1.0005 * np.sqrt(spectra["TT"]) * np.sqrt(spectra["EE"])
         if excess.any():
             raise InputError(
                 f"TE² exceeds TT × EE in {path} at ℓ = {excess.argmax()}, which no sky can do; "
-                "check the order of the header's names."
+                "check the order of the columns' names."
             )

@@ -1,14 +1,19 @@
 import healpy as hp
 import numpy as np
 import pytest
+from astropy.io import fits
+from astropy.table import Table
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmbforge.platform.files.tables import read_beam, read_parameters, read_spectra
+from cmbforge.platform.experiment.yaml_text import parse_yaml
+from cmbforge.platform.files.parameter_table import read_parameters
+from cmbforge.platform.files.tables import read_beam, read_noise_spectra, read_spectra
 from cmbforge.platform.files.writing import write_spectra
 from cmbforge.platform.limits import MAX_TABLE_BYTES
 from cmbforge.simulations.errors import InputError
 
+CLASS = "# dimensionless total [l(l+1)/2pi] C_l's"
 ELL = np.arange(9)
 TRUTH = {
     name: (ELL > 1) * level / (ELL + 1)
@@ -139,9 +144,8 @@ def test_beams(save, tmp_path):
     ],
 )
 def test_parameters_as_people_save_them(save, text):
-    table = read_parameters(save(text))
-    assert (table.files, table.sky) == (["a b.fits", "sub/c.fits"], ["007", "7"])
-    assert table.names == ["tau", "r"]
+    table = read_parameters(save(text), ["tau", "r"])
+    assert (table.files, table.sky) == ([("a b.fits",), ("sub/c.fits",)], ["007", "7"])
     np.testing.assert_array_equal(table.values, [[0.05, 0.001], [0.06, 0]])
 
 
@@ -160,4 +164,192 @@ def test_parameters_as_people_save_them(save, text):
 )
 def test_bad_parameters_are_refused(save, text, message):
     with pytest.raises(InputError, match=message):
-        read_parameters(save(text))
+        read_parameters(save(text), ["tau"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,remarks,tau\na.fits,,0.05\nb.fits,,0.06\n",
+        "file,tau,why\na.fits,0.05,2nd try\nb.fits,0.06,\n",
+        'file,why,tau\na.fits,"one, ""two""\n\n# three # 4",0.05\r\nb.fits,5" off,0.06\r\n',
+        "file,why,tau\na.fits,good; kept,0.05\nb.fits,fair; kept,0.06\n",
+        "file,tau,notes\na.fits,0.05\nb.fits,0.06\n",
+        "# file tau remark\na.fits 0.05 the 1st of two, kept\nb.fits 0.06\n",
+        'Run 7 of\nfile why Tau\na.fits "a first try" 0.05\nb.fits "" 0.06\n',
+        "file,file_mask,tau,seed\na.fits,m.fits,0.05,n/a\nb.fits,m.fits,0.06,3\n",
+    ],
+)
+def test_only_the_wanted_parameters_must_be_numbers(save, text):
+    table = read_parameters(save(text), ["tau"])
+    assert (table.files, table.values.tolist()) == ([("a.fits",), ("b.fits",)], [[0.05], [0.06]])
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        ("file_143,tau,file_100,seed\n", None),
+        ("file,tau,file2,seed\n", None),
+        ("map_Ka,tau,map_K,seed\n", None),
+        ("first,depth,second,seed\n", ["file1", "tau", "file2", "seed"]),
+        ("", ["file", "tau", "file", "seed"]),
+    ],
+)
+def test_a_file_for_each_channel(save, header, columns):
+    path = save(f"{header}a.fits,0.05,b.fits,7\nc.fits,0.06,d.fits,7")
+    table = read_parameters(path, ["tau"], columns=columns)
+    assert table.files == [("a.fits", "b.fits"), ("c.fits", "d.fits")]
+    assert (table.values.tolist(), table.others) == ([[0.05], [0.06]], {"seed": ["7", "7"]})
+
+
+def test_files_that_may_not_be_channels_are_refused(save):
+    with pytest.raises(InputError, match="file1, file2"):
+        read_parameters(save("cmb,noise,tau\na.fits,b.fits,0.05"), ["tau"])
+
+
+def as_text(header, *columns):
+    return "\n".join([header, *(" ".join(map(str, row)) for row in np.transpose(columns))])
+
+
+def as_dl(values):
+    return values * ELL * (ELL + 1) / (2 * np.pi)
+
+
+@pytest.mark.parametrize(
+    ("header", "unit", "scale"),
+    [
+        (f"{CLASS}\n# 1:l 2:TT 3:EE 4:BB 5:TE", None, 2.7255e6**-2),
+        (f"{CLASS}\n# 1:l 2:TT 3:EE 4:BB 5:TE", "dimensionless", 2.7255e6**-2),
+        ("# total [l(l+1)/2pi] C_l's (units: [microK]^2)\n# l TT EE BB TE", None, 1),
+        ("# the lensing potential, left out, is dimensionless\n# l TT EE BB TE", None, 1),
+        ("# in $\\mu{\\rm K}^2$, converted from mK^2\n# l TT EE BB TE", None, 1),
+        ("# D_l in mK^2\n# l TT EE BB TE", None, 1e-6),
+        ("l TT[K^2] EE BB TE", None, 1e-12),
+        ("l TT EE BB TE", "mK^2", 1e-6),
+        ("l TT EE BB TE", "K_CMB", 1e-12),
+        ("# ell | D_ell_TT | D_ell_EE | D_ell_BB | D_ell_TE", None, 1),
+        ("| ℓ | TT (µK²) | EE (µK²) | BB (µK²) | TE (µK²) |", None, 1),
+        ("# Columns: L TT_lensed EE_lensed BB_lensed TE_lensed", None, 1),
+    ],
+)
+def test_headers_and_units(save, header, unit, scale):
+    path = save(as_text(header, ELL, *(scale * as_dl(values) for values in TRUTH.values())))
+    assert_is_truth(read_spectra(path, "Dl", 7, unit=unit))
+
+
+@pytest.mark.parametrize(("unit", "scale"), [("K^2", 1e-12), ("mK^2", 1e-6), ("nK^2", 1e6)])
+def test_fits_spectra_of_an_impossible_size_need_their_unit(tmp_path, unit, scale):
+    hp.write_cl(tmp_path / "cl.fits", [scale * values for values in TRUTH.values()])
+    with pytest.raises(InputError, match=r"cl\.fits states no unit.*`unit`"):
+        read_spectra(tmp_path / "cl.fits", "Cl", 7)
+    assert_is_truth(read_spectra(tmp_path / "cl.fits", "Cl", 7, unit=unit))
+
+
+@pytest.mark.parametrize(
+    ("read", "name", "level", "faint_in"),
+    [
+        (read_spectra, "TT", 1, 1e-12),
+        (read_spectra, "TT", 1e-5, 1e-6),
+        (read_spectra, "EE", 0.03, 1e-6),
+        (read_spectra, "BB", 2e-6, 1e-6),
+        (read_noise_spectra, "EE", np.radians(0.3 / 60) ** 2, 1e-6),
+        (read_noise_spectra, "TT", np.radians(30 / 60) ** 2, 1e-6),
+        (read_noise_spectra, "TT", 10, 1e-12),
+    ],
+)
+def test_toys_and_deep_noise_are_read_and_other_units_are_not(save, read, name, level, faint_in):
+    path = save(as_text(f"l {name}", ELL, np.full(9, level)))
+    np.testing.assert_allclose(read(path, "Cl", 4)[name], level)
+    path = save(as_text(f"l {name}", ELL, np.full(9, level * faint_in)))
+    with pytest.raises(InputError, match="states no unit"):
+        read(path, "Cl", 4)
+    np.testing.assert_allclose(read(path, "Cl", 4, unit="uK^2")[name], level * faint_in)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        (f"{CLASS}\nl TT\n2 1e-10\n3 1e-10", {}, "said to hold Cl"),
+        ("# dimensionless\nl TT\n2 1e-10\n3 1e-10", {"unit": "K^2"}, "says dimensionless, but"),
+        ("l TT[mK^2]\n2 1\n3 1", {"unit": "uK^2"}, r"says mK\^2, but"),
+        ("l TT[uK_RJ^2]\n2 1\n3 1", {"unit": "uK^2"}, "convert it"),
+        ("l TT\n2 1000\n3 500", {"unit": "K^2"}, "correct its `unit`"),
+        ("l TT\n2 1\n3 1", {"unit": "watt"}, "'watt' .* is unknown"),
+        ("2 1 1\n3 1 1", {"columns": ["ell", "EE"]}, "has 3 columns"),
+        ("2 1 1\n3 1 1", {"columns": ["ell", "EE", "BBB"]}, "did you mean BB"),
+        ("l EE TT\n2 1 9\n3 1 9", {"columns": ["l", "TT", "EE"]}, "header has it as column 3"),
+        ("l BB_tensor BB_lens\n2 1 1\n3 1 1", {}, "both the columns"),
+        ("# EE spectrum\n2 1\n3 1", {}, "`columns`"),
+        ("l TT\n2 1\n3 1", {"needed": ["EE"]}, "has no EE"),
+    ],
+)
+def test_a_wrong_description_is_refused(save, text, settings, message):
+    with pytest.raises(InputError, match=message):
+        read_spectra(save(text), "Cl", 3, **settings)
+
+
+@pytest.mark.parametrize("header", ["", "# one of CAMB's old tables here", "a b c d e f"])
+def test_columns_name_a_table(save, header):
+    path = save(as_text(header, ELL, *TRUTH.values(), -ELL))
+    with pytest.raises(InputError, match="name its 6 in order with `columns`"):
+        read_spectra(path, "Cl", 7)
+    assert_is_truth(read_spectra(path, "Cl", 7, columns=["ell", *TRUTH, "skip"]))
+
+
+def test_fewer_columns_pick_among_a_headers(save):
+    path = save("l EE TT_lensed TT_unlensed\n2 1 5 7\n3 1 6 8")
+    spectra = read_spectra(path, "Cl", 3, columns=["TT_unlensed"])
+    assert {name: values.tolist() for name, values in spectra.items()} == {"TT": [0, 0, 7, 8]}
+
+
+def test_the_columns_of_healpix_and_healpy(tmp_path):
+    names = ["Temperature C_l", "E-mode C_l", "B-mode C_l", "T-E cross-corr.", "T-B cross-corr."]
+    Table([*TRUTH.values(), -ELL], names=names).write(tmp_path / "cl.fits")
+    assert_is_truth(read_spectra(tmp_path / "cl.fits", "Cl", 7))
+    hp.write_cl(tmp_path / "eb.fits", [TRUTH["EE"], TRUTH["BB"]])
+    spectra = read_spectra(tmp_path / "eb.fits", "Cl", 8, columns=["EE", "BB"])
+    np.testing.assert_allclose([spectra["EE"], spectra["BB"]], [TRUTH["EE"], TRUTH["BB"]])
+
+
+def test_the_cure_for_noise_without_bb_works(save):
+    path = save("# ell TT EE\n2 1e-5 3e-5\n3 1e-5 2e-5")
+    with pytest.raises(InputError, match=r"table\.txt has no BB") as refusal:
+        read_noise_spectra(path, "Cl", 3, needed=["EE", "BB"])
+    cure = parse_yaml(str(refusal.value).split("`")[1], "the message")
+    noise = read_noise_spectra(path, "Cl", 3, needed=["EE", "BB"], **cure)
+    assert noise["BB"].tolist() == noise["EE"].tolist() == [0, 0, 3e-5, 2e-5]
+
+
+def test_noise_must_cover_the_largest_scales(save):
+    with pytest.raises(InputError, match=r"table\.txt starts at ℓ = 4.*ℓ = 2 to 3"):
+        read_noise_spectra(save("l TT\n4 1\n5 1"), "Cl", 5, needed=["TT"])
+    with pytest.raises(InputError, match=r"table\.txt is zero below ℓ = 4"):
+        read_noise_spectra(save("l TT\n2 0\n3 0\n4 1\n5 1"), "Cl", 5, needed=["TT"])
+
+
+@pytest.mark.parametrize(
+    "header", ["", "# first column: multipole", "# beam transfer function", "l b_l error"]
+)
+def test_a_beam_with_error_bars(save, header):
+    beam = hp.gauss_beam(0.1, 8)
+    np.testing.assert_allclose(
+        read_beam(save(as_text(header, ELL, beam, ELL / 1e3)), 8), [beam] * 2
+    )
+
+
+def test_two_unnamed_beams_need_columns(save):
+    beams = hp.gauss_beam(0.1, 8, pol=True).T[:2]
+    path = save(as_text("", ELL, *beams))
+    with pytest.raises(InputError, match="`columns`"):
+        read_beam(path, 8)
+    np.testing.assert_allclose(read_beam(path, 8, columns=["ell", "T", "P"]), beams)
+
+
+def test_a_beam_behind_a_map_of_any_size(tmp_path):
+    path, beams = tmp_path / "map.fits", hp.gauss_beam(0.1, 8, pol=True).T[:2]
+    hp.write_map(path, np.zeros(12))
+    fits.append(path, Table(list(beams), names=["INT_BEAM", "POL_BEAM"]).as_array())
+    with path.open("ab") as file:
+        file.truncate(MAX_TABLE_BYTES + 1)
+    np.testing.assert_allclose(read_beam(path, 8), beams)
+    np.testing.assert_allclose(read_beam(path, 8, columns=["INT_BEAM"]), beams[[0, 0]])

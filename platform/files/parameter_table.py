@@ -1,0 +1,108 @@
+"""The table that lists a user's simulations: their files, skies and parameters."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cmbforge.platform.files.table import SKIP, Table
+from cmbforge.platform.files.table_formats import read_table
+from cmbforge.platform.files.table_names import FILE_NAMES, SKY_NAMES, is_map_name, plain_name
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
+
+
+@dataclass(frozen=True)
+class ParameterTable:
+    """One row a simulation."""
+
+    files: list[tuple[str, ...]]
+    """Each row's file, or its file for each channel, in the order of the table's columns."""
+    sky: list[str] | None
+    """None where the table has no such column."""
+    values: Array
+    """`(row, parameter)`, in the order that the parameters were asked for."""
+    others: dict[str, list[str]]
+    """The remaining columns by name, as written: seeds, remarks, parameters with no prior."""
+
+
+def read_parameters(
+    path: Path | str, names: Sequence[str], *, columns: Sequence[str] | None = None
+) -> ParameterTable:
+    """A table with a column of files or one for each channel, optionally `sky`, and parameters.
+
+    Only the parameters in `names` must be numbers. `columns` names the table's columns in order,
+    where it has no header or one with other names.
+    """
+    table = read_table(Path(path)).described(columns)
+    if not any(table.names):
+        raise InputError(
+            f"{path} has no header; add a first line such as 'file,{','.join(names)}', or name "
+            f"its {table.width} columns in order with --columns."
+        )
+    files = _file_columns(table)
+    parameters = [_parameter_column(table, name) for name in names]
+    sky = table.only([i for i, name in enumerate(table.names) if plain_name(name) in SKY_NAMES])
+    others = {
+        name: [row[column] for row in table.rows]
+        for column, name in enumerate(table.names)
+        if name and column not in (*files, *parameters, sky)
+    }
+    file_names = _file_names(table, files)
+    values = np.stack([table.numbers(column) for column in parameters], axis=1)
+    # Spreadsheets write the id 12 as 12.0 in some rows, which must not part one sky in two.
+    skies = None if sky is None else [name.removesuffix(".0") for name in table.texts(sky)]
+    return ParameterTable(file_names, skies, values, others)
+
+
+def _file_columns(table: Table) -> list[int]:
+    named = {column: plain_name(name) for column, name in enumerate(table.names) if name}
+    of_maps = [column for column in named if any(is_map_name(row[column]) for row in table.rows)]
+    plain = [column for column in of_maps or named if named[column] in FILE_NAMES]
+    numbered = [column for column in of_maps if re.search(r"\d", named[column])]
+    prefixed = [column for column in of_maps if named[column].startswith(tuple(FILE_NAMES))]
+    if plain:  # Beside `file`, `file2` is a channel and `file_mask` is not.
+        return sorted({*plain, *set(numbered).intersection(prefixed)})
+    if len(of_maps) == 1 or (of_maps and of_maps in (numbered, prefixed)):
+        return of_maps
+    raise InputError(
+        f"{table.path} has the columns {', '.join(filter(None, table.names))}; it needs one named "
+        "'file', or file1, file2 and so on for the channels: rename them, or name all in order "
+        "with --columns."
+    )
+
+
+def _parameter_column(table: Table, name: str) -> int:
+    """By the name itself, or else by one that differs in case or underscores, as n_s for ns."""
+    exact = [column for column, own in enumerate(table.names) if own == name]
+    loose = [column for column, own in enumerate(table.names) if _loose(own) == _loose(name)]
+    column = table.only(exact or loose)
+    if column is None:
+        raise InputError(
+            f"{table.path} has no column '{name}', only {', '.join(filter(None, table.names))}: "
+            f"rename it, name all in order with --columns ('{SKIP}' leaves one out), or change "
+            "sky.priors."
+        )
+    return column
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[\s_]", "", name).lower()
+
+
+def _file_names(table: Table, columns: list[int]) -> list[tuple[str, ...]]:
+    channels = [[name.replace("\\", "/") for name in table.texts(column)] for column in columns]
+    for names in channels:
+        for name, line in zip(names, table.lines, strict=True):
+            if not is_map_name(name):
+                raise InputError(
+                    f"line {line} of {table.path} names '{name}', which is not a FITS or .npy "
+                    "file; correct or remove that line."
+                )
+    ((name, count),) = Counter(name for names in channels for name in names).most_common(1)
+    if count > 1:
+        raise InputError(f"{table.path} repeats the file {name}; keep one.")
+    return list(zip(*channels, strict=True))

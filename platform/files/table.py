@@ -1,0 +1,119 @@
+"""A table as rows of cells, with line numbers for messages."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from cmbforge.platform.files.table_names import BRACKETED, MULTIPOLE_NAMES, plain_name
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
+
+SKIP = "skip"
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: list[str] | None
+    """The file's own names for its columns."""
+    rows: list[list[str]]
+    lines: list[int]
+    preamble: str = ""
+    """What the file says above its rows."""
+    header_is_comment: bool = False
+    decimal_comma: bool = False
+    given: list[str] | None = None
+    """The user's names for its columns."""
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[0])
+
+    @property
+    def names(self) -> list[str]:
+        """One for each column, and empty for a column that has none."""
+        return self.given or self.header or [""] * self.width
+
+    def name(self, column: int) -> str:
+        return self.names[column] or f"column {column + 1}"
+
+    def labels(self, column: int) -> list[str]:
+        """What the user and the file call a column. Either may state a unit or a kind."""
+        return [names[column] for names in (self.given, self.header) if names]
+
+    def unit(self, column: int) -> str | None:
+        """What stands in brackets after the column's name."""
+        matches = map(BRACKETED.search, self.labels(column))
+        return next((match[1] for match in matches if match), None)
+
+    def described(self, columns: Sequence[str] | None) -> Self:
+        """With `columns` as its names, in order. Fewer of them pick among the header's."""
+        if columns is None:
+            return self
+        own, given = ([plain_name(name) for name in names] for names in (self.names, columns))
+        if len(given) < self.width and all(name and name in own for name in given):
+            kept = {*given, *MULTIPOLE_NAMES}
+            picked = [name if plain_name(name) in kept else "" for name in self.names]
+            return replace(self, given=picked)
+        if len(given) != self.width:
+            raise InputError(
+                f"{self.path} has {self.width} columns, and `columns` names {len(given)}; name "
+                f"each in order, with '{SKIP}' for one that is not to be read."
+            )
+        for column, name in enumerate(given):
+            if name and name in own and name != own[column]:
+                raise InputError(
+                    f"`columns` has {columns[column]} as column {column + 1} of {self.path}, whose "
+                    f"header has it as column {own.index(name) + 1}; leave `columns` out, or "
+                    "correct it or the header."
+                )
+        return replace(self, given=["" if name.lower() == SKIP else name for name in columns])
+
+    def only(self, found: list[int]) -> int | None:
+        """The one column among those `found` for a quantity, if there is any."""
+        if len(found) > 1:
+            raise InputError(
+                f"{self.path} has both the columns {' and '.join(map(self.name, found))}; name "
+                f"its columns in order with `columns`, with '{SKIP}' for those not meant."
+            )
+        return found[0] if found else None
+
+    def texts(self, column: int) -> list[str]:
+        for row, line in zip(self.rows, self.lines, strict=True):
+            if not row[column]:
+                raise InputError(
+                    f"line {line} of {self.path} has no {self.name(column)}; fill it in."
+                )
+        return [row[column] for row in self.rows]
+
+    def numbers(self, column: int, count: int | None = None) -> Array:
+        """The first `count` values of a column, which must be finite."""
+        values = []
+        for row, line in zip(self.rows[:count], self.lines, strict=False):
+            value = parse_number(row[column], self.decimal_comma)
+            if value is None or not math.isfinite(value):
+                raise InputError(
+                    f"line {line} of {self.path} has '{row[column]}' for {self.name(column)}; "
+                    "write a plain finite number such as 1234.5."
+                )
+            values.append(value)
+        return np.array(values)
+
+    def glance(self, column: int) -> Array:
+        """The first three values of a column, with NaN for what is no number."""
+        values = [parse_number(row[column], self.decimal_comma) for row in self.rows[:3]]
+        return np.array(values, dtype=float)
+
+
+def parse_number(cell: str, decimal_comma: bool) -> float | None:
+    text = cell.lower().replace("−", "-").replace("d", "e")  # a typeset minus; Fortran's 1D-3
+    if "_" in text:  # float would read the label 1_2 as twelve
+        return None
+    try:
+        return float(text.replace(",", ".") if decimal_comma else text)
+    except ValueError:
+        return None
