@@ -1,30 +1,26 @@
 """Output folders, on disk or in an object store: whole writes, ownership, and one writer."""
 
-import _thread
 import errno
+import fcntl
 import json
 import os
-import signal
-import socket
 import threading
-import time
-import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import filelock
 from upath import UPath
 
+from cmbforge.platform.lease import busy, lease
+from cmbforge.platform.whole_files import PARTIAL, explaining_write_errors, write_whole
 from cmbforge.simulations.errors import InputError
 
 Location = str | Path | UPath
 
 LOCK = ".cmbforge.lock"
+LEASE = ".cmbforge.lease"
 MARKER = ".cmbforge"
-PARTIAL = ".cmbforge-partial"
-LEASE_SECONDS = 60.0
 BUCKET_PROTOCOLS = ("s3", "gs", "gcs")
 
 _held: set[tuple[int, str]] = set()
@@ -45,7 +41,7 @@ def as_path(location: Location) -> UPath:
         ) from None
     if path.protocol in BUCKET_PROTOCOLS and isinstance(location, str):
         _require_bucket(path)
-    return UPath(Path(path.path).expanduser().resolve()) if is_local(path) else path
+    return UPath(_resolved(path.path)) if is_local(path) else path
 
 
 def is_local(path: UPath) -> bool:
@@ -57,12 +53,17 @@ def write_atomically(path: Location, data: bytes, *, durable: bool = True) -> No
 
     A `durable` file also survives a power cut, which one with its own checksum need not.
     """
-    path = path if isinstance(path, UPath) else as_path(path)
-    with _explaining_write_errors(path):
-        if is_local(path):
-            _replace(Path(path.path), data, durable)
-        else:
-            path.fs.pipe_file(path.path, data)  # an object appears only once it is whole
+    write_whole(path if isinstance(path, UPath) else as_path(path), data, durable=durable)
+
+
+def peek(path: UPath) -> Any:
+    """The JSON in a file that another process keeps replacing, or None if it cannot be had now.
+
+    An object store fails a read that a write overtakes.
+    """
+    with suppress(OSError, ValueError):
+        return json.loads(path.fs.cat_file(path.path))
+    return None
 
 
 def remove_partial_files(folder: Location) -> None:
@@ -79,7 +80,8 @@ def require_vacant(folder: Location, *, allow: Collection[str] = ()) -> None:
     if folder.is_file():
         raise InputError(f"{folder} is a file: give a new or empty folder for the output.")
     names = sorted(path.name for path in folder.iterdir()) if folder.is_dir() else []
-    foreign = [name for name in names if name not in (LOCK, *allow) and not name.endswith(PARTIAL)]
+    known = (LOCK, LEASE, *allow)
+    foreign = [name for name in names if name not in known and not name.endswith(PARTIAL)]
     if foreign:
         raise InputError(
             f"{folder} already holds other files, such as {foreign[0]}: give a new or empty "
@@ -103,7 +105,7 @@ def locked(folder: Location) -> Iterator[None]:
     if holder in _held:
         yield
         return
-    with _file_lock(folder) if is_local(folder) else _lease(folder):
+    with _lock_on_disk(folder) if is_local(folder) else lease(folder / LOCK):
         _held.add(holder)
         try:
             yield
@@ -126,148 +128,56 @@ def _require_bucket(path: UPath) -> None:
         ) from None
 
 
-def _replace(path: Path, data: bytes, durable: bool) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+def _resolved(location: str) -> Path:
+    path = Path(os.path.realpath(os.path.expanduser(location)))  # noqa: PTH111  (keeps ~nobody)
     try:
-        with partial.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise
-
-
-@contextmanager
-def _explaining_write_errors(path: UPath) -> Iterator[None]:
-    try:
-        yield
+        path.stat()
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in (errno.ELOOP, errno.ENAMETOOLONG):
             raise InputError(
-                f"There is no room to write {path} ({error.strerror}): free some space and run "
-                "the command again, which continues where it stopped."
+                f"{location} is no usable path ({error.strerror}): give another."
             ) from None
-        unusable = PermissionError | NotADirectoryError | FileExistsError | FileNotFoundError
-        if isinstance(error, unusable) or error.errno in (errno.EROFS, errno.ENAMETOOLONG):
-            raise InputError(
-                f"{path} cannot be written ({error.strerror or error}): give an output folder "
-                "that you may write to."
-            ) from None
-        raise
-
-
-def _busy(folder: UPath, cure: str = "wait for it to end") -> InputError:
-    return InputError(f"Another command is writing to {folder}: {cure}, or use another folder.")
+    return path
 
 
 @contextmanager
-def _file_lock(folder: UPath) -> Iterator[None]:
-    """The kernel's lock, which ends with its process however that ends."""
+def _lock_on_disk(folder: UPath) -> Iterator[None]:
+    """The kernel's lock, which ends with its process however that ends, and the lease.
+
+    Some file systems have no locks, and some have them on a cluster's login nodes alone.
+    """
     path = Path(folder.path)
     created = [parent for parent in (path, *path.parents) if not os.path.lexists(parent)]
-    lock = filelock.FileLock(path / LOCK, timeout=0)
-    with _explaining_write_errors(folder):
+    with explaining_write_errors(folder):
         path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise _busy(folder) from None
+        descriptor = os.open(path / LOCK, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    kernel_locked = False
     try:
-        yield
+        kernel_locked = _kernel_lock(descriptor, folder)
+        with lease(folder / LEASE, kernel_locked=kernel_locked):
+            try:
+                yield
+            finally:
+                if not kernel_locked:
+                    (path / LOCK).unlink(missing_ok=True)
     finally:
-        (path / LOCK).unlink(missing_ok=True)
-        lock.release()
+        if kernel_locked:
+            (path / LOCK).unlink(missing_ok=True)
+        os.close(descriptor)
         with suppress(OSError):  # they stay unless they are empty
             for parent in created:
                 parent.rmdir()
 
 
-@contextmanager
-def _lease(folder: UPath) -> Iterator[None]:
-    """Object stores have no locks, so the writer keeps renewing a file with its name."""
-    path = folder / LOCK
-    owner = {"host": _process_space(), "pid": os.getpid(), "id": uuid.uuid4().hex}
-    finished, taken_over = threading.Event(), threading.Event()
-
-    def lease() -> bytes:
-        return json.dumps(owner | {"until": time.time() + LEASE_SECONDS}).encode()
-
-    def is_anothers() -> bool:
-        with suppress(FileNotFoundError):
-            return bool(json.loads(path.fs.cat_file(path.path))["id"] != owner["id"])
-        return False
-
-    def renew(interrupt: Callable[[], None]) -> None:
-        while not finished.wait(LEASE_SECONDS / 6):
-            with suppress(Exception):  # five more tries before it runs out
-                if is_anothers():
-                    taken_over.set()
-                    interrupt()
-                    return
-                path.fs.pipe_file(path.path, lease())
-
-    wait = f"wait for it to end (a killed one's lock lapses in {LEASE_SECONDS:.0f} s)"
-    with _explaining_write_errors(folder):
-        with suppress(FileNotFoundError):
-            if not _has_lapsed(json.loads(path.fs.cat_file(path.path))):
-                raise _busy(folder, wait)
-            path.fs.rm_file(path.path)
-        try:
-            path.fs.pipe_file(path.path, lease(), mode="create")
-        except OSError:  # servers differ in how they say that the file is there
-            if is_anothers():
-                raise _busy(folder, wait) from None
-            raise
-    with _interruptible() as interrupt:
-        renewer = threading.Thread(target=renew, args=[interrupt], daemon=True)
-        renewer.start()
-        try:
-            yield
-        except KeyboardInterrupt:
-            if taken_over.is_set():
-                raise _busy(
-                    folder, "it took over while this one was cut off, so leave it"
-                ) from None
-            raise
-        finally:
-            finished.set()
-            renewer.join()
-            with suppress(FileNotFoundError):
-                if not is_anothers():
-                    path.fs.rm_file(path.path)
-
-
-@contextmanager
-def _interruptible() -> Iterator[Callable[[], None]]:
-    """A way to interrupt the main thread as Ctrl-C does, whose own signal batch jobs ignore."""
-    if threading.current_thread() is not threading.main_thread():
-        yield _thread.interrupt_main
-        return
-    before = signal.signal(signal.SIGUSR2, signal.default_int_handler)
+def _kernel_lock(descriptor: int, folder: UPath) -> bool:
+    """Lock the folder's open lock file, and say whether its file system can do that."""
     try:
-        yield lambda: _thread.interrupt_main(signal.SIGUSR2)
-    finally:
-        signal.signal(signal.SIGUSR2, before)
-
-
-def _process_space() -> str:
-    """Where a pid has its meaning. Containers may share a host's name but not its processes."""
-    with suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
-    return socket.gethostname()
-
-
-def _has_lapsed(lease: dict[str, Any]) -> bool:
-    if lease["host"] == _process_space():
-        try:
-            os.kill(lease["pid"], 0)  # signal 0 only asks whether the process exists
-        except ProcessLookupError:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise busy(folder) from None
+    except OSError:  # ENOLCK, ENOSYS, EOPNOTSUPP, Cray's 524
+        return False
+    with suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(descriptor), Path(folder.path, LOCK).stat()):
             return True
-        except PermissionError:
-            pass
-    return bool(lease["until"] < time.time())
+    raise busy(folder)  # its holder removed the file just now, and a third may hold the next

@@ -1,6 +1,7 @@
 """The `cmbforge` command."""
 
 import atexit
+import errno
 import gc
 import os
 import sys
@@ -21,6 +22,21 @@ def main() -> None:
     except InputError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:
-        if error.filename is None:
-            raise
-        sys.exit(f"Error: {error.filename}: {error.strerror}; check the path and its permissions.")
+        sys.exit(f"Error: {_explain(error)}")
+    except MemoryError:
+        sys.exit(
+            "Error: The memory ran out: use fewer --workers, smaller maps or a larger machine."
+        )
+
+
+def _explain(error: OSError) -> str:
+    """One sentence for a fault of the disk, the network or the system."""
+    error = getattr(error, "cause", error)  # Ray's wrapper has its worker's traceback for a text
+    cause = " ".join(str(error.strerror or error).split()).rstrip(".") or type(error).__name__
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        cure = "free some space and run the command again"
+    elif error.filename is not None:
+        cure = "check the path and its permissions"
+    else:
+        cure = "check the disk and the network, and run the command again"
+    return f"{error.filename}: {cause}; {cure}." if error.filename else f"{cause}; {cure}."

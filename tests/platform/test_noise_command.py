@@ -1,3 +1,5 @@
+import resource
+
 import healpy as hp
 import numpy as np
 import pytest
@@ -73,6 +75,38 @@ def test_the_users_files_are_never_overwritten(tmp_path, halves, name):
     with pytest.raises(InputError, match="choose another"):
         measure_noise(*halves, tmp_path / "noise.txt")
     assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["noise.txt", "noise.csv"])
+def test_the_result_for_other_halves_is_never_overwritten(tmp_path, halves, files_of, name):
+    measure_noise(*halves, tmp_path / "noise.txt")
+    other = save(tmp_path / "other.fits", np.arange(3072.0))
+    before = files_of(tmp_path)
+    with pytest.raises(InputError, match="no earlier result for these halves"):
+        measure_noise(halves[0], other, tmp_path / name)
+    assert files_of(tmp_path) == before
+
+
+@pytest.mark.parametrize("room", [0, 7000, 25_000])
+def test_a_full_disk_leaves_whole_files_and_the_same_command_then_works(
+    tmp_path, halves, files_of, room
+):
+    measure_noise(*halves, tmp_path / "whole" / "noise.txt")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(InputError, match="no room"):
+            measure_noise(*halves, tmp_path / "cut" / "noise.txt")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert files_of(tmp_path / "cut").items() <= files_of(tmp_path / "whole").items()
+    measure_noise(*halves, tmp_path / "cut" / "noise.txt")
+    assert files_of(tmp_path / "cut") == files_of(tmp_path / "whole")
+
+
+def test_an_empty_file_does_not_stand_in_the_way(tmp_path, halves):
+    (tmp_path / "noise.png").touch()
+    assert measure_noise(*halves, tmp_path / "noise.txt").plot.read_bytes().startswith(b"\x89PNG")
 
 
 def test_halves_that_cannot_give_noise_are_refused(tmp_path, halves):
