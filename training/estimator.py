@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.priors import Priors
+from cmbforge.training.float32 import true_float32
 from cmbforge.training.heads import BOUND, Loss, build_head
 from cmbforge.training.layers.rescale import Rescale
 from cmbforge.training.networks import Staged, build_network
@@ -56,6 +57,7 @@ class Estimator(nn.Module):
         self.rescale = Rescale(design.channels)
         self.register_buffer("widening", torch.zeros(()))
 
+    @true_float32()
     def adapt(self, survey: Survey, maps: Array) -> None:
         """Set what does not learn, from the survey and a sample of training maps."""
         sample = torch.as_tensor(maps)
@@ -76,6 +78,7 @@ class Estimator(nn.Module):
         standard: Array = (parameters - origin) / unit
         return standard.astype(np.float32)
 
+    @true_float32()
     @torch.inference_mode()
     def estimate(self, maps: Array, draws: int = 512) -> Array:
         """Posterior draws `(sample, draws, parameter)`, or points `(sample, parameter)`.

@@ -1,12 +1,10 @@
 """The training loop. Where `torch.distributed` is set up, the workers share each batch."""
 
 import copy
-import io
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -19,8 +17,10 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.samples import Chunks, Samples
 from cmbforge.simulations.symmetries import Symmetry
+from cmbforge.training.checkpoint import Checkpoints
 from cmbforge.training.estimator import Estimator
 from cmbforge.training.fixed_stage import FixedStage
+from cmbforge.training.float32 import true_float32
 from cmbforge.training.history import History
 from cmbforge.training.networks import Staged
 from cmbforge.training.recipe import Recipe
@@ -51,6 +51,7 @@ def _ignore(*_: Any) -> None:
     pass
 
 
+@true_float32()
 def fit(
     estimator: Estimator,
     train: Chunks,
@@ -76,7 +77,7 @@ def fit(
     loop = _Loop(estimator.to(device), recipe, train, torch.device(device), on_progress)
     loop.milestones, loop.on_validation = milestones, on_validation
     if checkpoint is not None:
-        loop.restore(checkpoint)
+        loop.history, loop.best = loop.checkpoints.restore(checkpoint, random=loop.rank == 0)
     with ExitStack() as stack:
         own_train = loop.prepare(train, stack, training=True)
         own_val = loop.prepare(val, stack, training=False)
@@ -111,6 +112,7 @@ class _Loop:
             weight_decay=recipe.weight_decay,
             fused=True,
         )
+        self.checkpoints = Checkpoints(self.model, self.optimiser, train)
         self.progress = 0.0
         self.history = History()
         self.best: dict[str, Tensor] = {}
@@ -161,32 +163,12 @@ class _Loop:
                 self._pass_milestones(val)
                 due = time.perf_counter() - saved >= self.recipe.checkpoint_seconds
                 if save and due and self.rank == 0:
-                    save(self._state())
+                    save(self.checkpoints.save(self.history, self.best))
                     saved = time.perf_counter()
                 self.on_progress(self._status(), self.progress)
         self.model.load_state_dict(self.best)
         if self.estimator.design.loss == "posterior":
             self._calibrate(val)
-
-    def restore(self, checkpoint: bytes) -> None:
-        state = torch.load(io.BytesIO(checkpoint), self.device, weights_only=True)
-        self.model.load_state_dict(state["model"])
-        self.optimiser.load_state_dict(state["optimiser"])
-        self.history, self.best = History(**state["history"]), state["best"]
-        if self.rank == 0:
-            torch.set_rng_state(state["random"].cpu())
-
-    def _state(self) -> bytes:
-        state = {
-            "model": self.model.state_dict(),
-            "optimiser": self.optimiser.state_dict(),
-            "history": asdict(self.history),
-            "best": self.best,
-            "random": torch.get_rng_state(),
-        }
-        buffer = io.BytesIO()
-        torch.save(state, buffer)
-        return buffer.getvalue()
 
     def _status(self) -> str:
         if not self.history.epochs:

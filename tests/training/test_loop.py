@@ -1,3 +1,5 @@
+import io
+import pickle
 import subprocess
 import sys
 
@@ -54,6 +56,47 @@ def test_resuming_in_mid_epoch_ends_at_the_same_weights(schedule):
 
     assert torch.equal(weights_of(whole), weights_of(resumed))
     assert [e["train_loss"] for e in again.epochs] == [e["train_loss"] for e in history.epochs]
+
+
+def checkpoint_of(estimator, train):
+    saved = []
+    recipe = Recipe(epochs=2, checkpoint_seconds=0)
+    fit(estimator, train, offsets(10, 1), recipe, on_checkpoint=saved.append)
+    return saved[0]
+
+
+def saved_by_torch(content):
+    buffer = io.BytesIO()
+    torch.save(content, buffer)
+    return buffer.getvalue()
+
+
+def test_a_foreign_checkpoint_is_refused_and_none_of_it_runs(tmp_path):
+    class Code:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    estimator, train = small_network(), offsets(100, 0)
+    own = checkpoint_of(estimator, train)
+    weights = torch.load(io.BytesIO(own))["model"].values()
+    at = own.index(max(weights, key=torch.numel).numpy().tobytes())
+    foreign = {
+        "empty": b"",
+        "text": b"my notes",
+        "cut short": own[: len(own) // 2],
+        "a flipped bit": own[:at] + bytes([own[at] ^ 1]) + own[at + 1 :],
+        "a tensor": saved_by_torch(torch.zeros(3)),
+        "weights alone": saved_by_torch(estimator.state_dict()),
+        "another network": checkpoint_of(small_network("posterior"), train),
+        "other maps": checkpoint_of(small_network(), offsets(100, 5)),
+        "code": saved_by_torch({"model": Code()}),
+        "a pickle": pickle.dumps(Code()),
+    }
+    for kind, checkpoint in foreign.items():
+        with pytest.raises(InputError, match=r"move checkpoint\.pt out"):
+            fit(small_network(), train, offsets(10, 1), Recipe(epochs=2), checkpoint=checkpoint)
+            pytest.fail(kind)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_overfitting_cuts_the_rate_stops_early_and_keeps_the_best_weights():

@@ -154,7 +154,7 @@ def typical_spectra(spectra: Array, count: int | None) -> Array:
 def _wiener(coupling: Array, root: Array) -> Array:
     """(G + S⁻¹)⁻¹ for S = root², in a form that holds where S is zero."""
     scale = np.outer(root, root)
-    matrix: Array = scale * inv(scale * coupling + np.eye(len(root)), assume_a="pos")
+    matrix: Array = scale * inv(scale * coupling + np.eye(len(root)))
     return matrix.astype(np.float32)
 
 
