@@ -163,7 +163,8 @@ class _Files:
 
 
 def _digest(source: _Files) -> str:
-    digest = hashlib.sha256(f"{input_digest(source.experiment)} {source.options}".encode())
+    options = _spelled(source.options)
+    digest = hashlib.sha256(f"{input_digest(source.experiment)} {options}".encode())
     for array in (source.parameters, source.skies, *source.rows.values()):
         digest.update(array.tobytes())
     for name in source.names:
@@ -172,3 +173,10 @@ def _digest(source: _Files) -> str:
             raise InputError(f"{path} does not exist: correct the folder, or its row in the table.")
         digest.update(stamp(path))
     return digest.hexdigest()
+
+
+def _spelled(options: MapOptions) -> str:
+    """Stores keep a hash of this text, so an option beyond the first five counts only when set."""
+    items = enumerate(vars(options).items())
+    given = [f"{name}={value!r}" for number, (name, value) in items if number < 5 or value]
+    return f"MapOptions({', '.join(given)})"

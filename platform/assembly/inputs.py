@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from dataclasses import fields
 from pathlib import Path
 
 from cmbforge.platform.experiment.base import MapFile
@@ -15,7 +16,7 @@ BLOCK_BYTES = 2**16
 
 
 def options_of(file: MapFile | MaskSettings) -> MapOptions:
-    return MapOptions(**file.model_dump(include={"unit", "ordering", "frame", "frequency_ghz"}))
+    return MapOptions(**file.model_dump(include={field.name for field in fields(MapOptions)}))
 
 
 def input_digest(experiment: Experiment) -> str:

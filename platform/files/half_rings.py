@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
+from cmbforge.platform.files.map_values import is_array
 from cmbforge.platform.files.maps import SkyMaps, count_maps, read_maps, read_mask
 from cmbforge.platform.limits import check_lmax
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields, nside_of
@@ -57,7 +58,8 @@ def half_difference(
     kept = ~np.isnan(difference).any(axis=0)
     if mask is not None:
         # A FITS mask has its own header; a bare array is taken to be laid out like the maps.
-        galactic = read_mask(mask, nside, options if Path(mask).suffix == ".npy" else NO_OPTIONS)
+        layout = MapOptions(ordering=options.ordering, frame=options.frame)
+        galactic = read_mask(mask, nside, layout if is_array(Path(mask)) else NO_OPTIONS)
         kept &= mask_in_frame(galactic, nside, first.frame)
     np.copyto(difference, 0, where=~kept)
     if not difference.any():

@@ -1,14 +1,15 @@
 """What the user says about a map, reconciled with what its header says."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from cmbforge.platform.files.map_units import Quantity, measured_in
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.frames import Frame
-from cmbforge.simulations.units import parse_unit
 
 Meaning = TypeVar("Meaning")
 
@@ -17,6 +18,19 @@ _FRAMES: dict[Frame, tuple[str, ...]] = {
     "galactic": ("g", "gal", "galactic"),
     "ecliptic": ("e", "ecl", "ecliptic"),
     "equatorial": ("c", "q", "equ", "equatorial", "celestial", "icrs", "fk5", "j2000"),
+}
+_POLARISATIONS = {"cosmo": "cosmo", "healpix": "cosmo", "iau": "iau"}
+_POWERS: dict[Quantity, int] = {
+    "brightness": 1,
+    "standard deviations": 1,
+    "variances": 2,
+    "inverse variances": -2,
+}
+_NOISE_KEYS: dict[Quantity, str] = {
+    "standard deviations": "variance_map",
+    "variances": "variance_map",
+    "inverse variances": "inverse_variance_map",
+    "hit counts": "hits",
 }
 
 
@@ -29,6 +43,10 @@ class MapOptions:
     frame: str | None = None
     beam_arcmin: float | None = None
     frequency_ghz: float | None = None
+    columns: tuple[str | int, ...] | None = None
+    """The columns of T, QU or TQU, or an array's rows: names, or numbers from 1."""
+    polarisation: str | None = None
+    """The convention for the sign of U: cosmo or iau."""
 
     def __post_init__(self) -> None:
         if self.beam_arcmin is not None and not 0 <= self.beam_arcmin < math.inf:
@@ -60,14 +78,36 @@ class MapOptions:
             raise _contradiction("beam_arcmin", f"{stated:g}′", f"{self.beam_arcmin:g}′", path)
         return stated
 
-    def to_microkelvin(self, stated: str | None, path: Path, *, squared: bool = False) -> float:
-        """The factor to µK_CMB, or with `squared` to µK_CMB²."""
-        choices = "K, mK, uK, uK_RJ or MJy/sr"
-        unit = _reconcile(
-            "unit", stated, self.unit, lambda x: parse_unit(x, squared=squared), choices, path
+    def is_iau(self, stated: str | None, path: Path) -> bool:
+        if stated is not None and stated.lower() not in _POLARISATIONS and not self.polarisation:
+            raise InputError(
+                f"{path} has POLCCONV = '{stated}'; give {setting('polarisation')}: cosmo or iau."
+            )
+        convention = _reconcile(
+            "polarisation",
+            stated,
+            self.polarisation,
+            lambda text: _POLARISATIONS.get(text.lower()),
+            "cosmo or iau",
+            path,
         )
+        return convention == "iau"
+
+    def to_microkelvin(
+        self, stated: str | None, path: Path, quantity: Quantity = "brightness"
+    ) -> float:
+        """The factor to the power of µK_CMB that `quantity` has, which the unit may leave out."""
+        for text in filter(None, (stated, self.unit)):
+            if (held := measured_in(text)[0]) not in (None, "brightness", quantity):
+                raise other_quantity(path, held, f"its unit is {text}")
+        choices = "K, mK, uK, uK_RJ or MJy/sr"
+        unit = _reconcile("unit", stated, self.unit, lambda x: measured_in(x)[1], choices, path)
         if unit is None:
             raise InputError(f"{path} does not state its unit; give {setting('unit')}: {choices}.")
+        # Of a unit such as "mK, as seen by the antenna", the start is understood.
+        start = measured_in(re.split(r"[\s_,]", stated)[0])[1] if stated else None
+        if start and start.scale != unit.scale and not measured_in(str(stated))[1]:
+            raise _contradiction("unit", str(stated), str(self.unit), path)
         if unit.kind == "thermodynamic":
             factor = unit.scale
         elif self.frequency_ghz is None:
@@ -77,7 +117,7 @@ class MapOptions:
             )
         else:
             factor = unit.to_cmb(self.frequency_ghz)
-        return factor**2 if squared else factor
+        return float(factor ** _POWERS[quantity])
 
 
 NO_OPTIONS = MapOptions()
@@ -86,6 +126,19 @@ NO_OPTIONS = MapOptions()
 def setting(name: str) -> str:
     """An option's name, for messages that serve the command line and experiment files alike."""
     return f"--{name.replace('_', '-')} (in an experiment, `{name}`)"
+
+
+def other_quantity(path: Path, held: Quantity | None, evidence: str) -> InputError:
+    """For a file that holds something else than it was given as."""
+    if held not in _NOISE_KEYS:
+        return InputError(
+            f"{path} cannot be converted to µK_CMB, as {evidence}; check that it is the file you "
+            "meant, or write it in K, K_RJ or MJy/sr."
+        )
+    return InputError(
+        f"{path} holds {held}, as {evidence}; give such a map as `{_NOISE_KEYS[held]}`, in an "
+        "experiment's noise."
+    )
 
 
 def _parse_frame(text: str) -> Frame | None:

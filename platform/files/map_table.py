@@ -25,6 +25,7 @@ _MATTERS = re.compile(
     rb"|NSIDE|ORDERING|COORDSYS|POL|BUNIT|BAD_DATA|FWHM|BEAM)",
     re.IGNORECASE,
 )
+_BY_MULTIPOLE = r"L|ELL|MULTIPOLE|GRADIENT|CURL|EE|BB|TE|[CDB]_?(L|ELL)(_.*)?|.*BEAM|.*C_L"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class MapTable:
         pixel_column = columns.pop("PIXEL", None)
         if not columns:
             raise InputError(f"{path} has no column of values; give a HEALPix map.")
+        _require_map([*columns], table.header, path)
         first = table.columns[min(columns.values())]
         count = table.header["NAXIS2"] * getattr(first.format, "repeat", 1)
         nside = _nside(table.header, count if pixel_column is None else None, path)
@@ -160,13 +162,31 @@ def _keyword(header: Any, name: str) -> str | None:
     return None if text.lower() in ("", "none", "unknown", "n/a") else text
 
 
+def _require_map(names: list[str], header: Any, path: Path) -> None:
+    """Tables by multipole often carry the NSIDE of the map that they came from."""
+    if {"REAL", "IMAG"} <= {name[:4] for name in names}:
+        raise InputError(
+            f"{path} holds harmonic coefficients a_ℓm, not a map; make one from them, as with "
+            "healpy.alm2map and healpy.write_map."
+        )
+    by_multipole = any(re.fullmatch(_BY_MULTIPOLE, name) for name in names)
+    from_anafast = "MAX-LPOL" in header or header.get("CREATOR") == "healpy"
+    if (by_multipole or from_anafast) and "ORDERING" not in header and "PIXTYPE" not in header:
+        raise InputError(
+            f"{path} holds a spectrum or a beam, a row for each ℓ, not a map; give a HEALPix map."
+        )
+
+
 def _nside(header: Any, count: int | None, path: Path) -> int:
     """`count` is the number of values in a table of the whole sky."""
     stated = _keyword(header, "NSIDE")
     if stated is None and count is not None and count == cell_count(isqrt(count // 12)):
         stated = str(isqrt(count // 12))
     if stated is None or not stated.removesuffix(".0").isdecimal():
-        raise InputError(f"{path} has no whole NSIDE in its header; give a HEALPix map.")
+        raise InputError(
+            f"{path} has no whole NSIDE in its header, so it is a spectrum or another table; "
+            "give a HEALPix map."
+        )
     nside = int(float(stated))
     check_map_nside(nside, path)
     if count not in (None, cell_count(nside)):

@@ -18,8 +18,10 @@ MAP_SUFFIXES = (".fits", ".fits.gz", ".fit", ".npy")
 
 
 def read_covariance(path: Path, options: MapOptions, fields: Fields, nside: int) -> Array:
-    """A .npy matrix over `(field, cell)`, in µK² and NESTED order. It must be Galactic, COSMO."""
+    """A .npy matrix over `(field, cell)`, as µK², NESTED and COSMO. It must be Galactic."""
     check_file(path)
+    if options.columns:
+        raise InputError(f"{path} is a matrix, with no columns to pick: leave `columns` out.")
     rows = len(fields) * cell_count(nside)
     if rows > MAX_COVARIANCE_ROWS:
         raise InputError(
@@ -40,8 +42,11 @@ def read_covariance(path: Path, options: MapOptions, fields: Fields, nside: int)
     cells = np.arange(cell_count(nside))
     source = cells if options.is_nested(None, path) else ring_numbers(nside)
     order = (np.arange(len(fields))[:, None] * len(cells) + source).ravel()
-    factor = options.to_microkelvin(None, path, squared=True)
+    factor = options.to_microkelvin(None, path, "variances")
     covariance: Array = factor * matrix[np.ix_(order, order)].astype(float)
+    if options.is_iau(None, path) and "U" in fields:
+        covariance[-len(cells) :] *= -1
+        covariance[:, -len(cells) :] *= -1
     return covariance
 
 

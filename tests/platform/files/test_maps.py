@@ -1,4 +1,5 @@
 import gzip
+from dataclasses import replace
 
 import healpy as hp
 import numpy as np
@@ -14,8 +15,8 @@ from cmbforge.platform.files.maps import (
     read_map_batches,
     read_maps,
     read_mask,
-    read_variance,
 )
+from cmbforge.platform.files.noise_files import read_covariance
 from cmbforge.platform.files.writing import write_map
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import cross_spectra
@@ -30,16 +31,6 @@ WMAP = "wmap/wmap_band_iqumap_r9_7yr_W_v4_udgraded32"
 @pytest.fixture
 def sky(rng):
     return 50 * rng.standard_normal((3, CELLS))
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(maps, name="map.fits", **keywords):
-        keywords = {"nest": True, "column_units": "uK", "dtype": np.float32, **keywords}
-        hp.write_map(tmp_path / name, maps, overwrite=True, **keywords)
-        return tmp_path / name
-
-    return save
 
 
 def assert_reads_as(path, sky, fields="TQU", **options):
@@ -149,7 +140,15 @@ def test_brightness_units_need_a_frequency_and_then_match_astropy(sky, save, uni
     ("keywords", "options", "message"),
     [
         ({"column_units": None}, {}, "does not state its unit; give --unit"),
-        ({"column_units": "counts"}, {}, "unknown unit 'counts'"),
+        ({"column_units": "adu"}, {}, "unknown unit 'adu'"),
+        ({"column_units": "K^2"}, {"unit": "K"}, "holds variances"),
+        ({"column_units": "counts"}, {"unit": "K"}, "holds hit counts"),
+        ({"column_units": "Jy/beam"}, {"unit": "K"}, "cannot be converted"),
+        ({"extra_header": [("POLCCONV", "COSMO")]}, {"polarisation": "iau"}, "says COSMO, but"),
+        ({}, {"columns": ("I_ML",)}, "no column I_ML"),
+        ({}, {"columns": (0,)}, "numbers from 1"),
+        ({}, {"columns": (1, 2)}, "makes the T column TEMPERATURE .* its Q"),
+        ({"column_units": "mK on the sky"}, {"unit": "K"}, "says mK on the sky, but --unit"),
         ({}, {"unit": "mK"}, "says uK, but --unit .* says mK"),
         ({}, {"unit": "parsec"}, "'parsec' is unknown"),
         ({}, {"ordering": "ring"}, "says NESTED, but --ordering"),
@@ -180,6 +179,70 @@ def test_the_right_column_among_masks_and_hits(sky, save, name):
 
 def test_columns_are_found_by_name_in_any_order(sky, save):
     assert_reads_as(save(sky, column_names=["U_STOKES", "I_STOKES", "Q_STOKES"]), sky[[1, 2, 0]])
+
+
+@pytest.mark.parametrize("names", ["I_CMB Q_CMB U_CMB", "DUST_T DUST_Q DUST_U", "COL1 COL2 COL3"])
+def test_fields_with_a_qualifier_or_no_name_are_read(sky, save, names):
+    assert_reads_as(save(sky, column_names=names.split()), sky)
+
+
+@pytest.mark.parametrize(
+    "names",
+    ["I_ML I_MEAN I_RMS", "TAU353 TEMP BETA", "SMICA NILC SEVEM", "HM1 HM2 HITS", "E_MODE B_MODE"],
+)
+def test_columns_whose_names_leave_a_doubt_are_read_only_when_picked(sky, save, names):
+    names = names.split()
+    path = save(sky[: len(names)], column_names=names)
+    for fields in ("T", "QU", "TQU"):
+        with pytest.raises(InputError, match="--columns"):
+            read_maps(path, fields)
+    for column in (names[1].lower(), 2, "2"):
+        assert_reads_as(path, sky[1], "T", columns=(column,))
+    assert fields_in(path, MapOptions(columns=(1,))) == "T"
+
+
+def test_a_dust_models_temperature_is_no_sky(sky, save):
+    kelvin = 19 + sky[0] / 50
+    with pytest.raises(InputError, match="temperature of dust"):
+        read_maps(save(kelvin, column_names=["TEMP"], column_units="K"), "T")
+    model = save([kelvin, sky[0], kelvin / 12], column_names=["TEMP", "I_ML", "BETA"])
+    assert_reads_as(model, sky[0], "T")
+    assert_reads_as(save(2.7255 + sky[0] / 1e6, column_units="K"), 2725500 + sky[0], "T")
+
+
+def test_columns_pick_an_arrays_rows_and_a_mask(sky, save, tmp_path):
+    np.save(tmp_path / "map.npy", np.concatenate([sky, -sky]))
+    assert_reads_as(tmp_path / "map.npy", -sky[1:], "QU", **vars(BARE) | {"columns": (5, 6)})
+    masks = save(sky[:2] > 0, column_names=["GAL020", "GAL040"])
+    picked = read_mask(masks, NSIDE, MapOptions(columns=("gal040",)))
+    np.testing.assert_array_equal(picked, sky[1] > 0)
+
+
+def test_the_user_can_say_iau_for_arrays_bare_files_and_covariances(sky, save, tmp_path):
+    iau, options = sky * [[1], [1], [-1]], replace(BARE, polarisation="IAU")
+    assert_reads_as(save(iau), sky, polarisation="iau")
+    np.save(tmp_path / "two.npy", np.concatenate([iau, iau]))
+    both = read_maps(tmp_path / "two.npy", "QU", options, channels=2).maps[0]
+    np.testing.assert_allclose(both, sky[[1, 2, 1, 2]], rtol=1e-6)
+    draws = [maps[1:].reshape(2, 12, -1).reshape(24, -1) for maps in (sky, iau)]
+    np.save(tmp_path / "covariance.npy", np.cov(draws[1]))
+    read = read_covariance(tmp_path / "covariance.npy", options, "QU", 1)
+    np.testing.assert_allclose(read, np.cov(draws[0]))
+
+
+def test_coefficients_and_spectra_are_named_for_what_they_are(tmp_path):
+    hp.write_alm(tmp_path / "alm.fits", np.ones(45, complex))
+    hp.write_cl(tmp_path / "cl.fits", np.ones((4, 48)))  # as many rows as nside 2 has cells
+    hp.write_cl(tmp_path / "tt.fits", np.ones(48))
+    for name, held in [
+        ("alm", "harmonic coefficients"),
+        ("cl", "a spectrum"),
+        ("tt", "a spectrum"),
+    ]:
+        with pytest.raises(InputError, match=f"holds {held}"):
+            read_maps(tmp_path / f"{name}.fits", "T", BARE)
+    with pytest.raises(InputError, match="does not exist"):
+        read_maps(tmp_path / "absent.fits", "T", channels=2)
 
 
 def test_temperature_beside_hits_is_not_taken_for_polarisation(sky, save):
@@ -300,23 +363,6 @@ def test_what_is_not_a_mask_is_refused(sky, save):
         read_mask(save(np.zeros(CELLS)), NSIDE)
     with pytest.raises(InputError, match="several masks"):
         read_mask(save(sky[:2] > 0, column_names=["GAL020", "GAL040"]), NSIDE)
-
-
-def test_a_degraded_variance_is_that_of_degraded_noise(rng, save):
-    variance = rng.uniform(1, 9, CELLS)
-    columns = [np.zeros(CELLS), variance * 1e-12]
-    path = save(columns, column_names=["I_STOKES", "II_COV"], column_units=["K", "(K_CMB)^2"])
-    noise = np.sqrt(variance) * rng.standard_normal((2000, CELLS))
-    scatter = noise.reshape(2000, 48, -1).mean(axis=-1).var(axis=0)
-    np.testing.assert_allclose(read_variance(path, 2, "T")[0], scatter, rtol=0.12)
-
-
-def test_a_variance_may_be_unknown_only_under_the_mask(save):
-    kept = np.arange(CELLS) >= 7
-    path = save(np.where(kept, 4.0, hp.UNSEEN))
-    with pytest.raises(InputError, match="in 7 kept pixels"):
-        read_variance(path, NSIDE, "T")
-    np.testing.assert_array_equal(read_variance(path, NSIDE, "T", mask=kept), 4)
 
 
 def test_public_masks_and_templates(public_data):
