@@ -13,8 +13,8 @@ from cmbforge.platform.experiment.instrument import NoiseSettings
 from cmbforge.platform.files.conform import MapTarget
 from cmbforge.platform.files.half_rings import half_ring_spectra
 from cmbforge.platform.files.map_options import MapOptions
-from cmbforge.platform.files.maps import read_variance
 from cmbforge.platform.files.noise_files import read_covariance, read_noise_maps
+from cmbforge.platform.files.noise_levels import read_hits, read_inverse_variance, read_variance
 from cmbforge.platform.files.tables import read_noise_spectra
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields, cell_count
 from cmbforge.simulations.errors import InputError
@@ -45,13 +45,15 @@ def build_noise(
         white = WhiteNoise(floor * cell_count(nside) / (4 * np.pi) * pattern)
         return white, ColouredNoise((spectrum - floor).clip(0), pattern)
 
-    if file := settings.variance_map:
+    if file := settings.variance_map or settings.inverse_variance_map:
+        read = read_variance if settings.variance_map else read_inverse_variance
         path, options = _located(file)
-        variance = keep(
-            tables, name, lambda: read_variance(path, nside, fields, options, target.mask)
-        )
+        variance = keep(tables, name, lambda: read(path, nside, fields, options, target.mask))
         pattern = variance.mean(axis=0) * np.mean(1 / variance.mean(axis=0))
     else:
+        if file := settings.hits:
+            path, options = _located(file)
+            pattern = 1 / keep(tables, name, lambda: read_hits(path, nside, options, target.mask))
         sigma = np.array(settings.sigma or 0) + cell_sigma(np.array(settings.uk_arcmin or 0), nside)
         variance = np.broadcast_to(sigma**2, len(fields))[:, None] * pattern
     if not variance.any():
@@ -81,7 +83,7 @@ def _spectrum(settings: NoiseSettings, fields: Fields, target: MapTarget) -> Arr
         )
     elif halves := settings.half_rings:
         if options_of(halves[0]) != options_of(halves[1]):
-            raise InputError("Give both half_rings files the same unit, ordering and frame.")
+            raise InputError("Give both half_rings files the same settings, but for their paths.")
         first, second = (half.path for half in halves)
         read = half_ring_spectra(first, second, fields, target.lmax, options=options_of(halves[0]))
     return np.stack([read[name] for name in needed])

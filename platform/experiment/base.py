@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from cmbforge.simulations.plugins import nearest
 
@@ -27,6 +35,14 @@ def _as_columns(value: Any) -> Any:
     return tuple(str(item).strip() for item in items)
 
 
+def _loses_a_boolean(given: Any, read: Any) -> bool:
+    if isinstance(given, dict) and isinstance(read, dict):
+        return any(map(_loses_a_boolean, given.values(), read.values()))
+    if isinstance(given, list | tuple):
+        return any(map(_loses_a_boolean, given, read))
+    return isinstance(given, bool) and not isinstance(read, bool)
+
+
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 Columns = Annotated[tuple[str, ...], BeforeValidator(_as_columns)]
@@ -43,11 +59,23 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_the_nearest_key(cls, given: Any) -> Any:
-        if isinstance(given, dict) and cls.model_config["extra"] == "forbid":
-            for key in given.keys() - cls.model_fields.keys():
-                raise ValueError(f"there is no key '{key}'; {nearest(str(key), cls.model_fields)}")
-        return given
+    def _check_keys(cls, given: Any) -> Any:
+        """A null leaves a setting at its default, but only if there is such a setting."""
+        if not isinstance(given, dict):
+            return given
+        known = cls.model_fields
+        for key in given:
+            if key not in known and cls.model_config["extra"] == "forbid":
+                raise ValueError(f"there is no key '{key}'; {nearest(str(key), known)}")
+        return {key: value for key, value in given.items() if value is not None or key not in known}
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _keep_booleans(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        read = validate(given)
+        if _loses_a_boolean(given, read):
+            raise ValueError("give a number, not yes, no, true or false")
+        return read
 
 
 class File(Section):
@@ -81,7 +109,7 @@ class SpectrumFile(TableFile):
     @model_validator(mode="before")
     @classmethod
     def _require_the_kind(cls, given: Any) -> Any:
-        if isinstance(given, str) or (isinstance(given, dict) and "kind" not in given):
+        if isinstance(given, str) or (isinstance(given, dict) and given.get("kind") is None):
             raise ValueError("say what the table holds, as {path: FILE, kind: Cl} or kind: Dl")
         if isinstance(given, dict):
             return given | {"kind": str(given["kind"]).replace("_", "").capitalize()}

@@ -16,7 +16,9 @@ from cmbforge.platform.experiment.base import (
 )
 
 # Each tuple lists the keys of which a section takes one.
-NOISE_KINDS = ("sigma", "uk_arcmin", "spectrum", "variance_map", "covariance", "maps", "half_rings")
+NOISE_LEVELS = ("sigma", "uk_arcmin")
+VARIANCE_KINDS = ("variance_map", "inverse_variance_map")
+NOISE_KINDS = (*NOISE_LEVELS, *VARIANCE_KINDS, "spectrum", "covariance", "maps", "half_rings")
 MASK_KINDS = ("fsky", "galactic_cut_deg", "path")
 BEAM_KINDS = ("beam_arcmin", "beam_table")
 
@@ -33,9 +35,11 @@ class NoiseSettings(Section):
     uk_arcmin: NonNegativeFloat | list[NonNegativeFloat] | None = None
     spectrum: SpectrumFile | None = None
     variance_map: MapFile | None = None
+    inverse_variance_map: MapFile | None = None
     covariance: MapFile | None = None
     maps: MapFile | None = None
     half_rings: tuple[MapFile, MapFile] | None = None
+    hits: MapFile | None = None
     knee: NonNegativeFloat = 0
     slope: PositiveFloat = 1
     scan_contrast: float = Field(default=1, ge=1)
@@ -43,10 +47,14 @@ class NoiseSettings(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         given = set(_given(self, NOISE_KINDS))
-        if self.knee and given - {"sigma", "uk_arcmin", "variance_map"}:
-            raise ValueError("a knee goes with sigma, uk_arcmin or variance_map; remove it")
-        if self.scan_contrast > 1 and given - {"sigma", "uk_arcmin", "spectrum", "half_rings"}:
-            raise ValueError("this noise has a pattern of its own; remove scan_contrast")
+        if self.knee and given - {*NOISE_LEVELS, *VARIANCE_KINDS}:
+            raise ValueError("a knee goes with a level or a map of white noise; remove it")
+        patterned = self.hits or given - {*NOISE_LEVELS, "spectrum", "half_rings"}
+        if self.scan_contrast > 1 and patterned:
+            raise ValueError("this noise has a pattern of its own; set scan_contrast to null")
+        levels = self.sigma, self.uk_arcmin
+        if self.hits and (levels == (None, None) or given - {*NOISE_LEVELS}):
+            raise ValueError("hits are only a pattern; give the depth as sigma or uk_arcmin")
         return self
 
 

@@ -37,6 +37,32 @@ def test_a_variance_map_and_a_covariance_in_kelvin_give_that_noise(tmp_path):
         np.testing.assert_allclose(measured, RING_VARIANCE, rtol=0.12)
 
 
+def test_inverse_variances_and_hit_counts_give_that_noise(tmp_path):
+    weights, hits = tmp_path / "weights.fits", tmp_path / "hits.fits"
+    hp.write_map(weights, 1e12 / RING_VARIANCE, column_units="1/K^2", dtype=float)
+    hp.write_map(hits, 3600 / RING_VARIANCE, column_names=["HITS"], dtype=float)
+    sigma = np.mean(1 / RING_VARIANCE) ** -0.5
+    for setting in (f"inverse_variance_map: {weights}", f"hits: {hits}, sigma: {sigma}"):
+        measured = added_by(f"instrument.noise={{{setting}}}")[:, 0].var(axis=0)
+        np.testing.assert_allclose(measured, RING_VARIANCE, rtol=0.12)
+    with pytest.raises(InputError, match="inverse_variance_map"):
+        simulator_with(f"instrument.noise.variance_map={weights}")
+
+
+def test_tables_take_their_columns_and_unit_from_the_experiment(tmp_path):
+    ell, path = np.arange(12), tmp_path / "table.txt"
+    np.savetxt(path, np.transpose([0.9**ell, np.full(12, 3e-12), ell]))
+    table = f"{{path: {path}, kind: Cl, unit: K^2, columns: [skip, TT, ell]}}"
+    simulator = simulator_with(
+        f"sky={{model: cmb, priors: {{amplitude: [0.5, 1.5]}}, spectrum: {table}}}",
+        f"instrument.noise.spectrum={table}",
+        f"instrument.beam_table={{path: {path}, columns: [T, skip, ell]}}",
+        tables=(tables := {}),
+    )
+    np.testing.assert_allclose(simulator.instrument.channels[0].transfer[0], 0.9**ell)
+    np.testing.assert_allclose([tables["spectra"][2:, 0, 0], tables["noise/0"][0, 2:]], 3)
+
+
 def test_a_knee_and_a_table_of_it_give_the_same_spectrum(tmp_path):
     ell = np.arange(8)
     expected = 4 * np.pi / CELLS * (1 + (5 / ell.clip(1)) ** 2)
@@ -115,6 +141,7 @@ def test_tables_rebuild_the_simulator_without_the_files(tmp_path):
         (["sky={model: cmb, priors: {tua: [0, 1]}}"], "did you mean 'tau'"),
         (["sky={model: cmb, priors: {amplitude: [-1, 1]}}"], "above 0"),
         (["sky.model=fractions:Fraction"], "is no sky model"),
+        (["instrument.noise.hits=hits.fits"], "give the depth"),
         (["instrument.mask.fsky=0.001"], "keeps only 0 cells"),
     ],
 )

@@ -1,8 +1,13 @@
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
+from cmbforge.platform.experiment.loading import (
+    experiment_yaml,
+    load_experiment,
+    validate_experiment,
+)
 from cmbforge.platform.presets import preset_files
 from cmbforge.simulations.errors import InputError
 
@@ -130,3 +135,105 @@ def test_differences_name_the_keys():
     before = load_experiment("tau")
     after = load_experiment("tau", ["sky.lmax=47", "seed=2", "training.epochs=1"])
     assert after.differences(before, ("seed", "sky")) == ["seed (was 1, now 2)"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("instrument.noise", "{sigma:5}", "write 'sigma: 5'"),
+        ("instrument.noise", "{uk_arcmin=10}", "write 'uk_arcmin: 10'"),
+        ("instrument.mask", "{fsky:0.5}", "write 'fsky: 0.5'"),
+        ("instrument.noise", "{sigma: 0,5}", "a comma cuts '5' off"),
+        ("data", "{train: 40,000}", "a comma cuts '000' off"),
+        ("data.train", "40,000", "no plain number"),
+        ("data.train", "40.000", "no plain number"),
+        ("training.minutes", "1:30", "no plain number"),
+        ("instrument.noise", "sigma:5", "as {key: value}"),
+        ("instrument.noise", "{sigma: }", "'sigma' has no value"),
+        ("instrument.noise.sigma", "", "has no value|sets nothing"),
+        ("instrument.noise.sgima", "null", "did you mean 'sigma'"),
+        ("instrumnet", "null", "did you mean 'instrument'"),
+        ("instrument.noise.sigma", "yes", "give a number"),
+        ("instrument.noise.sigma", "[1, true]", "give a number"),
+        ("seed", "off", "give a number"),
+        ("sky.priors.tau", "[no, 1]", "give a number"),
+        ("sky.cosmology.r", "true", "give a number"),
+        ("search.training.epochs", "{low: true, high: 3}", "give a number"),
+        ("sky.lensing", "maybe", "valid boolean"),
+        ("seed", "2024-13-45", "valid integer"),
+        ("sky.priors.tau", "[0,03, 0,08]", "one number or two"),
+        ("sky.priors.r", "[0,05]", "one number or two"),
+        ("search.training.learning_rate", "[0,1, 0,5]", "one number or two"),
+        ("sky.priors.tua", "null", "nothing sets it"),
+        ("sky.cosmology", "{ns:1}", "write 'ns: 1'"),
+        ("sky.cosmology.nss", "null", "nothing sets it"),
+        ("model", "{width:8}", "write 'width: 8'"),
+        ("model.dropout", "0,2", "no plain number"),
+        ("model.widht", "null", "nothing sets it"),
+        ("sky.options", "{pivot=10}", "write 'pivot: 10'"),
+        ("search.training.epocs", "null", "did you mean 'epochs'"),
+        ("instrument.noise.knee", "15", "no level of noise"),
+        ("instrument.channels", "[{noise: {scan_contrast: 4}}]", "channels.0.* no level of noise"),
+        ("instrument.noise", "{sigma: 1, slope: 2}", "no knee"),
+        ("instrument.mask", "{galactic_cut_deg: 20, frame: ecliptic}", "frame does nothing"),
+        ("instrument.remove_dipole", "true", "does nothing to Q and U"),
+        ("sky", "{spectrum: {path: cl.txt, kind: Cl}, lensing: true}", "lensing does nothing"),
+        ("sky", "{model: peak, cosmology: wmap5}", "cosmology does nothing"),
+    ],
+)
+def test_a_setting_that_would_not_mean_what_it_looks_like(key, value, message, tmp_path):
+    lines = [f"{'  ' * depth}{name}:" for depth, name in enumerate(key.split("."))]
+    with pytest.raises(InputError, match=message):
+        load_text(tmp_path, "\n".join(["extends: tau", *lines]) + f" {value}\n")
+    with pytest.raises(InputError, match=message):
+        load_experiment("tau", [f"{key}={value}"])
+
+
+@pytest.mark.parametrize("opening", ["", "%YAML 1.1\n---\n"])
+def test_settings_mean_what_they_look_like(opening, tmp_path):
+    experiment = load_text(
+        tmp_path,
+        f"""{opening}
+        extends: tau
+        seed: 010
+        sky: {{lensing: on, priors: {{r: [0,1]}}}}
+        instrument: {{frequency_ghz: 030, beam_table: null, mask: ~}}
+        model: {{name: resnet, align: no, label: 'no', day: 2024-01-01, scale: 1e-5}}
+        search: {{training: {{augment: [yes, Off], batch_size: [16,32,64]}}}}
+        """,
+    )
+    assert (experiment.seed, experiment.instrument.frequency_ghz) == (10, 30)
+    assert experiment.sky.lensing and experiment.sky.priors["r"] == (0, 1)
+    options = {"align": False, "label": "no", "day": "2024-01-01", "scale": 1e-5}
+    assert experiment.model.options == options
+    assert experiment.search.training == {"augment": [True, False], "batch_size": [16, 32, 64]}
+    written = experiment_yaml(experiment)
+    assert load_text(tmp_path, written).resolved() == experiment.resolved()
+    assert yaml.safe_load(written)["model"]["scale"] == 1e-5
+
+
+def test_what_is_only_left_over_from_a_parent_or_in_a_record_is_let_be():
+    table = "sky={spectrum: {path: cl.txt, kind: Cl}, priors: {tau: null, amplitude: [1, 2]}}"
+    assert load_experiment("tau-realistic", [table]).sky.priors == {"amplitude": (1, 2)}
+    peak = load_experiment("fnl", ["sky={model: peak, priors: {fnl: null, ell_p: [5, 9]}}"])
+    assert peak.sky.priors == {"ell_p": (5, 9)}
+    later = load_experiment("tau", ["instrument.noise.knee=9", "instrument.noise.sigma=1"])
+    recorded = later.resolved()
+    del recorded["instrument"]["noise"]["sigma"]
+    assert load_experiment(validate_experiment(recorded), ["seed=2"]).instrument.noise.knee == 9
+
+
+@pytest.mark.parametrize(
+    ("name", "rival"), [("cosmomc_theta", "H0"), ("thetastar", "H0"), ("zrei", "tau")]
+)
+def test_a_cosmological_parameter_replaces_its_inherited_rival(name, rival):
+    changes = [f"sky.cosmology.{name}=0.01", f"sky.cosmology.{rival}=0.02"]
+    replaced, restored = (load_experiment("fnl", changes[:n]).sky.cosmology for n in (1, 2))
+
+    assert replaced[name] == 0.01 and rival not in replaced and replaced["ombh2"] == 0.02256
+    assert restored[rival] == 0.02 and name not in restored
+
+
+def test_a_misspelt_cosmology_is_not_changed_into_the_default():
+    with pytest.raises(InputError, match="no cosmology named 'wmap7'"):
+        load_experiment("tau", ["sky.cosmology=wmap7", "sky.cosmology.ns=1"])
