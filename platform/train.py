@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.platform.folders import Location, locked
+from cmbforge.platform.folders import Location, locked, peek
 from cmbforge.platform.plugins import plugin_paths
 from cmbforge.platform.progress import Bar, note, progress
 from cmbforge.platform.runs import RunFolder
@@ -72,6 +72,5 @@ def _following(run: RunFolder) -> Iterator[Bar]:
 
 
 def _show_progress(run: RunFolder, bar: Bar) -> None:
-    with suppress(FileNotFoundError):
-        state = json.loads(run.progress.read_bytes())
+    if state := peek(run.progress):
         bar.update(round(100 * state["fraction"]), detail=state["detail"])

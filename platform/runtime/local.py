@@ -6,19 +6,20 @@ import secrets
 import site
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-import psutil
 import ray
 from ray._private import ray_constants
 from ray._private.node import Node
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from cmbforge.platform.runtime.resources import LAUNCHER_FILE, local_cores
+from cmbforge.platform.runtime.watchdog import FOLDER_VARIABLE, end_processes_of
 
 OBJECT_STORE_BYTES = 200 * 2**20  # maps never pass through it
 MAX_TEMPORARY_PATH = 22  # Ray's sockets lie deep below it, and a socket's path has 107 bytes
@@ -46,9 +47,10 @@ def local_ray() -> Iterator[None]:
             tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
         )
         stack.enter_context(_private_settings())
-        stack.callback(_stop, folder)
-        _start(folder)
         stack.enter_context(_watchdog(folder))
+        stack.callback(end_processes_of, folder)  # also those of a start that was interrupted
+        stack.callback(ray.shutdown)
+        _start(folder)
         yield
 
 
@@ -85,20 +87,32 @@ def environment(values: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def away_from_the_users_files() -> AbstractContextManager[None]:
+    """Ray puts the folder in which it is started first on its workers' import path.
+
+    That may be a run which somebody has sent, with a `torch.py` in it.
+    """
+    return chdir(sysconfig.get_path("stdlib"))
+
+
 def _start(folder: str) -> None:
     # Unless it finds this file in its home, Ray asks cloud metadata servers about the machine.
     Path(folder, LAUNCHER_FILE).write_text("{}")
     # Workers need the real home, for cloud credentials. A runtime_env would double their start-up.
-    restore_home = f"import os\nos.environ['HOME'] = {str(Path.home())!a}\n"
-    Path(folder, f"{HOME_MODULE}.py").write_text(restore_home)
-    search_path = [folder, os.environ.get("PYTHONPATH")]
+    home, here = str(Path.home()), str(Path.cwd())
+    go_back = f"import os\nos.environ['HOME'] = {home!a}\nos.chdir({here!a})\n"
+    Path(folder, f"{HOME_MODULE}.py").write_text(go_back)
+    users_path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     variables = {
+        FOLDER_VARIABLE: folder,
+        "SPT_NOENV": "1",  # or a process that sets its title writes it over that variable
         "HOME": folder,
         "PYTHONUSERBASE": site.getuserbase(),
-        "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
+        "PYTHONPATH": os.pathsep.join([folder, *map(os.path.abspath, users_path)]),
     }
     with ExitStack() as stack:
         stack.enter_context(environment(variables))
+        stack.enter_context(away_from_the_users_files())
         for service in UNUSED_SERVICES:
             stack.enter_context(patch.object(Node, service, create=True))
         ray.init(
@@ -115,9 +129,8 @@ def _start(folder: str) -> None:
 
 @contextmanager
 def _watchdog(folder: str) -> Iterator[None]:
-    pids = [str(process.pid) for process in _processes_of(folder)]
     with subprocess.Popen(
-        [sys.executable, "-P", Path(__file__).with_name("watchdog.py"), folder, *pids],
+        [sys.executable, "-P", Path(__file__).with_name("watchdog.py"), folder],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -127,31 +140,3 @@ def _watchdog(folder: str) -> Iterator[None]:
             yield
         finally:
             watchdog.kill()
-
-
-def _processes_of(folder: str) -> list[psutil.Process]:
-    processes = []
-    for child in psutil.Process().children():
-        with suppress(psutil.Error):
-            if any(folder in argument for argument in child.cmdline()):
-                processes += [child, *child.children(recursive=True)]
-    return processes
-
-
-def _stop(folder: str) -> None:
-    """End this Ray's processes, also those of a start that was interrupted half-way."""
-    processes = _processes_of(folder)
-    try:
-        ray.shutdown()
-    finally:
-        for process in processes:
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs([process for process in processes if _is_running(process)], timeout=1)
-
-
-def _is_running(process: psutil.Process) -> bool:
-    try:
-        return bool(process.status() != psutil.STATUS_ZOMBIE)
-    except psutil.Error:
-        return False

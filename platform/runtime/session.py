@@ -47,7 +47,7 @@ def ray_session(
             stack.enter_context(_sessions[0].cleanup)
         session = _sessions[0]
         session.address = session.address or address
-        session.py_modules += {Path(path) for path in py_modules} - {*session.py_modules}
+        session.py_modules += {Path(path).absolute() for path in py_modules} - {*session.py_modules}
         session.workers = session.workers if workers is None else workers
         if not lazy or session.wants_ray:
             from cmbforge.platform.runtime.start import provide

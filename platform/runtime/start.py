@@ -14,7 +14,7 @@ from unittest.mock import patch
 import ray
 from ray.exceptions import AuthenticationError
 
-from cmbforge.platform.runtime.local import local_ray
+from cmbforge.platform.runtime.local import away_from_the_users_files, local_ray
 from cmbforge.platform.runtime.resources import (
     NodeKind,
     local_cores,
@@ -63,7 +63,10 @@ def _join(address: str, runtime_env: dict[str, Any]) -> None:
         if address != "auto":  # Ray itself would try for many minutes
             host, _, port = address.rpartition(":")
             socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-        ray.init(address, runtime_env=runtime_env, logging_level=logging.ERROR, log_to_driver=False)
+        with away_from_the_users_files():
+            ray.init(
+                address, runtime_env=runtime_env, logging_level=logging.ERROR, log_to_driver=False
+            )
     except AuthenticationError:
         raise InputError(
             f"The Ray cluster at {address} wants its token: set RAY_AUTH_TOKEN to it."

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,6 +12,7 @@ from upath import UPath
 
 from cmbforge.platform.folders import Location, as_path, is_local, remove_partial_files
 from cmbforge.platform.progress import note
+from cmbforge.platform.runtime.gpus import gpus_work
 from cmbforge.platform.runtime.resources import (
     NodeKind,
     live_nodes,
@@ -19,7 +20,7 @@ from cmbforge.platform.runtime.resources import (
     possible_nodes,
     require_workers,
 )
-from cmbforge.platform.runtime.session import Session, ray_session
+from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.tasks import Parcel, require_shared
 from cmbforge.simulations.errors import InputError
 
@@ -67,23 +68,31 @@ def run_on_train_workers(
     with ray_session(workers=workers) as session:
         from cmbforge.platform.runtime.trainer import WorkerLostError, fit
 
-        gpus_work = _gpus_work(session)
+        use_gpus = team.use_gpu if team else gpus_work()
         parcel = Parcel.of((function, config), session)
-        deaths, lost_before = 0, lost_node_count()
+        losses: list[WorkerLostError] = []
+        lost_before = lost_node_count()
         while True:
-            present = _await_team(workers, gpus_work, team)
-            if deaths - (lost_node_count() - lost_before) >= ATTEMPTS:  # pre-emption is no fault
+            present = _await_team(workers, use_gpus, team)
+            pre_empted = lost_node_count() - lost_before  # which is no fault of the workers
+            if len(losses) - pre_empted >= ATTEMPTS:
                 break
             require_shared(folder)
             try:
                 with _polling(poll), scratch_folder(folder / SCRATCH) as scratch:
                     fit(parcel, present, scratch)
-            except WorkerLostError:
-                deaths += 1
-                note("A training worker was lost: going back to the last checkpoint.")
+            except WorkerLostError as loss:
+                losses.append(loss)
+                words = f" ({loss.link_error})" if loss.link_error else ""
+                note(f"A training worker was lost{words}: going back to the last checkpoint.")
             else:
                 remove_partial_files(folder)
                 return poll()
+    if all(loss.link_error for loss in losses[-ATTEMPTS:]):
+        raise InputError(
+            f"Training workers lost touch {ATTEMPTS} times ({losses[-1].link_error}): "
+            "mend the links between their GPUs or nodes, or run again with --workers 1."
+        )
     raise InputError(
         f"Training workers died {ATTEMPTS} times, most likely for lack of memory: run again with "
         "fewer --workers or a smaller training.batch_size."
@@ -91,10 +100,10 @@ def run_on_train_workers(
 
 
 def plan_team(
-    workers: int | None, live: list[NodeKind], possible: list[NodeKind], gpus_work: bool = True
+    workers: int | None, live: list[NodeKind], possible: list[NodeKind], use_gpus: bool = True
 ) -> Team:
     """One worker for each GPU if there are any, and otherwise workers that share the cores."""
-    with_gpus = [node for node in possible if node.gpus and gpus_work]
+    with_gpus = [node for node in possible if node.gpus and use_gpus]
     if with_gpus:
         limit = sum(node.gpus * node.count for node in with_gpus)
         wanted = workers or sum(node.gpus for node in live) or with_gpus[0].gpus
@@ -114,12 +123,12 @@ def plan_trials(each: int, workers: int | None) -> tuple[Team, int]:
 
     Each worker has a GPU if there are any. Otherwise they share the cores, by default one each.
     """
-    with ray_session() as session:
-        live, possible, gpus_work = live_nodes(), possible_nodes(), _gpus_work(session)
-    gpus = sum(node.gpus * node.count for node in possible) * gpus_work
+    with ray_session():
+        use_gpus, live, possible = gpus_work(), live_nodes(), possible_nodes()
+    gpus = sum(node.gpus * node.count for node in possible) * use_gpus
     if workers is None and not gpus:
         workers = max(sum(node.cores for node in live), 1)
-    everyone = plan_team(workers, live, possible, gpus_work)
+    everyone = plan_team(workers, live, possible, use_gpus)
     if each > everyone.workers:
         note(f"There is room for {everyone.workers} of the {each} workers that a trial asks for.")
     each = min(each, everyone.workers)
@@ -134,19 +143,12 @@ def storage_of(scratch: UPath) -> dict[str, Any]:
     return {"storage_path": scratch.path, "storage_filesystem": system}
 
 
-def _gpus_work(session: Session) -> bool:
-    """A cluster's GPUs are taken on trust. This machine's count only if torch can use them."""
-    from cmbforge.platform.runtime.trainer import has_cuda
-
-    return session.address is not None or has_cuda()
-
-
-def _await_team(workers: int | None, gpus_work: bool, fixed: Team | None) -> Team:
+def _await_team(workers: int | None, use_gpus: bool, fixed: Team | None) -> Team:
     """A team that there is room for now. Unless fixed, it is planned anew as nodes come and go."""
     while True:
         live, possible = live_nodes(), possible_nodes()
         require_workers(workers, possible, "the Ray cluster")
-        team = fixed or plan_team(workers, live, possible, gpus_work)
+        team = fixed or plan_team(workers, live, possible, use_gpus)
         # An autoscaler takes this for the demand that it is to meet.
         room = ray.util.placement_group([team.resources] * team.workers)
         try:
@@ -168,8 +170,7 @@ def _polling(poll: Callable[[], None]) -> Iterator[None]:
 
     def keep_polling() -> None:
         while not finished.wait(POLL_SECONDS):
-            with suppress(OSError):  # an object store fails a read that a write overtakes
-                poll()
+            poll()
 
     thread = threading.Thread(target=keep_polling, daemon=True)
     thread.start()
@@ -182,10 +183,12 @@ def _polling(poll: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def scratch_folder(folder: UPath) -> Iterator[UPath]:
-    """An empty folder for Ray Train or Tune, which would silently resume from an old one."""
+    """An empty folder for Ray Train or Tune, which would unpickle what it found there."""
 
     def clear() -> None:
-        if folder.exists():
+        if folder.is_symlink():
+            folder.unlink()
+        elif folder.exists():
             folder.fs.rm(folder.path, recursive=True)
 
     clear()

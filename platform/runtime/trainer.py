@@ -1,6 +1,7 @@
 """One attempt under Ray Train. Its controller imports this module, so torch is imported late."""
 
 import os
+import re
 import socket
 import uuid
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from threadpoolctl import threadpool_limits
 from upath import UPath
 
+from cmbforge.platform.runtime.gpus import working_gpu
 from cmbforge.platform.runtime.local import environment
 from cmbforge.platform.runtime.resources import is_private
 from cmbforge.platform.runtime.tasks import Parcel
@@ -44,7 +46,12 @@ ABORT_SECONDS = 20
 
 
 class WorkerLostError(RuntimeError):
-    """A worker or its node died."""
+    """A worker or its node died, or else the workers could not reach each other."""
+
+    def __init__(self, link_error: str = "") -> None:
+        super().__init__(link_error)
+        self.link_error = link_error
+        """What NCCL or Gloo said, if no worker is known to have died."""
 
 
 class _SharedGpus(Backend):
@@ -70,12 +77,6 @@ class _WithoutCoordinator(FixedScalingPolicy):
 
     def _maybe_send_resource_request(self) -> None:
         pass
-
-
-def has_cuda() -> bool:
-    import torch
-
-    return torch.cuda.is_available()
 
 
 def fit(parcel: Parcel, team: Team, scratch: UPath) -> None:
@@ -136,8 +137,11 @@ def _raise_cause(error: Exception) -> None:
     for failure in failures:
         if isinstance(failure, InputError):
             raise InputError(str(failure)) from None
-    if any(isinstance(failure, RayTrainError | WorkerLostError) for failure in failures):
-        raise WorkerLostError from error
+    if any(isinstance(failure, RayTrainError) for failure in failures):
+        raise WorkerLostError from error  # and the others' broken links followed from that
+    for failure in failures:
+        if isinstance(failure, OSError | MemoryError | WorkerLostError):
+            raise failure from error
 
 
 def _work(parcel: Parcel, team: Team) -> None:
@@ -147,16 +151,21 @@ def _work(parcel: Parcel, team: Team) -> None:
     function, config = parcel.open()
     threadpool_limits(max(1, team.cores))
     torch.set_num_threads(max(1, team.cores))
-    device = get_device() if team.use_gpu else torch.device("cpu")
-    if team.use_gpu:
-        torch.cuda.set_device(device)
+    device = working_gpu(get_device().index or 0) if team.use_gpu else torch.device("cpu")
     try:
         if team.workers > 1:
             _join_process_group(device)
         function(config, device)
+    except torch.OutOfMemoryError:
+        raise InputError(
+            "The GPU's memory ran out: run again with a smaller training.batch_size."
+        ) from None
     except RuntimeError as error:
-        if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):
-            raise WorkerLostError(str(error)) from error  # the peer's death, seen from here
+        words = " ".join(str(error).split())
+        if isinstance(error, torch.distributed.DistError) or re.search(
+            "NCCL|gloo/transport", words
+        ):
+            raise WorkerLostError(words) from error  # perhaps a peer's death, seen from here
         raise
 
 

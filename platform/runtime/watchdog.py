@@ -1,26 +1,45 @@
-"""A script that clears up after a driver that was killed outright: `watchdog.py FOLDER PID...`.
+"""A script that clears up after a driver that was killed outright: `watchdog.py FOLDER`.
 
-Ray's servers and workers end with the driver, but its agents stay a minute, and its files for good.
+Ray's servers end with the driver. But its agents stay a minute and its files for good, and where
+nothing reaps the dead raylet, as in many containers, its workers never notice and go on writing.
 """
 
+import os
 import shutil
 import sys
+import time
 from contextlib import suppress
 
 import psutil
 
+FOLDER_VARIABLE = "CMBFORGE_PRIVATE_RAY"
+"""Every process of a private Ray inherits it, and so is known even once its parent has gone."""
 
-def clear_up_when_input_ends(folder: str, pids: list[int]) -> None:
+PATIENCE_SECONDS = 5
+
+
+def end_processes_of(folder: str) -> None:
+    """Look again until there are none, as one may have been starting another."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (processes := _processes_of(folder)) and time.monotonic() < deadline:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.01)
+
+
+def _processes_of(folder: str) -> list[psutil.Process]:
+    """The living ones: a zombie has no environment."""
     processes = []
-    for pid in pids:
-        with suppress(psutil.Error):
-            processes.append(psutil.Process(pid))  # which is never mistaken for a later one
-    sys.stdin.read()
-    for process in processes:
-        with suppress(psutil.Error):
-            process.kill()
-    shutil.rmtree(folder, ignore_errors=True)
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            process = psutil.Process(pid)
+            if process.environ().get(FOLDER_VARIABLE) == folder and pid != os.getpid():
+                processes.append(process)
+    return processes
 
 
 if __name__ == "__main__":
-    clear_up_when_input_ends(sys.argv[1], [int(pid) for pid in sys.argv[2:]])
+    sys.stdin.read()  # which ends when the driver does
+    end_processes_of(sys.argv[1])
+    shutil.rmtree(sys.argv[1], ignore_errors=True)

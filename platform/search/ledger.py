@@ -4,9 +4,12 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
+from pydantic import BaseModel, ValidationError
+
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.runs import RunFolder
 from cmbforge.platform.score_tables import Table
+from cmbforge.simulations.errors import InputError
 
 Status = Literal["running", "finished", "stopped", "failed"]
 
@@ -27,6 +30,21 @@ class Trial:
     failure: str = ""
 
 
+class _Record(BaseModel, strict=True):
+    experiment: dict[str, Any]
+    store: str
+    seconds: float
+    trials: list[Trial]
+    winner: int | None
+
+
+def damaged(run: RunFolder) -> InputError:
+    return InputError(
+        f"{run.ledger} is damaged or is no record of a search: restore it from a copy, or search "
+        "again with another --out."
+    )
+
+
 @dataclass
 class Ledger:
     run: RunFolder
@@ -40,10 +58,19 @@ class Ledger:
 
     @classmethod
     def read(cls, run: RunFolder) -> Self | None:
+        """The search in a run's folder, if it has one. A damaged record raises InputError."""
         if not run.ledger.exists():
             return None
-        content = json.loads(run.ledger.read_bytes())
-        return cls(run, **content | {"trials": [Trial(**trial) for trial in content["trials"]]})
+        try:
+            record = _Record.model_validate_json(run.ledger.read_bytes())
+        except ValidationError:
+            raise damaged(run) from None
+        numbered = all(trial.number == number for number, trial in enumerate(record.trials))
+        if not numbered or not all(
+            isinstance(t.point.get("model.name"), str) for t in record.trials
+        ):
+            raise damaged(run)
+        return cls(run, **dict(record))
 
     def write(self) -> None:
         content = {name: value for name, value in vars(self).items() if name != "run"}

@@ -9,7 +9,7 @@ import optuna
 from optuna.distributions import BaseDistribution
 from optuna.trial import TrialState, create_trial
 
-from cmbforge.platform.search.ledger import Ledger, Trial
+from cmbforge.platform.search.ledger import Ledger, Trial, damaged
 from cmbforge.platform.search.space import NETWORK, Point, SearchSpace
 
 DEFAULT_TRIALS = 20
@@ -26,6 +26,8 @@ class Planner:
     clock: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
+        if not all(self.space.holds(trial.point) for trial in self.ledger.trials):
+            raise damaged(self.ledger.run)
         self.interrupted = [trial for trial in self.ledger.trials if trial.status == "running"]
 
     @property

@@ -10,6 +10,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.trial import create_trial
 
 from cmbforge.platform.experiment.loading import validate_experiment
 from cmbforge.platform.experiment.schema import Experiment
@@ -82,6 +83,17 @@ class SearchSpace:
         """The first of each list, and the middle of each range."""
         choices = self.distributions(network).items()
         return {NETWORK: network} | {name: _first_choice(choice) for name, choice in choices}
+
+    def holds(self, point: Point) -> bool:
+        """Whether the search could have chosen it. A point may come from a file."""
+        if point[NETWORK] not in self.options:
+            return False
+        known = {NETWORK: self.networks} | self.distributions(point[NETWORK])
+        try:
+            create_trial(value=0, params=point, distributions={name: known[name] for name in point})
+        except (KeyError, TypeError, ValueError):
+            return False
+        return True
 
     def experiment(self, point: Point) -> Experiment:
         """What the point leaves out is as in the base experiment."""

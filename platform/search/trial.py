@@ -5,11 +5,12 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from cmbforge.platform.folders import peek
 from cmbforge.platform.model import new_estimator
+from cmbforge.platform.runtime.gpus import working_gpu
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.train_workers import POLL_SECONDS, Team, run_on_train_workers
 from cmbforge.platform.training_job import TrainingJob
@@ -58,7 +59,7 @@ class TrialJob:
 
         threadpool_limits(self.team.cores)
         torch.set_num_threads(self.team.cores)
-        self.job.run(torch.device("cuda" if self.team.use_gpu else "cpu"), tell)
+        self.job.run(working_gpu(0) if self.team.use_gpu else torch.device("cpu"), tell)
 
     def _with_workers(self, tell: Callable[[list[float], float], None]) -> None:
         """Under Ray Train, whose workers end with this process if the trial is stopped."""
@@ -79,9 +80,9 @@ class TrialJob:
             except BaseException as error:  # noqa: BLE001  (raised again in the trial's thread)
                 done.set_exception(error)
 
+        folder.progress.unlink(missing_ok=True)
         threading.Thread(target=train, daemon=True).start()
         while not wait([done], POLL_SECONDS).done:
-            with suppress(FileNotFoundError):
-                state = json.loads(folder.progress.read_bytes())
+            if state := peek(folder.progress):
                 tell(state["milestones"], state["seconds"])
         done.result()

@@ -1,5 +1,6 @@
 import _thread
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -16,7 +17,12 @@ from cmbforge.platform.runtime import train_workers
 from cmbforge.platform.runtime.resources import NodeKind, local_cores
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.tasks import bounded_map
-from cmbforge.platform.runtime.train_workers import Team, plan_team, run_on_train_workers
+from cmbforge.platform.runtime.train_workers import (
+    Team,
+    plan_team,
+    plan_trials,
+    run_on_train_workers,
+)
 from cmbforge.simulations.errors import InputError
 
 HEAD, CPU_NODE, GPU_NODE = NodeKind(0, 0), NodeKind(16, 0), NodeKind(48, 4)
@@ -98,6 +104,58 @@ def test_no_process_or_noise_outlasts_a_driver(tmp_path, ending, status):
     assert not any((tmp_path / "home").iterdir())
 
 
+# It adopts the driver's orphans and reaps none, as the first process of many containers does.
+CARELESS_PARENT = """
+import ctypes, subprocess, sys
+assert ctypes.CDLL(None).prctl(36, 1, 0, 0, 0) == 0  # PR_SET_CHILD_SUBREAPER
+print(subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL).pid, flush=True)
+input()
+"""
+
+
+@pytest.mark.slow
+def test_a_killed_drivers_workers_end_though_nothing_reaps_them(tmp_path):
+    driver = [sys.executable, "-c", BUSY_DRIVER, tmp_path / "started"]
+    with subprocess.Popen(
+        [sys.executable, "-c", CARELESS_PARENT, *driver],
+        env=os.environ | {"RAY_ADDRESS": "local"},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as parent:
+        driver = psutil.Process(int(parent.stdout.readline()))
+        wait_until(lambda: (tmp_path / "started").exists() or not is_alive(driver))
+        processes = driver.children(recursive=True)
+        driver.kill()
+        try:
+            wait_until(lambda: not any(map(is_alive, processes)), seconds=20)
+        finally:
+            for process in filter(is_alive, processes):
+                process.kill()
+            parent.communicate(b"\n")
+    assert (tmp_path / "started").exists()
+
+
+@pytest.mark.slow
+def test_workers_run_in_the_users_folder_and_import_nothing_from_it(tmp_path, monkeypatch):
+    (tmp_path / "colorsys.py").write_text("raise SystemExit('It ran.')")
+    monkeypatch.chdir(tmp_path)
+
+    def look(_):
+        return Path.cwd(), __import__("colorsys").rgb_to_hsv(1, 0, 0)
+
+    assert list(bounded_map(look, [0])) == [(tmp_path, (0, 1, 1))]
+
+
+@pytest.mark.slow
+def test_a_gpu_that_torch_cannot_use_is_left_aside(monkeypatch, capsys):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "99")
+    with ray_session("local"):
+        assert ray.cluster_resources()["GPU"] == 1
+        assert plan_trials(1, None) == (Team(1, 1, False), local_cores())
+    assert re.search(r"on CPUs, as torch \S+ cannot use the GPU of", capsys.readouterr().err)
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("shared_ray")
 class TestOnRay:
@@ -150,7 +208,6 @@ class TestOnRay:
 
         teams = []
         monkeypatch.setattr(trainer, "fit", fit)
-        monkeypatch.setattr(trainer, "has_cuda", lambda: False)
         return teams
 
     def test_workers_that_keep_dying_end_the_command(self, tmp_path, teams):
@@ -175,3 +232,16 @@ class TestOnRay:
         with pytest.raises(InputError, match=r"^The batch is too large: lower it\.$"):
             run_on_train_workers(work, tmp_path, workers=1, storage=tmp_path, poll=lambda: None)
         assert (tmp_path / "attempts").read_text() == "x"
+
+    def test_nccls_own_words_are_passed_on(self, tmp_path, monkeypatch):
+        def work(folder, device):
+            import torch
+
+            raise torch.distributed.DistBackendError(
+                "NCCL error: ncclSystemError\nno route to host"
+            )
+
+        monkeypatch.setattr(train_workers, "ATTEMPTS", 1)
+        with pytest.raises(InputError, match="ncclSystemError no route to host") as refusal:
+            run_on_train_workers(work, tmp_path, workers=1, storage=tmp_path, poll=lambda: None)
+        assert "memory" not in str(refusal.value)
