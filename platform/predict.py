@@ -13,10 +13,10 @@ from cmbforge.analysis.estimates import Estimates
 from cmbforge.platform.assembly import build_preparation, build_simulator, map_target
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.skies import Batch, read_skies
-from cmbforge.platform.folders import Location, as_path, claim
+from cmbforge.platform.folders import Location
 from cmbforge.platform.model import Model, load_model
 from cmbforge.platform.plugins import Allowed, require_allowed
-from cmbforge.platform.prediction_files import file_stem, write_figure, write_samples
+from cmbforge.platform.prediction_files import PredictionFiles
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.priors import Priors
@@ -86,23 +86,18 @@ def predict_each(
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
     if classical or plot:
         require_allowed([model.experiment.sky.model], allow, "The model's sky")
-    for folder in filter(None, [samples, plot]):
-        claim(folder)
+    files = PredictionFiles(model, samples, plot)
     classical_of = _classical_estimators(model) if classical or plot else lambda _: {}
-    stems: set[str] = set()
     for maps, found in _read_off(model, _joined(_prepared_maps(model, paths, options)), force):
         rows = [row for row, prediction in enumerate(found) if prediction.parameters]
         if classical and rows:
             chosen = [found[row] for row in rows]
             _add_classical(chosen, classical_of(maps[rows]), model.estimator.priors)
         for own, prediction in zip(maps, found, strict=True):
-            answered = prediction.parameters is not None
-            stem = file_stem(prediction.source, stems) if samples or plot else ""
-            if samples and answered:
-                write_samples(model, own, as_path(samples), stem)
-            if plot:
-                others = classical_of(own[None]) if answered else None
-                write_figure(model, own, as_path(plot), stem, others)
+            others = None
+            if prediction.parameters is not None:
+                others = classical_of(own[None]) if plot else {}
+            prediction.messages.extend(files.write(prediction.source, own, others))
             yield prediction
 
 

@@ -1,35 +1,96 @@
 """What `predict` writes on request: posterior samples, and a figure for each map."""
 
 import io
-import re
-from collections.abc import Mapping
-from pathlib import Path
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
-from upath import UPath
 
 from cmbforge.analysis.estimates import Estimates
-from cmbforge.platform.folders import write_atomically
+from cmbforge.platform.files.writing import sign
+from cmbforge.platform.folders import Location
 from cmbforge.platform.model import Model
+from cmbforge.platform.result_names import (
+    FOREIGN,
+    ResultFolder,
+    chain_name,
+    plain_root,
+    roots_for,
+)
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 
 DRAWS = 8192
 
 
-def file_stem(source: str, taken: set[str]) -> str:
-    """A name for one map's files that is not in `taken`, to which it is added."""
-    name = re.sub(r"\.(fits?|npy)(\.gz)?", "", Path(source).name, flags=re.IGNORECASE)
-    stem = first = re.sub(r"[^\w.-]+", "_", name).strip("_") or "map"
-    copy = 1
-    while stem in taken:
-        copy += 1
-        stem = f"{first}-{copy}"
-    taken.add(stem)
-    return stem
+class PredictionFiles:
+    """One model's results in the folders `samples` and `plot`, where nothing is ever replaced.
+
+    Each file is signed with its model and its map, by which a later call knows its own.
+    """
+
+    def __init__(self, model: Model, samples: Location | None, plot: Location | None) -> None:
+        self.model = model
+        self.samples = ResultFolder(samples) if samples else None
+        self.plot = ResultFolder(plot) if plot else None
+        self._roots: dict[str, str] = {}  # by signature
+        self._untried: dict[str, Iterator[str]] = {}  # by plain root
+
+    def write(
+        self, source: str, maps: Array, classical: Mapping[str, Estimates] | None
+    ) -> list[str]:
+        """Write the files of the `(field, cell)` map from `source`, and return any remark on them.
+
+        With None for the `classical` estimates, the map gets no estimate, and so no samples.
+        """
+        answered = classical is not None
+        if not (self.plot or (self.samples and answered)):
+            return []
+        place = os.fsencode(os.path.abspath(source))  # noqa: PTH100  (it need not be a file's name)
+        signature = sign(self._weights, place, maps.tobytes(), bytes([answered]))
+        chain = _chain(self.model, maps, signature) if self.samples and answered else None
+        picture = _figure(self.model, maps, signature, classical) if self.plot else None
+        while not self._add(root := self._root(source, signature), chain, picture):
+            del self._roots[signature]
+        if root == plain_root(source):
+            return []
+        return [f"{source}: its files are named {root}, as {plain_root(source)} is taken."]
+
+    @cached_property
+    def _weights(self) -> bytes:
+        tensors = self.model.estimator.state_dict().values()
+        return sign(*(tensor.cpu().numpy().tobytes() for tensor in tensors)).encode()
+
+    def _root(self, source: str, signature: str) -> str:
+        """The first that is free in both folders, or that holds this very result already."""
+        untried = self._untried.setdefault(plain_root(source), roots_for(source))
+        folders = [folder for folder in (self.samples, self.plot) if folder]
+        while signature not in self._roots:
+            root = next(untried)
+            owners = {owner for folder in folders for owner in folder.owners(root)} or {signature}
+            self._roots.setdefault(owners.pop() if len(owners) == 1 else FOREIGN, root)
+        return self._roots[signature]
+
+    def _add(self, root: str, chain: bytes | None, picture: bytes | None) -> bool:
+        files = []
+        if self.samples and chain:
+            priors = self.model.estimator.priors
+            names = "".join(f"{name}\n" for name in priors.names)
+            ranges = "".join(
+                f"{name} {low} {high}\n" for name, (low, high) in priors.bounds.items()
+            )
+            files += [
+                (self.samples, chain_name(root), chain),
+                (self.samples, f"{root}.paramnames", names.encode()),
+                (self.samples, f"{root}.ranges", ranges.encode()),
+            ]
+        if self.plot and picture:
+            files.append((self.plot, f"{root}.png", picture))
+        return all(folder.add(root, name, content) for folder, name, content in files)
 
 
-def write_samples(model: Model, maps: Array, folder: UPath, stem: str) -> None:
+def _chain(model: Model, maps: Array, signature: str) -> bytes:
     """One map's posterior in GetDist's format: weight, −ln L (0), then the parameters."""
     draws = model.estimator.estimate(maps[None], DRAWS)[0]
     if draws.ndim == 1:
@@ -37,19 +98,16 @@ def write_samples(model: Model, maps: Array, folder: UPath, stem: str) -> None:
             "This network gives no posterior to draw from: that takes a parameter that is no "
             "class, and training.loss=posterior."
         )
-    priors = model.estimator.priors
+    columns = " ".join(["weight", "minuslogpost", *model.estimator.priors.names])
     table = io.BytesIO()
     rows = np.column_stack([np.ones(len(draws)), np.zeros(len(draws)), draws])
-    np.savetxt(table, rows, "%.8g", header=" ".join(["weight", "minuslogpost", *priors.names]))
-    ranges = "".join(f"{name} {low} {high}\n" for name, (low, high) in priors.bounds.items())
-    write_atomically(folder / f"{stem}.txt", table.getvalue())
-    write_atomically(folder / f"{stem}.paramnames", "\n".join([*priors.names, ""]).encode())
-    write_atomically(folder / f"{stem}.ranges", ranges.encode())
+    np.savetxt(table, rows, "%.8g", header=f"{columns}\n{signature}")
+    return table.getvalue()
 
 
-def write_figure(
-    model: Model, maps: Array, folder: UPath, stem: str, classical: Mapping[str, Estimates] | None
-) -> None:
+def _figure(
+    model: Model, maps: Array, signature: str, classical: Mapping[str, Estimates] | None
+) -> bytes:
     """The map, its spectrum against the training band, and its posteriors.
 
     With None for the `classical` estimates, the map gets no estimate at all.
@@ -79,5 +137,5 @@ def write_figure(
         names=model.estimator.priors.names,
     )
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130)
-    write_atomically(folder / f"{stem}.png", picture.getvalue())
+    figure.savefig(picture, format="png", dpi=130, metadata={"Software": signature})
+    return picture.getvalue()
