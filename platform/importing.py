@@ -1,8 +1,10 @@
 """`cmbforge import`: the user's own simulations into a store."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +19,11 @@ from cmbforge.platform.assembly import (
 from cmbforge.platform.assembly.inputs import stamp
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import DataSettings, Experiment
-from cmbforge.platform.files.conform import MapTarget, conform
+from cmbforge.platform.files.conform import MapTarget
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
-from cmbforge.platform.files.maps import count_maps, read_maps
+from cmbforge.platform.files.maps import count_maps
 from cmbforge.platform.files.parameter_table import ParameterTable, read_parameters
+from cmbforge.platform.files.skies import read_sky
 from cmbforge.platform.folders import Location
 from cmbforge.platform.progress import note
 from cmbforge.platform.runtime.session import ray_session
@@ -40,6 +43,7 @@ def import_maps(
     out: Location,
     *,
     options: MapOptions = NO_OPTIONS,
+    table_columns: Sequence[str] | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> Store:
@@ -50,7 +54,13 @@ def import_maps(
     to weight the maps. Run again, it makes only what is missing or damaged.
     """
     experiment = load_experiment(experiment)
-    listed = read_parameters(table, list(experiment.sky.priors))
+    listed = read_parameters(table, list(experiment.sky.priors), columns=table_columns)
+    if (count := len(listed.files[0])) not in (1, len(experiment.instrument.all_channels)):
+        raise InputError(
+            f"{table} has {count} columns of files, and the experiment "
+            f"{len(experiment.instrument.all_channels)} channel(s): give one column for each "
+            "channel, in their order."
+        )
     parameters = _parameters(listed, experiment, table)
     skies = _sky_ids(listed)
     rows = split_by_sky(skies, experiment.data, rng=np.random.default_rng(experiment.seed))
@@ -59,7 +69,7 @@ def import_maps(
         experiment.model_copy(update={"data": sizes}),
         inputs="",
         folder=Path(folder).expanduser().resolve(),
-        names=[files[0] for files in listed.files],
+        names=listed.files,
         options=options,
         parameters=parameters,
         skies=skies,
@@ -127,7 +137,7 @@ class _Files:
     experiment: Experiment
     inputs: str
     folder: Path
-    names: list[str]
+    names: list[tuple[str, ...]]
     options: MapOptions
     parameters: Array
     skies: Array
@@ -150,16 +160,16 @@ class _Files:
         self, target: MapTarget, preparation: Preparation, split: Split, samples: range
     ) -> Samples:
         rows = self.rows[split][samples.start : samples.stop]
-        maps = np.concatenate([self._read(self.folder / self.names[row], target) for row in rows])
+        maps = np.concatenate([self._read(row, target) for row in rows])
         key = (SPLITS.index(split), samples.start)
         rng = np.random.default_rng(np.random.SeedSequence(self.experiment.seed, spawn_key=key))
         return Samples(preparation(maps, rng=rng), self.parameters[rows], self.skies[rows])
 
-    def _read(self, path: Path, target: MapTarget) -> Array:
-        if (count := count_maps(path)) > 1:
-            raise InputError(f"{path} holds {count} maps for one row: save one map in each file.")
-        channels = len(self.experiment.instrument.all_channels)
-        return conform(read_maps(path, self.experiment.sky.fields, self.options, channels), target)
+    def _read(self, row: int, target: MapTarget) -> Array:
+        files = [self.folder / name for name in self.names[row]]
+        if (count := count_maps(files[0])) > 1:
+            raise InputError(f"{files[0]} holds {count} maps for one row: save one in each file.")
+        return next(read_sky(files, self.experiment, target, self.options))
 
 
 def _digest(source: _Files) -> str:
@@ -167,7 +177,7 @@ def _digest(source: _Files) -> str:
     digest = hashlib.sha256(f"{input_digest(source.experiment)} {options}".encode())
     for array in (source.parameters, source.skies, *source.rows.values()):
         digest.update(array.tobytes())
-    for name in source.names:
+    for name in chain(*source.names):
         path = source.folder / name
         if not path.is_file():
             raise InputError(f"{path} does not exist: correct the folder, or its row in the table.")

@@ -22,6 +22,7 @@ from cmbforge.simulations.plugins import nearest
 
 if TYPE_CHECKING:
     from cmbforge.platform.experiment.schema import Experiment
+    from cmbforge.platform.files.map_options import MapOptions
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -30,6 +31,28 @@ def _load(experiment: str, overrides: list[str] | None) -> "Experiment":
     from cmbforge.platform.experiment.loading import load_experiment
 
     return load_experiment(experiment, overrides or ())
+
+
+def _map_options(
+    unit: opt.Unit,
+    ordering: opt.Ordering,
+    frame: opt.Frame,
+    beam_arcmin: opt.Beam,
+    frequency_ghz: opt.Frequency,
+    columns: opt.Columns,
+    polarisation: opt.Polarisation,
+) -> "MapOptions":
+    from cmbforge.platform.files.map_options import MapOptions
+
+    return MapOptions.from_lists(
+        unit=unit,
+        ordering=ordering,
+        frame=frame,
+        beam_arcmin=beam_arcmin,
+        frequency_ghz=frequency_ghz,
+        columns=[opt.names_in(text) for text in columns or ()],
+        polarisation=polarisation,
+    )
 
 
 def _print_version(asked: bool) -> None:
@@ -137,12 +160,19 @@ def evaluate(
 @app.command()
 def predict(
     run: opt.RunPath,
-    maps: Annotated[list[str], typer.Argument(metavar="MAP...", help="FITS or .npy files.")],
+    maps: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MAP...", help="FITS or .npy files. A sky's channels may be files in a row."
+        ),
+    ],
     unit: opt.Unit = None,
     ordering: opt.Ordering = None,
     frame: opt.Frame = None,
     beam_arcmin: opt.Beam = None,
     frequency_ghz: opt.Frequency = None,
+    columns: opt.Columns = None,
+    polarisation: opt.Polarisation = None,
     as_json: opt.AsJson = False,
     force: Annotated[
         bool, typer.Option("--force", help="Estimate even for a map unlike the training maps.")
@@ -159,10 +189,9 @@ def predict(
     allow: opt.Allow = None,
 ) -> None:
     """Read the parameters, with error bars, off real maps."""
-    from cmbforge.platform.files.map_options import MapOptions
     from cmbforge.platform.predict import predict_each
 
-    options = MapOptions(unit, ordering, frame, beam_arcmin, frequency_ghz)
+    options = _map_options(unit, ordering, frame, beam_arcmin, frequency_ghz, columns, polarisation)
     predictions = predict_each(
         run,
         maps,
@@ -238,23 +267,34 @@ def import_(
     folder: Annotated[str, typer.Argument(help="The folder of FITS or .npy maps.")],
     table: Annotated[str, typer.Argument(help="A CSV of file names, parameters and sky ids.")],
     out: opt.StoreOut,
+    table_columns: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME", help="Names for all the table's columns.")
+    ] = None,
     unit: opt.Unit = None,
     ordering: opt.Ordering = None,
     frame: opt.Frame = None,
     beam_arcmin: opt.Beam = None,
     frequency_ghz: opt.Frequency = None,
+    columns: opt.Columns = None,
+    polarisation: opt.Polarisation = None,
     overrides: opt.Overrides = None,
     workers: opt.Workers = None,
     address: opt.Address = None,
 ) -> None:
     """Turn your own simulations into a store."""
     settings = _load(experiment, overrides)
-    from cmbforge.platform.files.map_options import MapOptions
     from cmbforge.platform.importing import import_maps
 
-    options = MapOptions(unit, ordering, frame, beam_arcmin, frequency_ghz)
+    options = _map_options(unit, ordering, frame, beam_arcmin, frequency_ghz, columns, polarisation)
     store = import_maps(
-        settings, folder, table, out, options=options, workers=workers, address=address
+        settings,
+        folder,
+        table,
+        out,
+        options=options,
+        table_columns=opt.names_in(table_columns) if table_columns else None,
+        workers=workers,
+        address=address,
     )
     print(store.path)
 
@@ -269,11 +309,13 @@ def noise(
     ordering: opt.Ordering = None,
     frame: opt.Frame = None,
     frequency_ghz: opt.Frequency = None,
+    columns: opt.Columns = None,
+    polarisation: opt.Polarisation = None,
 ) -> None:
     """Measure a noise spectrum and a variance map from the half difference of two half maps."""
-    from cmbforge.platform.files.map_options import MapOptions
     from cmbforge.platform.noise_command import measure_noise
 
-    options = MapOptions(unit, ordering, frame, None, frequency_ghz)
+    given = _map_options(unit, ordering, frame, None, frequency_ghz, columns, polarisation)
+    (options,) = given.for_channels(1)
     measured = measure_noise(half1, half2, out, mask=mask, options=options)
     print(measured.table, measured.plot, measured.variance_map, sep="\n")

@@ -1,6 +1,6 @@
 """The arguments and options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -33,14 +33,24 @@ Allow = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
-_PANEL = "What a file's header does not say"
-Unit = Annotated[str | None, Option(help="K, mK, uK, uK_RJ or MJy/sr.", rich_help_panel=_PANEL)]
-Ordering = Annotated[str | None, Option(help="ring or nested.", rich_help_panel=_PANEL)]
-Frame = Annotated[
-    str | None,
-    Option(help="galactic (the default), ecliptic or equatorial.", rich_help_panel=_PANEL),
+_PANEL = "What a file's header does not say. Give each once, or once for each channel"
+
+
+def _fact(help: str, metavar: str | None = None) -> Any:
+    return Option(help=help, metavar=metavar, rich_help_panel=_PANEL)
+
+
+Unit = Annotated[list[str] | None, _fact("K, mK, uK, uK_RJ or MJy/sr.")]
+Ordering = Annotated[list[str] | None, _fact("ring or nested.")]
+Frame = Annotated[list[str] | None, _fact("galactic (the default), ecliptic or equatorial.")]
+Beam = Annotated[list[float] | None, _fact("The FWHM of the map's beam.")]
+Frequency = Annotated[list[float] | None, _fact("For converting uK_RJ and MJy/sr.")]
+Columns = Annotated[
+    list[str] | None,
+    _fact("The map's columns of T, QU or TQU: names, or numbers from 1.", "NAME,NAME"),
 ]
-Beam = Annotated[float | None, Option(help="The FWHM of the map's beam.", rich_help_panel=_PANEL)]
-Frequency = Annotated[
-    float | None, Option(help="For converting uK_RJ and MJy/sr.", rich_help_panel=_PANEL)
-]
+Polarisation = Annotated[list[str] | None, _fact("cosmo (the default) or iau, whose U is flipped.")]
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.strip("[]").split(","))

@@ -4,14 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cmbforge.platform.files.blanks import mark_blanks
 from cmbforge.platform.files.map_options import setting
 from cmbforge.platform.files.maps import SkyMaps
+from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.conventions import Array, nside_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.regrid import mask_in_frame
 from cmbforge.simulations.resample import SAME_BEAM, resample
 
 _MOST_SHARPENING = 1.01
+_LIKE_GAUSSIAN = 0.05
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,12 @@ class MapTarget:
     pixel_window: bool
 
 
-def conform(sky: SkyMaps, target: MapTarget) -> Array:
+def conform(sky: SkyMaps, target: MapTarget, *, blanks: bool = False) -> Array:
     """Float32 `(sample, field, cell)` at the target's nside, Galactic, zero where its mask cuts.
 
     Nothing bright under the mask reaches the result. A map at the target's nside with no stated
-    beam is taken to have the target's.
+    beam is taken to have the target's. With `blanks`, as for an observed sky but not for a template
+    or an image, a stretch of zeros counts as unseen.
     """
     nside = nside_of(sky.maps)
     if nside < target.nside:
@@ -43,6 +47,8 @@ def conform(sky: SkyMaps, target: MapTarget) -> Array:
         )
     change = _change_of_beam(sky, target)
     kept = None if target.mask is None else mask_in_frame(target.mask, nside, sky.frame)
+    if blanks:
+        mark_blanks(sky.maps, kept)
     _refuse_unseen(sky, kept)
     maps = sky.maps
     if nside > target.nside or sky.frame != "galactic" or np.abs(change - 1).max() > SAME_BEAM:
@@ -61,7 +67,7 @@ def _change_of_beam(sky: SkyMaps, target: MapTarget) -> Array:
     """The target's transfer over the map's, `(channel, 2, lmax + 1)`, less a finer map's window."""
     transfer = target.transfer.reshape(-1, 2, target.lmax + 1)
     finer = nside_of(sky.maps) > target.nside
-    if sky.beam_arcmin is None:
+    if sky.beam_arcmin is None and sky.beam_table is None:
         if finer:
             raise InputError(
                 f"{sky.source} is finer than the model's nside {target.nside} and its beam is "
@@ -69,16 +75,16 @@ def _change_of_beam(sky: SkyMaps, target: MapTarget) -> Array:
             )
         return np.ones_like(transfer)
 
-    from cmbforge.simulations.beams import gaussian_beam
     from cmbforge.simulations.pixel_window import pixel_window
 
-    beam = gaussian_beam(sky.beam_arcmin, target.lmax)
+    beam = _own_beam(sky, target.lmax)
     window = pixel_window(target.nside, target.lmax) if target.pixel_window else np.ones_like(beam)
     # Polarisation has no ℓ < 2, where conventions for its windows differ.
     if np.any((transfer > _MOST_SHARPENING * beam * window)[..., 2:] & (window[:, 2:] > 0)):
+        stated = f"of {sky.beam_arcmin:g}′" if sky.beam_arcmin else "in its file"
         raise InputError(
-            f"{sky.source} has a beam of {sky.beam_arcmin:g}′, wider than the model's; give a "
-            "sharper map, or train a model with that beam."
+            f"{sky.source} has a beam {stated}, wider than the model's; give a sharper map, or "
+            "train a model with that beam."
         )
     own = beam if finer else beam * window
     change: Array = np.divide(transfer, own, out=np.ones_like(transfer), where=own != 0)
@@ -86,12 +92,30 @@ def _change_of_beam(sky: SkyMaps, target: MapTarget) -> Array:
     return change
 
 
+def _own_beam(sky: SkyMaps, lmax: int) -> Array:
+    """The Gaussian of the stated FWHM, unless the file's table shows a beam of another shape."""
+    gaussian = gaussian_beam(sky.beam_arcmin or 0, lmax)
+    if sky.beam_table is None:
+        return gaussian
+    table = sky.beam_table.read(lmax)
+    if not sky.beam_arcmin:
+        return table
+    difference = np.abs(table - gaussian)[0].max()
+    if difference > _LIKE_GAUSSIAN:
+        raise InputError(
+            f"the table of b_ℓ in {sky.source} is no beam of {sky.beam_arcmin:g}′; leave "
+            f"{setting('beam_arcmin')} out or, if the map was smoothed since, remove the table."
+        )
+    return gaussian if difference < SAME_BEAM else table
+
+
 def _refuse_unseen(sky: SkyMaps, kept: Array | None) -> None:
     unseen = np.isnan(sky.maps).any(axis=(0, 1))
     if count := np.count_nonzero(unseen if kept is None else unseen & kept):
         raise InputError(
-            f"{sky.source} has {count} unseen pixels (UNSEEN or NaN) where the model keeps the "
-            "sky; fill them, or train a model with a mask that covers them."
+            f"{sky.source} has {count} unseen pixels (UNSEEN, NaN, zeros or one repeated value) "
+            "where the model keeps the sky; give the unmasked map, or train a model with a mask "
+            "that covers them."
         )
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cmbforge.platform.files.blanks import mark_blanks
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_values import is_array
 from cmbforge.platform.files.maps import SkyMaps, count_maps, read_maps, read_mask
@@ -51,10 +52,12 @@ def half_difference(
             f"{half1} (nside {nside}, {first.frame}) and {half2} (nside {nside_of(second.maps)}, "
             f"{second.frame}) are on different grids; give the two halves of one map."
         )
+    for half in (first, second):
+        mark_blanks(half.maps)
     difference = first.maps[0]
     difference -= second.maps[0]
     difference /= 2
-    del second
+    del half, second
     kept = ~np.isnan(difference).any(axis=0)
     if mask is not None:
         # A FITS mask has its own header; a bare array is taken to be laid out like the maps.

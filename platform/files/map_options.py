@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, Self, TypeVar
 
 from cmbforge.platform.files.map_units import Quantity, measured_in
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.frames import Frame
 
 Meaning = TypeVar("Meaning")
+
+SAME_BAND = 0.15  # a band's name and its centre differ by less than this, as 30 and 28.4 GHz
 
 _ORDERINGS = {"ring": "ring", "nest": "nested", "nested": "nested"}
 _FRAMES: dict[Frame, tuple[str, ...]] = {
@@ -47,6 +49,8 @@ class MapOptions:
     """The columns of T, QU or TQU, or an array's rows: names, or numbers from 1."""
     polarisation: str | None = None
     """The convention for the sign of U: cosmo or iau."""
+    channels: tuple["MapOptions", ...] = ()
+    """Where a sky's channels differ, the options of each, in place of all the above."""
 
     def __post_init__(self) -> None:
         if self.beam_arcmin is not None and not 0 <= self.beam_arcmin < math.inf:
@@ -55,6 +59,31 @@ class MapOptions:
             raise InputError(
                 f"a frequency of {self.frequency_ghz:g} GHz is outside 0 to 10,000; give it in GHz."
             )
+
+    @classmethod
+    def from_lists(cls, **lists: Sequence[Any] | None) -> Self:
+        """From options that are each given once for all channels, or once for each of them."""
+        given = {name: values for name, values in lists.items() if values}
+        count = max(map(len, given.values()), default=1)
+        for name, values in given.items():
+            if len(values) not in (1, count):
+                raise InputError(
+                    f"{_flag(name)} is given {len(values)} times, and another option {count} "
+                    "times; give each once, or once for each channel."
+                )
+        channels = tuple(
+            cls(**{name: values[number % len(values)] for name, values in given.items()})
+            for number in range(count)
+        )
+        return cls(channels=channels) if count > 1 else channels[0]
+
+    def for_channels(self, count: int) -> Sequence["MapOptions"]:
+        if len(self.channels) not in (0, count):
+            raise InputError(
+                f"options are given for {len(self.channels)} channels, but a sky here has {count}; "
+                "give each once, or once for each channel."
+            )
+        return self.channels or [self] * count
 
     def is_nested(self, stated: str | None, path: Path) -> bool:
         choices = "ring or nested"
@@ -77,6 +106,20 @@ class MapOptions:
         if not math.isclose(stated, self.beam_arcmin, rel_tol=0.01):
             raise _contradiction("beam_arcmin", f"{stated:g}′", f"{self.beam_arcmin:g}′", path)
         return stated
+
+    def resolve_frequency(
+        self, stated: float | None, units: Iterable[str | None], path: Path
+    ) -> float | None:
+        """A map's frequency. The user's counts only if it is needed to convert one of `units`."""
+        parsed = (measured_in(text)[1] for text in (self.unit, *units) if text)
+        if not self.frequency_ghz or all(unit.kind == "thermodynamic" for unit in parsed if unit):
+            return stated
+        if stated and not math.isclose(stated, self.frequency_ghz, rel_tol=SAME_BAND):
+            raise InputError(
+                f"the header of {path} says {stated:g} GHz, but {setting('frequency_ghz')} says "
+                f"{self.frequency_ghz:g}; give each map's own frequency, or correct the header."
+            )
+        return self.frequency_ghz
 
     def is_iau(self, stated: str | None, path: Path) -> bool:
         if stated is not None and stated.lower() not in _POLARISATIONS and not self.polarisation:
@@ -125,7 +168,7 @@ NO_OPTIONS = MapOptions()
 
 def setting(name: str) -> str:
     """An option's name, for messages that serve the command line and experiment files alike."""
-    return f"--{name.replace('_', '-')} (in an experiment, `{name}`)"
+    return f"{_flag(name)} (in an experiment, `{name}`)"
 
 
 def other_quantity(path: Path, held: Quantity | None, evidence: str) -> InputError:
@@ -139,6 +182,10 @@ def other_quantity(path: Path, held: Quantity | None, evidence: str) -> InputErr
         f"{path} holds {held}, as {evidence}; give such a map as `{_NOISE_KEYS[held]}`, in an "
         "experiment's noise."
     )
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _parse_frame(text: str) -> Frame | None:

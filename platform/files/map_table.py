@@ -1,11 +1,12 @@
 """The HEALPix map that a FITS file holds."""
 
+import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, partial
 from math import isqrt
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from cmbforge.platform.files.fits import explaining_damage, open_tables
+from cmbforge.platform.files.tables import read_beam
 from cmbforge.platform.limits import check_map_nside
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
@@ -22,10 +24,29 @@ _CARD = 80  # bytes
 # The keywords that shape a table or are read here. Dates, seeds and checksums may differ.
 _MATTERS = re.compile(
     rb" *+(SIMPLE|XTENSION|BITPIX|NAXIS|[PG]COUNT|GROUPS|TFIELDS|T[A-Z]+\d|Z|END|HIERARCH|CONTINUE"
-    rb"|NSIDE|ORDERING|COORDSYS|POL|BUNIT|BAD_DATA|FWHM|BEAM)",
+    rb"|NSIDE|ORDERING|COORDSYS|POL|BUNIT|BAD_DATA|FWHM|BEAM|FREQ)",
     re.IGNORECASE,
 )
 _BY_MULTIPOLE = r"L|ELL|MULTIPOLE|GRADIENT|CURL|EE|BB|TE|[CDB]_?(L|ELL)(_.*)?|.*BEAM|.*C_L"
+_BEAM_COLUMNS = {"INT_BEAM", "POL_BEAM", "BEAM"}
+_IN_GHZ = {"hz": 1e-9, "mhz": 1e-3, "ghz": 1, "thz": 1e3}
+
+
+@dataclass(frozen=True)
+class BeamTable:
+    """The b_ℓ that follows a map in its file, as in Planck's. Like tables are parsed once."""
+
+    content: bytes
+    path: Path = field(compare=False)
+
+    def read(self, lmax: int) -> Array:
+        """For temperature and polarisation, `(2, lmax + 1)`."""
+        return _read_beam(self, lmax)
+
+
+@lru_cache(maxsize=64)
+def _read_beam(table: BeamTable, lmax: int) -> Array:
+    return read_beam(table.path, lmax)
 
 
 @dataclass(frozen=True)
@@ -39,9 +60,10 @@ class MapTable:
     """The number of each column of values."""
     pixel_column: int | None
     rows: Callable[[], Any]
+    beam_content: Callable[[], bytes | None]
 
     @classmethod
-    def of(cls, path: Path, table: Any) -> Self:
+    def of(cls, path: Path, table: Any, later: Iterator[Any]) -> Self:
         columns = {name.strip().upper(): n for n, name in enumerate(table.columns.names)}
         pixel_column = columns.pop("PIXEL", None)
         if not columns:
@@ -50,7 +72,8 @@ class MapTable:
         first = table.columns[min(columns.values())]
         count = table.header["NAXIS2"] * getattr(first.format, "repeat", 1)
         nside = _nside(table.header, count if pixel_column is None else None, path)
-        return cls(path, nside, table.header, columns, pixel_column, lambda: table.data)
+        beam = cache(partial(_beam_among, later))
+        return cls(path, nside, table.header, columns, pixel_column, lambda: table.data, beam)
 
     def keyword(self, name: str) -> str | None:
         """A header value as text, or None where it is absent or a placeholder."""
@@ -68,6 +91,22 @@ class MapTable:
                     if unit in header.comments[name].lower():
                         return float(header[name] * arcmin)
         return None
+
+    def beam_table(self) -> BeamTable | None:
+        content = self.beam_content()
+        return None if content is None else BeamTable(content, self.path)
+
+    def frequency_ghz(self) -> float | None:
+        """From FREQ, as 143, '030' or '94 GHz'. A bare number beyond any band is in Hz."""
+        name = "FREQ" if self.keyword("FREQ") else "FREQUENC"
+        match = re.fullmatch(
+            r"(\d+\.?\d*(?:e\+?\d+)?) *([mgt]?hz)?", str(self.keyword(name)).lower()
+        )
+        if not match or not float(match[1]):
+            return None
+        in_comment = re.search(r"\b[mgt]?hz\b", self.header.comments[name].lower())
+        bare = "hz" if float(match[1]) > 1e6 else "ghz"
+        return float(match[1]) * _IN_GHZ[match[2] or (in_comment[0] if in_comment else bare)]
 
     def values(self, name: str) -> Array:
         """One column over the whole sky, float32 in the file's order, NaN where it is left out."""
@@ -100,11 +139,14 @@ class _Form:
     cards: list[bytes | None]
     """All that comes before the rows, as `_cards` gives it."""
     size: int
+    tail: bytes
+    """All that comes after the rows and their padding."""
     dtype: np.dtype
     table: MapTable
 
-    def fits(self, path: Path) -> bool:
-        return path.stat().st_size == self.size and _cards(path, len(self.cards)) == self.cards
+    def fits(self, path: Path, size: int, cards: Callable[[int], list[bytes | None]]) -> bool:
+        like = size == self.size and cards(len(self.cards)) == self.cards
+        return like and _tail(path, len(self.tail)) == self.tail
 
     def table_of(self, path: Path) -> MapTable:
         count = self.table.header["NAXIS2"]
@@ -112,14 +154,17 @@ class _Form:
         return replace(self.table, path=path, rows=cache(rows))
 
 
-_recent_forms: deque[_Form] = deque(maxlen=4)
+_recent_forms: deque[_Form] = deque(maxlen=32)  # one for each channel
 
 
 @contextmanager
 def open_map(path: Path) -> Iterator[MapTable]:
     """The first table of a file. Of a set of simulations with like headers, one is parsed."""
     with explaining_damage(path):
-        if form := next((form for form in _recent_forms.copy() if form.fits(path)), None):
+        size, cards = path.stat().st_size, cache(partial(_cards, path))
+        if form := next(
+            (each for each in _recent_forms.copy() if each.fits(path, size, cards)), None
+        ):
             yield form.table_of(path)
             return
     with open_tables(path) as tables:
@@ -128,7 +173,7 @@ def open_map(path: Path) -> Iterator[MapTable]:
                 f"{path} holds no table, so it is an image or a truncated file and not a "
                 "HEALPix map; give a map such as healpy.write_map writes."
             )
-        table = MapTable.of(path, extension)
+        table = MapTable.of(path, extension, tables)
         yield table
         _remember(table, extension)
 
@@ -145,7 +190,25 @@ def _remember(table: MapTable, extension: Any) -> None:
     dtype = extension.columns.dtype.newbyteorder(">")
     if dtype.itemsize == table.header["NAXIS1"] and place["datLoc"] + extension.size <= size:
         cards = _cards(table.path, place["datLoc"] // _CARD)
-        _recent_forms.appendleft(_Form(cards, size, dtype, replace(table, rows=list)))
+        tail = _tail(table.path, max(0, size - place["datLoc"] - place["datSpan"]))
+        beam = table.beam_content()
+        bare = replace(table, rows=list, beam_content=lambda: beam)
+        _recent_forms.appendleft(_Form(cards, size, tail, dtype, bare))
+
+
+def _beam_among(tables: Iterator[Any]) -> bytes | None:
+    for table in tables:
+        if _BEAM_COLUMNS & {name.strip().upper() for name in table.columns.names}:
+            return repr(table.columns.names).encode() + bytes(table.data.tobytes())
+    return None
+
+
+def _tail(path: Path, size: int) -> bytes:
+    if not size:
+        return b""
+    with path.open("rb") as file:
+        file.seek(-size, os.SEEK_END)
+        return file.read()
 
 
 def _cards(path: Path, count: int) -> list[bytes | None]:

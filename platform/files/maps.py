@@ -1,7 +1,7 @@
 """The one reader of maps, masks and noise levels: HEALPix FITS tables and .npy arrays."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from cmbforge.platform.files.columns import (
     stokes_columns,
 )
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions, setting
-from cmbforge.platform.files.map_table import MapTable, open_map
+from cmbforge.platform.files.map_table import BeamTable, MapTable, open_map
 from cmbforge.platform.files.map_values import (
     VALUES_AT_ONCE,
     is_array,
@@ -26,6 +26,7 @@ from cmbforge.platform.files.map_values import (
     stated_units,
 )
 from cmbforge.platform.files.noise_levels import read_hits, read_inverse_variance, read_variance
+from cmbforge.platform.limits import check_file
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.frames import Frame
@@ -36,6 +37,8 @@ __all__ = [
     "SkyMaps",
     "count_maps",
     "fields_in",
+    "holds_channels",
+    "read_channel",
     "read_hits",
     "read_inverse_variance",
     "read_map_batches",
@@ -60,6 +63,8 @@ class SkyMaps:
     frame: Frame
     beam_arcmin: float | None
     source: Path
+    beam_table: BeamTable | None = None
+    frequency_ghz: float | None = None
 
 
 def read_maps(
@@ -81,7 +86,7 @@ def read_map_batches(
     if not is_array(path):
         sky = _read_fits(path, fields, options)
         if channels > 1:
-            raise InputError(f"{path} holds one channel, but {channels} are needed; give each.")
+            raise _one_channel(path, channels)
         yield sky
         return
     count, field_count, cells = open_array(path).shape
@@ -91,12 +96,37 @@ def read_map_batches(
     if options.is_iau(None, path) and "U" in fields:
         factors[len(fields) - 1 :: len(fields)] *= -1
     frame = options.resolve_frame(None, path)
+    frequency_ghz = options.resolve_frequency(None, (), path)
     batch_size = batch_size or max(1, VALUES_AT_ONCE // (field_count * cells))
     for start in range(0, count, batch_size):
         # Mapped afresh, or the pages already read would stay in this process's memory.
         maps = standardise(open_array(path)[start : start + batch_size].take(rows, 1), nested)
         maps *= factors
-        yield SkyMaps(maps, fields, frame, options.beam_arcmin, path)
+        yield SkyMaps(maps, fields, frame, options.beam_arcmin, path, None, frequency_ghz)
+
+
+def read_channel(
+    path: Path | str, fields: Fields, options: MapOptions, channel: int, channels: int
+) -> Iterator[SkyMaps]:
+    """One channel of an array that stacks `channels` of them, a map at a time."""
+    path = Path(path)
+    if not is_array(path):
+        raise _one_channel(path, channels)
+    rows = np.reshape(
+        _field_rows(_picked_rows(path, options), fields, channels, path), (channels, -1)
+    )
+    own = replace(options, columns=tuple(rows[channel] + 1))
+    return read_map_batches(path, fields, own, batch_size=1)
+
+
+def holds_channels(path: Path | str, fields: Fields, options: MapOptions, channels: int) -> bool:
+    """Whether a file is to be read as all of a sky's channels, and not as one of them."""
+    path = Path(path)
+    check_file(path)
+    if not is_array(path):
+        return False
+    count = len(_picked_rows(path, options.for_channels(channels)[0]))
+    return count not in FIELDS_BY_COUNT or count == channels * len(fields)
 
 
 def count_maps(path: Path | str) -> int:
@@ -148,14 +178,22 @@ def _read_fits(path: Path, fields: Fields, options: MapOptions) -> SkyMaps:
         if "U" in fields and options.is_iau(convention, path):
             factors[-1] *= -1
         beam_arcmin = options.resolve_beam(table.beam_arcmin(), path)
+        frequency_ghz = options.resolve_frequency(table.frequency_ghz(), units.values(), path)
         maps, frame = read_columns(table, [columns[field] for field in fields], options)
+        beam_table = table.beam_table()  # last, so that a compressed file is unpacked once
     maps *= np.array(factors, np.float32)[:, None]
     if "T" in fields and not options.columns and _is_matters_temperature(maps[0], columns["T"]):
         raise InputError(
             f"the column {columns['T']} of {path} is above 4 K all over, like the temperature of "
             f"dust and unlike a sky; if it is a brightness, name it with {setting('columns')}."
         )
-    return SkyMaps(maps[None], fields, frame, beam_arcmin, path)
+    return SkyMaps(maps[None], fields, frame, beam_arcmin, path, beam_table, frequency_ghz)
+
+
+def _one_channel(path: Path, channels: int) -> InputError:
+    return InputError(
+        f"{path} holds one channel, but {channels} are needed; give a file for each channel."
+    )
 
 
 def _sky_columns(table: MapTable, options: MapOptions) -> dict[str, str]:

@@ -65,5 +65,6 @@ def read_noise_maps(path: Path, options: MapOptions, fields: Fields, target: Map
                     f"{file} has nside {nside_of(batch.maps)}: bring noise maps to nside "
                     f"{target.nside} in the same way as your data."
                 )
-            maps.append(conform(replace(batch, beam_arcmin=None), target))
+            unbeamed = replace(batch, beam_arcmin=None, beam_table=None)
+            maps.append(conform(unbeamed, target, blanks=True))
     return np.concatenate(maps)
