@@ -29,6 +29,13 @@ class Bar:
         self._display.advance(self._id, steps)
         self.update()
 
+    def extend(self, steps: int) -> None:
+        """Add slow steps to the job. A log tells of the first at once."""
+        total = int(self._display.tasks[0].total or 0)
+        self.update(total=total + steps)
+        if not self._logged_line:
+            self._log()
+
     def update(
         self, done: int | None = None, *, total: int | None = None, detail: str | None = None
     ) -> None:

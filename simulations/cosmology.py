@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,18 @@ from cmbforge.simulations.errors import InputError
 Cosmology = str | Mapping[str, float]
 Hold = Literal["As", "As_exp_minus_2tau"]
 
-VARIABLE_PARAMETERS = ("tau", "ns", "r", "H0", "ombh2", "omch2")
+VARIABLE_PARAMETERS = {
+    "tau": (0.01, 0.2),
+    "ns": (0.8, 1.2),
+    "r": (0.0, 1.0),
+    "H0": (50.0, 90.0),
+    "ombh2": (0.015, 0.03),
+    "omch2": (0.08, 0.2),
+}
+"""What may have a prior, each with a range that is known to work. Wider ones often do."""
+
+STAND_INS = {"H0": ("cosmomc_theta", "thetastar"), "tau": ("zrei",)}
+"""Other ways to set a parameter. Each replaces the value that a named cosmology gives it."""
 
 COSMOLOGIES: dict[str, dict[str, float]] = {
     # The best fit to Planck 2018 TT,TE,EE+lowE+lensing.
@@ -64,7 +76,21 @@ def resolve_cosmology(cosmology: Cosmology) -> dict[str, float]:
             raise InputError(
                 f"CAMB has no parameter {name!r}: did you mean {by_lower_case[nearest]!r}?"
             )
-    return COSMOLOGIES["planck2018"] | dict(cosmology)
+    inherited = dict(COSMOLOGIES["planck2018"])
+    for name, stand_ins in STAND_INS.items():
+        given = [key for key in (name, *stand_ins) if key in cosmology]
+        if len(given) > 1:
+            raise InputError(f"In the cosmology, {' and '.join(given)} each set {name}: keep one.")
+        if given and name not in given:
+            del inherited[name]
+    return inherited | dict(cosmology)
+
+
+def check_priors(cosmology: Cosmology, bounds: Mapping[str, tuple[float, float]]) -> None:
+    """Refuse, before any spectrum is computed, a prior with a corner that CAMB cannot solve."""
+    for corner in product(*bounds.values()):
+        settings = _with_values(cosmology, dict(zip(bounds, corner, strict=True)))
+        _check(settings, reionised="tau" in bounds)
 
 
 @contextmanager
@@ -72,17 +98,9 @@ def camb_parameters(settings: Mapping[str, float]) -> Iterator[Any]:
     """CAMB's parameter object. A failure of CAMB inside the block becomes an `InputError`."""
     import camb
 
-    # CAMB's Fortran may end the whole process on these, instead of raising.
-    for name, value in settings.items():
-        positive = name in ("H0", "ombh2", "As")
-        non_negative = name in ("omch2", "tau", "r", "mnu")
-        if not np.isfinite(value) or (positive and value <= 0) or (non_negative and value < 0):
-            raise InputError(f"{name} = {value:g} is not physical: use a finite, positive value.")
-    try:
+    _check(settings)
+    with _explained(settings):
         yield camb.set_params(**settings)
-    except (camb.CAMBError, camb.CAMBValueError, camb.CAMBUnknownArgumentError) as error:
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise _unsolvable(settings, reason) from error
 
 
 def cmb_spectra(
@@ -96,13 +114,10 @@ def cmb_spectra(
     """
     import camb
 
-    for name in values:
-        if name not in VARIABLE_PARAMETERS:
-            raise InputError(f"{name!r} cannot vary: use one of {', '.join(VARIABLE_PARAMETERS)}.")
-    fiducial = resolve_cosmology(cosmology)
-    settings = fiducial | {name: float(value) for name, value in values.items()}
+    settings = _with_values(cosmology, values)
     if hold == "As_exp_minus_2tau":
-        settings["As"] *= float(np.exp(2 * (settings["tau"] - fiducial["tau"])))
+        change = _optical_depth(settings) - _optical_depth(resolve_cosmology(cosmology))
+        settings["As"] *= float(np.exp(2 * change))
 
     with camb_parameters(settings) as parameters:
         _set_accuracy(parameters, lmax, lensing)
@@ -118,12 +133,86 @@ def cmb_spectra(
     return spectra
 
 
+def _with_values(cosmology: Cosmology, values: Mapping[str, float]) -> dict[str, float]:
+    fiducial = resolve_cosmology(cosmology)
+    for name in values:
+        if name not in VARIABLE_PARAMETERS:
+            raise InputError(f"{name!r} cannot vary: use one of {', '.join(VARIABLE_PARAMETERS)}.")
+        for stand_in in fiducial.keys() & STAND_INS.get(name, ()):
+            raise InputError(
+                f"{name} has a prior, but the cosmology's {stand_in} fixes it: remove one of them."
+            )
+    return fiducial | {name: float(value) for name, value in values.items()}
+
+
+def _check(settings: Mapping[str, float], *, reionised: bool = False) -> None:
+    """Refuse what makes CAMB's Fortran print warnings, or end the whole process.
+
+    τ = 0 turns reionisation off, which passes unless the universe must be `reionised`.
+    """
+    import camb
+
+    for name, value in settings.items():
+        positive = name in ("H0", "ombh2", "As", "deltazrei")
+        non_negative = name in ("omch2", "tau", "r", "mnu")
+        if not np.isfinite(value) or (positive and value <= 0) or (non_negative and value < 0):
+            raise _unsolvable(settings, f"that {name} is not physical")
+        if name in STAND_INS["H0"] and not 0.001 < value < 0.1:
+            raise InputError(f"{name} = {value:g} is no angle θ: give about 0.0104, and not 100 θ.")
+
+    model = camb.reionization.TanhReionization()
+    latest = settings.get("deltazrei", model.delta_redshift)
+    earliest = settings.get("max_zrei", model.max_redshift)
+    if not latest <= settings.get("zrei", latest) <= earliest:
+        raise InputError(
+            f"CAMB cannot reionise at zrei = {settings.get('zrei', latest):g}: "
+            f"choose a redshift from {latest:g} to {earliest:g}."
+        )
+    if reionised or settings.get("tau"):
+        with _explained(settings):
+            least, most = (_depth_to_redshift(settings, z) for z in (latest, earliest))
+        if not least <= settings["tau"] <= most:
+            raise _unsolvable(settings, f"reionisation gives a τ from {least:.2g} to {most:.2g}")
+
+
+def _optical_depth(settings: Mapping[str, float]) -> float:
+    if "tau" in settings:
+        return settings["tau"]
+    with camb_parameters(settings):
+        return _depth_to_redshift(settings, settings["zrei"])
+
+
+def _depth_to_redshift(settings: Mapping[str, float], redshift: float) -> float:
+    """The τ that this cosmology would have if it were reionised then."""
+    import camb
+
+    others = {name: value for name, value in settings.items() if name != "tau"}
+    parameters = camb.set_params(**others | {"zrei": redshift})
+    before = redshift + 6 * parameters.Reion.delta_redshift
+    history = camb.get_background(parameters).get_background_redshift_evolution(
+        [before], ["opacity", "visibility"]
+    )
+    return float(np.log(history["opacity"][0] / history["visibility"][0]))
+
+
+@contextmanager
+def _explained(settings: Mapping[str, float]) -> Iterator[None]:
+    import camb
+
+    try:
+        yield
+    except (camb.CAMBError, camb.CAMBValueError, camb.CAMBUnknownArgumentError) as error:
+        reason = " ".join(str(error).split()).rstrip(".")
+        raise _unsolvable(settings, reason) from error
+
+
 def _set_accuracy(parameters: Any, lmax: int, lensing: bool) -> None:
     """The cheapest settings that reach 0.1%: CAMB's defaults are 0.7% off in TT near ℓ = 15."""
     parameters.DoLensing = lensing
     if lensing:
-        # Lensing B on the largest scales is made from E and the potential at ℓ of 1000 and more.
-        parameters.set_for_lmax(max(2500, lmax + 500), lens_potential_accuracy=1)
+        # Lensing draws on E and the potential at far higher ℓ, and on smaller lenses as ℓ grows.
+        reach, lenses = max(2500, lmax + 1500), max(1, round((lmax / 1000) ** 1.5))
+        parameters.set_for_lmax(reach, lens_potential_accuracy=lenses)
     else:
         parameters.NonLinear = "NonLinear_none"
         parameters.max_l = lmax + 100
@@ -145,7 +234,14 @@ def _unsolvable(settings: Mapping[str, float], reason: str) -> InputError:
         ),
         key=len,
     )
+    ranges = [
+        f"{name} within [{low:g}, {high:g}]"
+        for name, (low, high) in VARIABLE_PARAMETERS.items()
+        if not low <= settings.get(name, low) <= high
+    ]
+    cure = "use values, or a prior, nearer to the measured ones"
+    if ranges:
+        cure = f"keep {' and '.join(ranges)}, as a value or at both edges of a prior"
     return InputError(
-        f"CAMB cannot solve the cosmology with {', '.join(changes)} ({reason}): "
-        "use values, or a prior, nearer to the measured ones."
+        f"CAMB cannot solve the cosmology with {', '.join(changes)} ({reason}): {cure}."
     )

@@ -1,6 +1,6 @@
 """The sky model that an experiment names."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 
 import numpy as np
@@ -12,8 +12,9 @@ from cmbforge.platform.experiment.schema import Experiment, SkySettings
 from cmbforge.platform.files.elsner_wandelt import FilesSky, list_pairs
 from cmbforge.platform.files.tables import read_spectra
 from cmbforge.platform.plugins import search_working_folder
+from cmbforge.platform.progress import progress
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
-from cmbforge.simulations.cosmology import VARIABLE_PARAMETERS, cmb_spectra
+from cmbforge.simulations.cosmology import VARIABLE_PARAMETERS, check_priors, cmb_spectra
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.nongaussian.tables import RadialTables
 from cmbforge.simulations.plugins import construct, load_plugin, nearest
@@ -22,7 +23,7 @@ from cmbforge.simulations.skies.cmb import CmbSky
 from cmbforge.simulations.skies.fnl import FnlSky
 from cmbforge.simulations.skies.images import ImageSky
 from cmbforge.simulations.skies.peak import PEAK_PARAMETERS, PeakSky
-from cmbforge.simulations.spectrum_emulator import Mapper, SpectrumEmulator
+from cmbforge.simulations.spectrum_emulator import Mapper, SpectraAt, SpectrumEmulator
 
 
 def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky | ImageSky:
@@ -54,11 +55,24 @@ def _cmb(experiment: Experiment, tables: Tables, map: Mapper) -> Sky:
     if table := sky.spectrum:
         return CmbSky(sky.fields, keep(tables, "spectra", lambda: _tabulated(table, sky)))
     bounds = {name: prior for name, prior in sky.priors.items() if name != "amplitude"}
-    camb = partial(cmb_spectra, sky.cosmology, sky.band_limit, hold=sky.hold, lensing=sky.lensing)
-    arrays = keep_group(
-        tables, "emulator", lambda: SpectrumEmulator.fit(camb, bounds, map=map).arrays()
-    )
+    arrays = keep_group(tables, "emulator", lambda: _emulator(sky, bounds, map).arrays())
     return CmbSky(sky.fields, SpectrumEmulator.from_arrays(bounds, arrays))
+
+
+def _emulator(
+    sky: SkySettings, bounds: dict[str, tuple[float, float]], map: Mapper
+) -> SpectrumEmulator:
+    check_priors(sky.cosmology, bounds)
+    camb = partial(cmb_spectra, sky.cosmology, sky.band_limit, hold=sky.hold, lensing=sky.lensing)
+    with progress("Running CAMB", 0) as bar:
+
+        def shown(spectra_at: SpectraAt, points: list[dict[str, float]]) -> Iterator[Array]:
+            bar.extend(len(points))
+            for spectra in map(spectra_at, points):
+                bar.advance()
+                yield spectra
+
+        return SpectrumEmulator.fit(camb, bounds, map=shown)
 
 
 def _fnl(experiment: Experiment, tables: Tables, map: Mapper) -> Sky:
@@ -73,7 +87,13 @@ def _fnl(experiment: Experiment, tables: Tables, map: Mapper) -> Sky:
                 f"{sky.path} holds {count} pairs, and no sky is used twice: "
                 "let data.train, data.val and data.test add up to no more than that."
             )
-        return RadialTables.compute(sky.cosmology, sky.band_limit, sky.fields).arrays()
+        check_priors(sky.cosmology, {})
+        with progress("Running CAMB for the f_NL tables", 0) as bar:
+            bar.extend(sky.band_limit + 1)
+            computed = RadialTables.compute(
+                sky.cosmology, sky.band_limit, sky.fields, advance=bar.advance
+            )
+        return computed.arrays()
 
     radial = RadialTables.from_arrays(keep_group(tables, "radial", prepare))
     return FilesSky(radial, sky.path, sky.fields) if sky.path else FnlSky(radial)

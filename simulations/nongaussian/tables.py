@@ -1,6 +1,6 @@
 """The radial functions behind the local bispectrum, and the shells that simulate it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -43,8 +43,19 @@ class RadialTables:
         return len(self.spectra) - 1
 
     @classmethod
-    def compute(cls, cosmology: Cosmology, lmax: int, fields: str) -> Self:
-        """Run CAMB and choose the shells, after Elsner & Wandelt (2009). It takes seconds."""
+    def compute(
+        cls,
+        cosmology: Cosmology,
+        lmax: int,
+        fields: str,
+        *,
+        advance: Callable[[], None] = lambda: None,
+    ) -> Self:
+        """Run CAMB and choose the shells, after Elsner & Wandelt (2009).
+
+        It takes seconds, or minutes at an lmax of thousands. `advance` is called as each of the
+        lmax + 1 multipoles is done.
+        """
         if fields not in _SCALAR_FIELDS:
             raise InputError(
                 f"There are no f_NL skies of {fields!r}: use one of {', '.join(_SCALAR_FIELDS)}."
@@ -54,7 +65,7 @@ class RadialTables:
         transfer = TransferFunctions.compute(cosmology, lmax, _SCALAR_FIELDS[fields])
         spectra = transfer.spectra()
         radii, volumes = _radial_quadrature(transfer)
-        alpha, beta, shells = _project(transfer, spectra, radii)
+        alpha, beta, shells = _project(transfer, spectra, radii, advance)
 
         covariance = np.stack(
             [_covariance(transfer, bessel) for bessel in transfer.bessel_functions(radii[shells])]
@@ -96,7 +107,7 @@ def _radial_quadrature(transfer: TransferFunctions) -> tuple[Array, Array]:
 
 
 def _project(
-    transfer: TransferFunctions, spectra: Array, radii: Array
+    transfer: TransferFunctions, spectra: Array, radii: Array, advance: Callable[[], None]
 ) -> tuple[Array, Array, Array]:
     """α and β at every radius, and the few radii whose Φ explains most of every C_ℓ."""
     lmax = len(spectra) - 1
@@ -109,6 +120,7 @@ def _project(
         if ell in sampled:
             covariances.append(_covariance(transfer, bessel))
             targets.append(np.linalg.solve(np.linalg.cholesky(spectra[ell]), beta[ell]))
+        advance()
     shells = select_greedily(np.stack(covariances), np.stack(targets), _UNEXPLAINED_POWER)
     return np.stack(alpha), np.stack(beta), shells
 
