@@ -2,21 +2,24 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
+from cmbforge.analysis.aliasing import is_aliased
 from cmbforge.analysis.cut_sky import CutSky
 from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.estimators import Estimator, Posterior, SamplerName
-from cmbforge.analysis.fisher import FisherBound, gaussian_bound
+from cmbforge.analysis.fisher import FisherBound, calibration_variance, gaussian_bound
 from cmbforge.analysis.fnl import KswEstimator, fnl_bound
 from cmbforge.analysis.full_sky import FullSky, is_isotropic
 from cmbforge.analysis.likelihoods import Likelihood, Withheld
 from cmbforge.analysis.likelihoods.chi2 import Chi2Likelihood
 from cmbforge.analysis.likelihoods.harmonic import HarmonicLikelihood
 from cmbforge.analysis.likelihoods.pixel import PixelLikelihood
+from cmbforge.analysis.nuisances import at_mean_gain
+from cmbforge.analysis.resolution import TOLERATED_VARIANCE, resolved
 from cmbforge.analysis.sky_spectra import SkySpectra
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
@@ -37,21 +40,25 @@ class Baselines:
     withheld: dict[str, str] = field(default_factory=dict)
     """The reason for each estimator that applies but cannot be given."""
 
-    def estimates(self, maps: Array) -> dict[str, Estimates]:
-        """By every estimator that can answer for these maps."""
+    def estimates(self, maps: Array, *, valid_only: bool = True) -> dict[str, Estimates]:
+        """By the estimators that can answer for these maps: by default, with true error bars."""
         estimates = {}
         for name, estimator in self.estimators.items():
-            with suppress(Withheld):
-                estimates[name] = estimator.estimate(estimator.measure(maps))
+            if estimator.valid or not valid_only:
+                with suppress(Withheld):
+                    estimates[name] = estimator.estimate(estimator.measure(maps))
         return estimates
 
 
 def baselines(simulator: Simulator | None, sampler: SamplerName | None = "auto") -> Baselines:
     """The bound and the estimators. With no sampler, the bound alone."""
     reuse_freed_memory()
-    if simulator is not None and isinstance(simulator.sky, GaussianSky):
+    if simulator is None:
+        return Baselines()
+    simulator = replace(simulator, instrument=at_mean_gain(simulator.instrument))
+    if isinstance(simulator.sky, GaussianSky):
         return _gaussian(SkySpectra(simulator.sky, simulator.priors), simulator.instrument, sampler)
-    if simulator is not None and isinstance(simulator.sky, FnlSky):
+    if isinstance(simulator.sky, FnlSky):
         return _non_gaussian(simulator.sky, simulator, sampler)
     return Baselines()
 
@@ -64,30 +71,35 @@ def fisher_bound(simulator: Simulator) -> FisherBound | None:
 def classical_estimates(
     simulator: Simulator, maps: Array, *, sampler: SamplerName = "auto"
 ) -> dict[str, Estimates]:
-    """Every estimator that applies, on prepared maps `(sample, channel × field, cell)`."""
+    """Every estimator that applies, on prepared maps `(sample, channel × field, cell)`.
+
+    It includes those that serve for comparison alone, such as `chi2`.
+    """
     instrument = simulator.instrument
     shape = (len(instrument.channels) * len(instrument.fields), instrument.mask.size)
     if maps.shape[1:] != shape or not len(maps) or not np.isfinite(maps).all():
         raise InputError(f"The maps must be finite and shaped (sample, {shape[0]}, {shape[1]}).")
-    return baselines(simulator, sampler).estimates(maps)
+    return baselines(simulator, sampler).estimates(maps, valid_only=False)
 
 
 def _gaussian(
     spectra: SkySpectra, instrument: Instrument, sampler: SamplerName | None
 ) -> Baselines:
-    found = Baselines()
-    model: FullSky | CutSky = FullSky(spectra, instrument)
+    found, pixels = Baselines(), None
     try:
+        if is_aliased(instrument) or not is_isotropic(instrument):
+            pixels = CutSky(spectra, instrument)
+    except Withheld as reason:
         if not is_isotropic(instrument):
-            model = CutSky(spectra, instrument)
-        if sampler is not None:
-            found.estimators = {
-                name: Posterior(likelihood, spectra.priors, sampler, _ignored(instrument))
-                for name, likelihood in _likelihoods(model).items()
-            }
+            found.withheld["exact"] = str(reason)
+    found.bound = partial(gaussian_bound, spectra, instrument, pixels)
+    try:
+        if sampler is not None and not found.withheld:
+            _require_known_gains(spectra, instrument)
+            for name, likelihood in _likelihoods(spectra, instrument, pixels).items():
+                found.estimators[name] = Posterior(likelihood, spectra.priors, sampler)
     except Withheld as reason:
         found.withheld["exact"] = str(reason)
-    found.bound = partial(gaussian_bound, model)
     return found
 
 
@@ -95,21 +107,35 @@ def _non_gaussian(sky: FnlSky, simulator: Simulator, sampler: SamplerName | None
     found = Baselines(partial(fnl_bound, sky.tables, simulator))
     try:
         if sampler is not None:
-            found.estimators["ksw"] = KswEstimator(
-                sky.tables, simulator, _ignored(simulator.instrument)
-            )
+            found.estimators["ksw"] = KswEstimator(sky.tables, simulator)
     except Withheld as reason:
         found.withheld["ksw"] = str(reason)
     return found
 
 
-def _likelihoods(model: FullSky | CutSky) -> dict[str, Likelihood]:
-    if isinstance(model, CutSky):
-        return {"exact": PixelLikelihood(model)}
-    return {"exact": HarmonicLikelihood(model), "chi2": Chi2Likelihood(model)}
+def _likelihoods(
+    spectra: SkySpectra, instrument: Instrument, pixels: CutSky | None
+) -> dict[str, Likelihood]:
+    try:
+        if pixels is not None:
+            return {"exact": PixelLikelihood(pixels)}
+    except Withheld:
+        if not is_isotropic(instrument):
+            raise
+    model = resolved(FullSky(spectra, instrument))
+    exact = HarmonicLikelihood(model)
+    if instrument.foregrounds:
+        return {"exact": exact}
+    return {"exact": exact, "chi2": Chi2Likelihood(model)}
 
 
-def _ignored(instrument: Instrument) -> str | None:
-    effects = {"foregrounds": instrument.foregrounds, "calibration error": instrument.calibration}
-    present = [name for name, effect in effects.items() if effect]
-    return f"It ignores the {' and the '.join(present)}." if present else None
+def _require_known_gains(spectra: SkySpectra, instrument: Instrument) -> None:
+    """The likelihoods hold each gain at its mean, which does only where the error is slight."""
+    if instrument.calibration is None:
+        return
+    if instrument.foregrounds:
+        raise Withheld("it cannot marginalise over the gains and the foregrounds together")
+    known, added = calibration_variance(spectra, instrument)
+    # The bound calibrates the channels on one another, where a likelihood may lean on just one.
+    if np.any(len(instrument.channels) * added > TOLERATED_VARIANCE * known):
+        raise Withheld("it cannot marginalise over the gains, and their error matters here")

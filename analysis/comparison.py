@@ -1,20 +1,21 @@
 """The outcome of an evaluation: the scores of every estimator, a verdict, and the leak test."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from cmbforge.analysis.bispectrum import best_scores
 from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.examples import Example
 from cmbforge.analysis.fisher import FisherBound
-from cmbforge.analysis.leak import beyond_bound, beyond_exact
+from cmbforge.analysis.leak import SIGNIFICANCE, beyond_bound, beyond_exact
 from cmbforge.analysis.scores import Score, Trial, flat, plain, ratio
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 
-TITLES = {"exact": "the exact likelihood", "chi2": "the χ² fit"}
+WIDEST_SIGMA = 100  # in widths of the prior: the maps then say nothing
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Evaluation:
     """The network's scatter over slope, where each sky can be moved to the prior's centre."""
     seen: Trial | None = None
     """A diagnostic: the network on skies that it trained on, at new values of the parameter."""
+    invalid: Collection[str] = ()
+    """The classical estimators whose error bars are not to be relied on."""
 
     def trial(self, name: str, *, beside: str | None = None) -> Trial:
         """An estimator on the maps that it answered, or on those that another one did."""
@@ -53,7 +56,10 @@ class Evaluation:
 
     @property
     def verdict(self) -> str:
-        """One sentence. Of several parameters it quotes the worst accuracy and coverage."""
+        """How far the network is from the best valid estimator or the bound, and its coverage.
+
+        Of several parameters it quotes the worst of each.
+        """
         clauses = [self._accuracy()]
         network = self.trial("network")
         coverages = [network.coverage(0.68, column)[0] for column in range(self.truth.shape[1])]
@@ -81,6 +87,8 @@ class Evaluation:
             if answered < tried:
                 notes.append(f"{name} leaves out {tried - answered:,} fits that did not converge.")
         notes += [f"{name}: {caveat}" for name, caveat in self.caveats.items()]
+        if self.bound and not self.bound.has_figure:
+            notes.append(f"There is no Fisher bound, as {self.bound.method}.")
         if self.bound and (best := self.bound.best_scores):
             notes.append(
                 "The best that this prior allows is MAE {mae:.3g}, R² {r2:.2f}.".format(**best)
@@ -90,6 +98,8 @@ class Evaluation:
                 "The score on seen skies is a diagnostic and no measurement: a network can "
                 "recognise a sky that it trained on, and there is only one real sky."
             )
+        if "exact" in self.estimates and not self._exact_covers:
+            notes.append("The intervals of exact do not hold on these maps: it is no yardstick.")
         if "exact" in self.caveats:
             notes.append("As exact is not exact here, a network may beat it without a leak.")
         return notes
@@ -105,7 +115,7 @@ class Evaluation:
         metrics = {
             "test_size": len(self.truth),
             "fisher_sigma": self.bound and self.bound.sigma,
-            "fisher_method": self.bound and self.bound.method,
+            "fisher_method": self.bound.method if self.bound and self.bound.has_figure else None,
             "best_possible": self.bound and self.bound.best_scores,
             "estimators": estimators,
             "network_ratio": {
@@ -134,19 +144,47 @@ class Evaluation:
     def _binned(self, trial: Trial) -> dict[str, dict[str, Array]]:
         return {name: trial.against_truth(i) for i, name in enumerate(self.priors.names)}
 
+    @property
+    def _exact_covers(self) -> bool:
+        """False where the maps are plainly not what the likelihood takes them for."""
+        exact = self.trial("exact")
+        least = 0.95 - SIGNIFICANCE * np.sqrt(0.95 * 0.05 / len(exact.truth))
+        columns = range(len(self.priors.names))
+        return not any(exact.coverage(0.95, column)[0] < min(least, 0.9) for column in columns)
+
     def _accuracy(self) -> str:
-        if self.at_centre and self.bound:
+        exact, bound = self._against_exact(), self._against_bound()
+        if found := (bound or exact) if "exact" in self.caveats else (exact or bound):
+            return found
+        errors = np.abs(self.trial("network").errors).mean(axis=0)
+        each = [f"{error:.3g} in {p}" for p, error in zip(self.priors.names, errors, strict=True)]
+        return f"Mean absolute error {', '.join(each)}, with no known limit to compare it with"
+
+    def _against_exact(self) -> str | None:
+        if "exact" not in self.estimates or "exact" in self.invalid or not self._exact_covers:
+            return None
+        factors = [factor for factor, _ in self.ratios("exact").values()]
+        if not np.isfinite(factors).all():
+            return None
+        title = (
+            "likelihood of the lower multipoles" if "exact" in self.caveats else "exact likelihood"
+        )
+        count = len(self.estimates["exact"].answered)
+        scope = f" on {count:,} maps" if count < len(self.truth) else ""
+        return f"{max(factors):.2f}× the {title}{scope}"
+
+    def _against_bound(self) -> str | None:
+        if self.bound is None or not self.bound.has_figure:
+            return None
+        title = f"{'approximate ' * self.bound.method.startswith('approximate')}Fisher bound"
+        if self.at_centre:
             factor = self.at_centre[0] / self.bound.sigma[self.priors.names[0]]
             if not np.isfinite(factor):
                 return "The network does not respond to the parameter"
-            return f"Scatter over slope is {factor:.2f}× the Fisher bound"
-        for name, title in TITLES.items():
-            factors = [v for v, _ in self.ratios(name).values()] if name in self.estimates else []
-            if factors and np.isfinite(factors).all():
-                inexact = name == "exact" and name in self.caveats
-                count = len(self.estimates[name].answered)
-                scope = f" on {count:,} maps" if count < len(self.truth) else ""
-                return f"{max(factors):.2f}× {'the plain likelihood' if inexact else title}{scope}"
-        errors = np.abs(self.trial("network").errors).mean(axis=0)
-        each = [f"{error:.3g} in {p}" for p, error in zip(self.priors.names, errors, strict=True)]
-        return f"Mean absolute error {', '.join(each)}"
+            return f"Scatter over slope is {factor:.2f}× the {title}"
+        least = [
+            best_scores(min(self.bound.sigma[name], WIDEST_SIGMA * (high - low)), low, high)[0]
+            for name, (low, high) in self.priors.bounds.items()
+        ]
+        factor = np.max(np.abs(self.trial("network").errors).mean(axis=0) / least)
+        return f"{factor:.2f}× the error that the {title} and the prior allow"

@@ -3,9 +3,11 @@
 With R the beam times the spherical harmonics on the kept cells, the maps have the covariance
 R S(θ) Rᵀ + N. They are compressed to the signal-to-noise eigenmodes that tell of θ.
 The whole signal and the true noise are carried through the same filters, so the likelihood of
-what is kept is exact. A symmetry of the mask and noise splits the problem into blocks.
+what is kept is exact. A symmetry of the mask and noise splits the problem into blocks. A
+foreground of uncertain amplitude is noise of one shape, which all the channels share.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +18,7 @@ from scipy.sparse.csgraph import connected_components
 
 from cmbforge.analysis.full_sky import FullSky, signal_variance
 from cmbforge.analysis.likelihoods import Withheld
+from cmbforge.analysis.nuisances import templates
 from cmbforge.analysis.pixel_noise import PixelNoise
 from cmbforge.analysis.sky_spectra import SkySpectra
 from cmbforge.simulations.conventions import Array, multipoles
@@ -24,6 +27,7 @@ from cmbforge.simulations.harmonics import square_root
 from cmbforge.simulations.instrument import Instrument
 
 MATRIX_ENTRIES = 1.2e8  # of R, over all channels: 1 GB
+MOST_MODES = 15_000
 SETUP_OPERATIONS = 1.5e12
 LOST_INFORMATION = 1e-3  # the share in multipoles that get no filters of their own
 FAINT = 1e-3  # the signal-to-noise variance below which an eigenmode is dropped
@@ -88,7 +92,8 @@ class CutSky:
         self.isotropic = FullSky(spectra, instrument, least_squares=False)
         field_count, ell = len(instrument.fields), multipoles(instrument.lmax)
         values = field_count * int(instrument.mask.sum())
-        if values * field_count * ell.size * len(instrument.channels) > MATRIX_ENTRIES:
+        entries = values * field_count * ell.size * len(instrument.channels)
+        if entries > MATRIX_ENTRIES or field_count * ell.size > MOST_MODES:
             raise Withheld("the pixel covariance is too large at this resolution")
 
         self._noises = [
@@ -96,6 +101,8 @@ class CutSky:
             for channel in instrument.channels
         ]
         self.noise_is_known = all(noise.known for noise in self._noises)
+        mean, spread = templates(instrument)
+        self._mean, self._templates = self._kept(mean[None]), self._kept(spread).T
         field, mode = np.nonzero(spectra.mean_power[ell].T > 0)
         modes = Modes(field, ell[mode], mode - ell[mode] * (ell[mode] + 1))
         whitened = self._whitened_harmonics(modes, field * ell.size + mode)
@@ -110,7 +117,7 @@ class CutSky:
 
     def compress(self, maps: Array) -> Array:
         """From `(sample, channel × field, cell)` to the numbers of all blocks, `(sample, z)`."""
-        kept = maps[..., self.instrument.mask].reshape(len(maps), -1).astype(np.float64)
+        kept = self._kept(maps) - self._mean
         return np.hstack([kept @ block.filters for block in self.blocks])
 
     def information(self, point: Array) -> Array:
@@ -118,6 +125,10 @@ class CutSky:
         spectra, derivatives = self.spectra(point), self.spectra.derivatives(point)
         matrix: Array = np.sum([b.information(spectra, derivatives) for b in self.blocks], axis=0)
         return matrix
+
+    def _kept(self, maps: Array) -> Array:
+        kept = maps[..., self.instrument.mask]
+        return kept.reshape(len(kept), kept.shape[1] * kept.shape[2])
 
     def _amplitudes(self, modes: Modes) -> Array:
         return np.sqrt(self.spectra.mean_power[modes.ell, modes.field])
@@ -129,21 +140,31 @@ class CutSky:
             instrument.nside, instrument.lmax, len(instrument.fields), instrument.mask
         )[:, columns]
         harmonics *= self._amplitudes(modes)
-        return np.vstack(
-            [
-                noise.whiten(harmonics * channel.transfer[modes.field, modes.ell])
-                for noise, channel in zip(self._noises, instrument.channels, strict=True)
-            ]
-        )
+        beams = (channel.transfer[modes.field, modes.ell] for channel in instrument.channels)
+        return self._shield(self._whiten(harmonics * beam for beam in beams))
+
+    def _whiten(self, channels: Iterable[Array]) -> Array:
+        pairs = zip(self._noises, channels, strict=True)
+        return np.vstack([noise.whiten(columns) for noise, columns in pairs])
+
+    def _shield(self, whitened: Array) -> Array:
+        """Whiten for the foregrounds too, in place: (1 + A T Tᵀ Aᵀ)^(-1/2) times the columns."""
+        if self.instrument.foregrounds:
+            foregrounds = self._whiten(np.split(self._templates, len(self._noises)))
+            shapes, sizes, _ = np.linalg.svd(foregrounds, full_matrices=False)
+            whitened -= shapes * (1 - 1 / np.hypot(1, sizes)) @ (shapes.T @ whitened)
+        return whitened
 
     def _compress(self, modes: Modes, whitened: Array) -> Compression:
         signal_to_noise = whitened.T @ whitened
         mixtures = _eigenmodes(signal_to_noise, self._informative[modes.ell, modes.field])
-        parts = np.split(whitened @ mixtures, len(self._noises))
+        parts = np.split(self._shield(whitened @ mixtures), len(self._noises))
         filters = [noise.weigh(part) for noise, part in zip(self._noises, parts, strict=True)]
         noise = [noise.through(part) for noise, part in zip(self._noises, filters, strict=True)]
         response = signal_to_noise @ mixtures / self._amplitudes(modes)[:, None]
-        return Compression(modes, np.vstack(filters), response, np.sum(noise, axis=0))
+        joined = np.vstack(filters)
+        passed = self._templates.T @ joined
+        return Compression(modes, joined, response, sum(noise, passed.T @ passed))
 
     @cached_property
     def _informative(self) -> Array:

@@ -21,7 +21,11 @@ class Estimator(Protocol):
 
     @property
     def caveat(self) -> str | None:
-        """What it gets wrong about these maps, as a sentence, or None."""
+        """What it gets wrong or leaves out of these maps, as a sentence, or None."""
+
+    @property
+    def valid(self) -> bool:
+        """Whether its error bars can be relied on. If not, it serves for comparison alone."""
 
     def measure(self, maps: Array) -> Array:
         """The little that must be kept of `(sample, channel × field, cell)`, `(sample, ...)`."""
@@ -33,9 +37,7 @@ class Estimator(Protocol):
 class Posterior:
     """On a grid for one or two parameters; with emcee for more, or on request."""
 
-    def __init__(
-        self, likelihood: Likelihood, priors: Priors, sampler: SamplerName, caveat: str | None
-    ) -> None:
+    def __init__(self, likelihood: Likelihood, priors: Priors, sampler: SamplerName) -> None:
         if sampler not in ("auto", "emcee"):
             raise InputError(f"There is no sampler {sampler!r}: choose auto or emcee.")
         self.likelihood = likelihood
@@ -43,7 +45,7 @@ class Posterior:
         self.sampler: Sampler = (GridSampler if gridded else EmceeSampler)(likelihood, priors)
         limits = [likelihood.capacity, self.sampler.capacity]
         self.capacity = min(filter(None, limits), default=None)
-        self.caveat = " ".join(filter(None, [caveat, likelihood.caveat])) or None
+        self.valid, self.caveat = likelihood.valid, likelihood.caveat
 
     def measure(self, maps: Array) -> Array:
         return self.likelihood.measure(maps)

@@ -98,6 +98,7 @@ def evaluate(
         found.withheld,
         examples[0],
         at_centre,
+        invalid={name for name, queue in queues.items() if not queue.estimator.valid},
     )
 
 

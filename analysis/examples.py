@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cmbforge.analysis.full_sky import mean_noise
 from cmbforge.analysis.sky_spectra import SkySpectra
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
 from cmbforge.simulations.harmonics import cross_spectra
@@ -25,9 +26,9 @@ class Example:
     averaged: int = 0
     """The number of maps behind the spectra."""
     measured: Array | None = None
-    """The first channel's mean auto-spectra, divided by f_sky, `(field, ℓ)`."""
+    """The mean auto-spectra, divided by f_sky, `(channel × field, ℓ)`."""
     theory: Array | None = None
-    """The beamed signal at those maps' parameters, plus the noise, `(field, ℓ)`."""
+    """The beamed signal at those maps' parameters, plus the noise, `(channel × field, ℓ)`."""
 
     @property
     def harmonic_fields(self) -> str:
@@ -40,20 +41,23 @@ def example_of(samples: Samples, simulator: Simulator | None) -> Example:
         return Example(first)
     instrument = simulator.instrument
     lmax = min(instrument.lmax, 3 * instrument.nside - 1)
-    cell_area = 4 * np.pi / instrument.mask.size
-    maps = samples.maps[:AVERAGED_MAPS, : len(instrument.fields)]
-    if instrument.mask.all() and instrument.nside <= LARGEST_EXACT_NSIDE:
-        coefficients = analyse(maps, lmax)
-    else:
-        coefficients = adjoint(maps, lmax) * cell_area
-    measured = np.einsum("slff->fl", cross_spectra(coefficients))
-    measured /= len(maps) * instrument.mask.mean()
+    maps = samples.maps[:AVERAGED_MAPS]
+    channels = np.split(maps, len(instrument.channels), axis=1)
+    measured = np.concatenate([_mean_power(each, instrument, lmax) for each in channels])
     if not isinstance(simulator.sky, GaussianSky):
         return Example(first, instrument, len(maps), measured)
 
-    channel = instrument.channels[0]
     spectra = SkySpectra(simulator.sky, simulator.priors)(samples.parameters[:AVERAGED_MAPS])
-    variance, coloured = instrument.noise_sketch(channel)
-    white = variance[:, instrument.mask].mean(axis=1, keepdims=True) * cell_area
-    theory = np.einsum("slff->fl", spectra) / len(maps) * channel.transfer**2 + white + coloured
-    return Example(first, instrument, len(maps), measured, theory[:, : lmax + 1])
+    signal = np.einsum("slff->fl", spectra) / len(maps)
+    theory = [signal * c.transfer**2 + mean_noise(instrument, c) for c in instrument.channels]
+    return Example(first, instrument, len(maps), measured, np.concatenate(theory)[:, : lmax + 1])
+
+
+def _mean_power(maps: Array, instrument: Instrument, lmax: int) -> Array:
+    if instrument.mask.all() and instrument.nside <= LARGEST_EXACT_NSIDE:
+        coefficients = analyse(maps, lmax)
+    else:
+        coefficients = adjoint(maps, lmax) * (4 * np.pi / instrument.mask.size)
+    power: Array = np.einsum("slff->fl", cross_spectra(coefficients))
+    power /= len(maps) * instrument.mask.mean()
+    return power

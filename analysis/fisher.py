@@ -4,25 +4,37 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cmbforge.analysis.aliasing import aliases_evenly, is_aliased
 from cmbforge.analysis.cut_sky import CutSky
 from cmbforge.analysis.full_sky import FullSky, is_isotropic
+from cmbforge.analysis.sky_spectra import SkySpectra
+from cmbforge.analysis.spectral_information import spectral_information
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.instrument import Channel
+from cmbforge.simulations.instrument import Channel, Instrument
 from cmbforge.simulations.noise.white import WhiteNoise
 from cmbforge.simulations.priors import Priors
+
+SLIGHT_ALIASING = 1.1  # the factor by which it widens σ
 
 
 @dataclass(frozen=True)
 class FisherBound:
     sigma: dict[str, float]
-    """At the centre of the prior, marginal over the other parameters; inf if unconstrained."""
+    """At the centre of the prior, marginal over the other parameters and the nuisances.
+
+    It is inf for a parameter that the maps do not show, and NaN where no figure can be given.
+    """
     method: str
-    """How it was found, as a phrase."""
+    """How it was found, or why it was not, as a phrase."""
     ceiling: Array
     """A sure upper limit, `(parameter,)`, on the information about each parameter, averaged
     over the prior with the weights of `taper`. The leak test rests on it."""
     best_scores: dict[str, float] | None = None
     """The lowest `mae` and highest `r2` that the prior allows, where σ is the same all over it."""
+
+    @property
+    def has_figure(self) -> bool:
+        return not np.isnan(list(self.sigma.values())).any()
 
 
 def taper(priors: Priors, points: Array) -> Array:
@@ -31,21 +43,58 @@ def taper(priors: Priors, points: Array) -> Array:
     return weights
 
 
-def gaussian_bound(model: FullSky | CutSky) -> FisherBound:
-    """Exact for a `CutSky` or an isotropic instrument, and otherwise scaled by the sky fraction."""
-    instrument, priors = model.instrument, model.spectra.priors
-    if isinstance(model, CutSky):
-        information, method = model.information(priors.centre), "from the pixel covariance"
-        if not model.noise_is_known:
-            method = f"approximate, {method}, with the noise taken as uncorrelated"
-    else:
-        ideal = replace(model, least_squares=False)
-        information = ideal.information(priors.centre) * instrument.mask.mean()
-        method = f"from the full-sky spectra up to ℓ = {ideal.lmax}"
+def gaussian_bound(
+    spectra: SkySpectra, instrument: Instrument, pixels: CutSky | None
+) -> FisherBound:
+    """From the pixel covariance if there is one, and otherwise from the spectra."""
+    approximations, names = [], spectra.priors.names
+    ceiling = _ceiling(spectra, instrument)
+    if pixels is None:
+        sigma = marginal_sigma(spectral_information(spectra, instrument))
+        source = f"the full-sky spectra up to ℓ = {instrument.lmax}"
         if not is_isotropic(instrument):
-            method = f"approximate, {method}, with even noise and scaled by f_sky"
-    sigma = dict(zip(priors.names, marginal_sigma(information).tolist(), strict=True))
-    return FisherBound(sigma, method, _ceiling(model))
+            approximations.append("with even noise and scaled by f_sky")
+        if is_aliased(instrument):
+            if not _aliasing_averages(spectra, instrument, sigma):
+                return without_figure(names, instrument, ceiling)
+            approximations.append("with the aliased power spread evenly over the sky")
+    else:
+        sigma = marginal_sigma(pixels.information(spectra.priors.centre))
+        source = "the pixel covariance"
+        if not pixels.noise_is_known:
+            approximations.append("with the noise taken as uncorrelated")
+        if instrument.calibration:
+            sigma = np.sqrt(sigma**2 + calibration_variance(spectra, instrument)[1])
+            approximations.append("with the cost of the gains taken from the spectra")
+    method = describe(source, approximations, instrument)
+    return FisherBound(dict(zip(names, sigma.tolist(), strict=True)), method, ceiling)
+
+
+def without_figure(names: list[str], instrument: Instrument, ceiling: Array) -> FisherBound:
+    """The bound of a sky whose aliasing cannot be reckoned with."""
+    reason = (
+        f"the multipoles from {3 * instrument.nside} to {instrument.lmax} alias on the grid in a "
+        "way that cannot be counted: raise sky.nside, or set sky.lmax below 3 nside"
+    )
+    return FisherBound(dict.fromkeys(names, np.nan), reason, ceiling)
+
+
+def describe(source: str, approximations: list[str], instrument: Instrument) -> str:
+    """A bound's `method`."""
+    nuisances = {"the foregrounds": instrument.foregrounds, "the gains": instrument.calibration}
+    clauses = ["approximate"] * bool(approximations) + [f"from {source}", *approximations]
+    if present := [name for name, nuisance in nuisances.items() if nuisance]:
+        clauses.append(f"marginalised over {' and '.join(present)}")
+    return ", ".join(clauses)
+
+
+def calibration_variance(spectra: SkySpectra, instrument: Instrument) -> tuple[Array, Array]:
+    """The variance of each parameter at known gains, and what their uncertainty adds to it."""
+    known, unknown = (
+        marginal_sigma(spectral_information(spectra, each)) ** 2
+        for each in (replace(instrument, calibration=None), instrument)
+    )
+    return known, (unknown - np.where(np.isfinite(known), known, 0)).clip(0)
 
 
 def marginal_sigma(information: Array) -> Array:
@@ -56,10 +105,19 @@ def marginal_sigma(information: Array) -> Array:
     return np.where(inflation < 1e9, np.sqrt(inflation) / scale, np.inf)
 
 
-def _ceiling(model: FullSky | CutSky) -> Array:
+def _aliasing_averages(spectra: SkySpectra, instrument: Instrument, sigma: Array) -> bool:
+    """Whether `sigma`, which counts the aliased power by its mean, can be believed."""
+    if aliases_evenly(spectra.mean_power.T, instrument):
+        return True
+    resolved = np.arange(instrument.lmax + 1) < 3 * instrument.nside
+    channels = tuple(replace(c, transfer=c.transfer * resolved) for c in instrument.channels)
+    unaliased = spectral_information(spectra, replace(instrument, channels=channels))
+    return bool(np.all(sigma <= SLIGHT_ALIASING * marginal_sigma(unaliased)))
+
+
+def _ceiling(spectra: SkySpectra, instrument: Instrument) -> Array:
     """The information of a surely better experiment: the full sky with the least white noise."""
-    instrument, spectra = model.instrument, model.spectra
-    if instrument.lmax >= 3 * instrument.nside:
+    if is_aliased(instrument):
         return np.full(len(spectra.priors.names), np.inf)
 
     def quieter(channel: Channel) -> Channel:
@@ -72,6 +130,7 @@ def _ceiling(model: FullSky | CutSky) -> Array:
     better = replace(
         instrument,
         channels=tuple(map(quieter, instrument.channels)),
+        foregrounds=(),
         preparation=replace(instrument.preparation, regularising_noise=0.0),
     )
     ideal = FullSky(spectra, better, least_squares=False)

@@ -5,39 +5,84 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
+from cmbforge.analysis.aliasing import is_aliased
 from cmbforge.analysis.bispectrum import best_scores, fnl_fisher_sigma
 from cmbforge.analysis.estimates import LEVELS, SAMPLED_MAPS, Estimates
-from cmbforge.analysis.fisher import FisherBound
-from cmbforge.analysis.full_sky import is_isotropic
+from cmbforge.analysis.fisher import FisherBound, describe, without_figure
+from cmbforge.analysis.full_sky import FullSky, is_isotropic, mean_noise
 from cmbforge.analysis.ksw import KSW
 from cmbforge.analysis.likelihoods import Withheld
-from cmbforge.simulations.conventions import Array
+from cmbforge.analysis.nuisances import gain_sigma
+from cmbforge.analysis.resolution import TOLERATED_VARIANCE
+from cmbforge.analysis.sky_spectra import SkySpectra
+from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.inpainting import Inpainter
 from cmbforge.simulations.instrument import Instrument
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
 from cmbforge.simulations.nongaussian.tables import RadialTables
 from cmbforge.simulations.simulator import Simulator
+from cmbforge.simulations.skies.cmb import CmbSky
 from cmbforge.simulations.skies.fnl import FnlSky
 
 CALIBRATION_SKIES, SKIES_AT_ONCE = 400, 20
 CALIBRATION_SEED = 2**63  # no experiment's
 DRAWS = 1024
+TOLERATED_ALIASING = 0.02  # of the variance of the noise
 
 
 def fnl_bound(tables: RadialTables, simulator: Simulator) -> FisherBound:
-    """For all channels together, with the noise spread evenly and the sky cut as f_sky."""
+    """For all channels together, with the noise spread evenly and the sky cut as f_sky.
+
+    It is at f_NL = 0, where the maps have no bispectrum for an error in the gains to scale.
+    """
     instrument = simulator.instrument
     beams = np.array([channel.transfer for channel in instrument.channels])
-    noises = np.array([_noise_spectrum(instrument, index) for index in range(len(beams))])
+    noises = np.array([mean_noise(instrument, channel) for channel in instrument.channels])
     noise = 1 / np.sum(beams**2 / noises.clip(1e-30), axis=0).clip(1e-30)
-    sigma = fnl_fisher_sigma(tables, None, noise) / np.sqrt(instrument.mask.mean())
-    method = f"from the bispectrum up to ℓ = {tables.lmax}, at f_NL = 0"
-    if not is_isotropic(instrument):
-        method = f"approximate, {method}, with even noise and scaled by f_sky"
+    whole_sky = fnl_fisher_sigma(tables, None, noise)
     # Twice the information leaves room for that in the trispectrum, and for uneven noise.
-    ceiling = 2 / (sigma**2 * instrument.mask.mean())
+    ceiling = np.array([2 / whole_sky**2])
+    if _aliasing_matters(tables, instrument, noise):
+        return without_figure(["fnl"], instrument, ceiling)
+
+    approximations = [] if is_isotropic(instrument) else ["with even noise and scaled by f_sky"]
+    if instrument.foregrounds:
+        # A multipole that keeps a share of its modes counts as if its variance were that much more.
+        share = _share_of_modes(tables, simulator)
+        power = np.einsum("lff->fl", tables.spectra)
+        noise = (power + noise[: len(power)]) / share[: len(power)] - power
+        whole_sky = fnl_fisher_sigma(tables, None, noise)
+        approximations.append("with the modes that templates take spread over m")
+    sigma = float(whole_sky / np.sqrt(instrument.mask.mean()))
+    source = f"the bispectrum up to ℓ = {tables.lmax}, at f_NL = 0"
     mae, r2 = best_scores(sigma, *simulator.priors.bounds["fnl"])
-    return FisherBound({"fnl": float(sigma)}, method, np.array([ceiling]), {"mae": mae, "r2": r2})
+    method = describe(source, approximations, instrument)
+    return FisherBound({"fnl": sigma}, method, ceiling, {"mae": mae, "r2": r2})
+
+
+def _aliasing_matters(tables: RadialTables, instrument: Instrument, noise: Array) -> bool:
+    """Aliased multipoles are noise to the others, yet still carry the squeezed triangles."""
+    unresolved = np.arange(3 * instrument.nside, tables.lmax + 1)
+    power = np.einsum("lff->fl", tables.spectra)
+    folded = (power / noise[: len(power)])[:, unresolved] @ (2 * unresolved + 1)
+    return bool(np.any(folded / instrument.mask.size > TOLERATED_ALIASING))
+
+
+def _share_of_modes(tables: RadialTables, simulator: Simulator) -> Array:
+    """What marginalising over the foregrounds leaves of each multipole, `(field, ℓ)`."""
+    instrument, scalar = simulator.instrument, tables.spectra.shape[-1]
+    first = int(instrument.fields == "QU")
+    theory = np.zeros((tables.lmax + 1, 3, 3))
+    theory[:, first : first + scalar, first : first + scalar] = tables.spectra
+    model = FullSky(SkySpectra(CmbSky(instrument.fields, theory), simulator.priors), instrument)
+    variance = np.einsum("lff->fl", model.covariance(simulator.priors.centre))
+    ell = multipoles(model.lmax)
+    whitened = model.residual_templates / np.sqrt(variance[:, ell] * instrument.mask.mean())
+    shapes, sizes, _ = np.linalg.svd(whitened.reshape(len(whitened), -1).T, full_matrices=False)
+    taken = (shapes**2 @ (sizes**2 / (1 + sizes**2))).reshape(len(variance), -1)
+    share = np.ones((len(variance), tables.lmax + 1))
+    share[:, : model.lmax + 1] -= [np.bincount(ell, row) / model.modes for row in taken]
+    return share
 
 
 class KswEstimator:
@@ -49,21 +94,25 @@ class KswEstimator:
     """
 
     capacity = None
+    caveat = None
+    valid = True
 
-    def __init__(
-        self, tables: RadialTables, simulator: Simulator, caveat: str | None = None
-    ) -> None:
-        self.caveat = caveat
+    def __init__(self, tables: RadialTables, simulator: Simulator) -> None:
         self.instrument = instrument = simulator.instrument
         if len(instrument.channels) > 1:
             raise Withheld("it takes one channel")
-        if instrument.lmax >= 3 * instrument.nside:
+        if instrument.foregrounds:
+            raise Withheld("it cannot marginalise over the foregrounds")
+        if is_aliased(instrument):
             raise Withheld("the sky has multipoles that this nside cannot resolve")
         self.inpaint = Inpainter(instrument.mask)
-        self.ksw = KSW.build(
-            tables, instrument.channels[0].transfer, _noise_spectrum(instrument, 0)
-        )
+        (channel,) = instrument.channels
+        self.ksw = KSW.build(tables, channel.transfer, mean_noise(instrument, channel))
         self.sigma = self.ksw.fisher_sigma
+        # It is cubic in the maps, so an error in the gain scales both its mean and its scatter.
+        largest = np.abs(simulator.priors.bounds["fnl"]).max() / self.sigma
+        if (3 * gain_sigma(instrument)) ** 2 * (1 + largest**2) > TOLERATED_VARIANCE:
+            raise Withheld("it cannot marginalise over the gain, and its error matters here")
         if not is_isotropic(instrument) or instrument.nside > LARGEST_EXACT_NSIDE:
             self._calibrate(replace(simulator, sky=FnlSky(tables)))
 
@@ -91,10 +140,3 @@ class KswEstimator:
         self.ksw = self.ksw.calibrated(pairs)
         at_zero = np.concatenate([self.ksw(gaussian) for gaussian, _ in pairs[1::2]])
         self.sigma = float(np.sqrt(np.mean(at_zero**2)))
-
-
-def _noise_spectrum(instrument: Instrument, channel: int) -> Array:
-    variance, coloured = instrument.noise_sketch(instrument.channels[channel])
-    white = variance[:, instrument.mask].mean(axis=1, keepdims=True)
-    spectrum: Array = coloured + white * 4 * np.pi / instrument.mask.size
-    return spectrum

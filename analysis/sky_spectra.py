@@ -35,6 +35,12 @@ class SkySpectra:
         power: Array = np.einsum("plff->lf", self(self.probes)) / len(self.probes)
         return power
 
+    @property
+    def prior_information(self) -> Array:
+        """The inverse variance of each parameter's prior, `(parameter,)`."""
+        information: Array = 12 / (self.priors.high - self.priors.low) ** 2
+        return information
+
     def derivatives(self, point: Array) -> Array:
         """∂C_ℓ/∂θ at one point, `(parameter, ℓ, field, field)`."""
         steps = STEP * (self.priors.high - self.priors.low)

@@ -17,22 +17,25 @@ COPIES_OF_A_BATCH = 100  # the activations of a 32-filter pixel network, and the
 @dataclass(frozen=True)
 class Forecast:
     fisher_sigma: dict[str, float | None]
-    """At the centre of the prior. None where the maps do not constrain a parameter."""
+    """At the centre of the prior. None where the maps do not constrain a parameter, or no figure
+    can be given."""
     fisher_method: str | None
     disk_bytes: int
     memory_bytes: int
     """A rough figure for one training worker. It does not grow with the number of maps."""
+    withheld: str | None = None
+    """Why there is no figure, for a sky that usually has one."""
 
 
 def forecast(experiment: str | Path | Experiment) -> Forecast:
     experiment = load_experiment(experiment)
     bound = fisher_bound(build_simulator(experiment))
     sigma: dict[str, float | None] = dict.fromkeys(experiment.sky.priors)
-    if bound is not None:
-        sigma |= {name: value for name, value in bound.sigma.items() if value < float("inf")}
-    return Forecast(
-        sigma, bound.method if bound else None, store_bytes(experiment), _memory(experiment)
-    )
+    sizes = store_bytes(experiment), _memory(experiment)
+    if bound is None or not bound.has_figure:
+        return Forecast(sigma, None, *sizes, withheld=bound.method if bound else None)
+    sigma |= {name: value for name, value in bound.sigma.items() if value < float("inf")}
+    return Forecast(sigma, bound.method, *sizes)
 
 
 def _memory(experiment: Experiment) -> int:

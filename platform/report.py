@@ -76,8 +76,8 @@ def _pictures(
         ("A test map", "As the network sees it. Grey is masked.", map_figure(example)),
         (
             "Spectra",
-            f"The mean over {example.averaged} test maps, in the first channel. On a cut sky it is "
-            "the pseudo-spectrum over f_sky, which mixes multipoles, and E with B.",
+            f"The mean over {example.averaged} test maps. On a cut sky it is the pseudo-spectrum "
+            "over f_sky, which mixes multipoles, and E with B. The theory has no foregrounds.",
             spectrum_figure(example),
         ),
         ("Training", "The losses and the learning rate of each epoch.", loss_figure(history)),

@@ -47,10 +47,9 @@ def analysis_noise(nside: int, lmax: int, field_count: int) -> Array:
     """The mean variance `(field, ℓ)` that white noise of unit variance a cell has in `analyse`.
 
     It is 4π / cells at low ℓ. With lmax = 3 nside - 1 it rises by about 30% at nside 16, but nearly
-    twentyfold near ℓ = 85 at nside 32. That excess lies in a few mixtures of modes, so a
-    likelihood that takes the modes as independent should stop short of it. Above nside 32 the
-    result is 4π / cells throughout, which is 3% high past ℓ = 2 nside. E and B have none below
-    ℓ = 2.
+    twentyfold near ℓ = 85 at nside 32. That excess lies in a few mixtures of modes, which
+    `noise_unevenness` measures. Above nside 32 the result is 4π / cells throughout, which is 3%
+    high past ℓ = 2 nside. E and B have none below ℓ = 2.
     """
     check_nside(nside)
     _check_resolved(nside, lmax)
@@ -62,6 +61,28 @@ def analysis_noise(nside: int, lmax: int, field_count: int) -> Array:
         for block in _inverse_blocks(nside, lmax, field_count, np.dtype(np.float32)):
             variance.flat[block.index] = np.diag(block.matrix)
     return np.stack([np.bincount(ell, row) / np.bincount(ell) for row in variance])
+
+
+def noise_unevenness(nside: int, lmax: int, field_count: int) -> Array | None:
+    """How far white noise in `analyse` is from independent modes of the variance `analysis_noise`.
+
+    It is the squared departure of their covariance from that, in units of those variances, summed
+    over the orders of each pair of multipoles, `(field, ℓ, field, ℓ)`. Above nside 32 it is None:
+    up to ℓ = 2 nside, the iterations leave the noise even.
+    """
+    if nside > LARGEST_EXACT_NSIDE:
+        return None
+    variance = analysis_noise(nside, lmax, field_count).ravel()
+    multipole = np.add.outer(np.arange(field_count) * (lmax + 1), multipoles(lmax)).ravel()
+    unevenness = np.zeros((len(variance),) * 2)
+    for block in _inverse_blocks(nside, lmax, field_count, np.dtype(np.float32)):
+        own = multipole[block.index]
+        scale = variance[own] ** -0.5
+        departure = scale[:, None] * block.matrix * scale - np.eye(len(own))
+        present, starts = np.unique(own, return_index=True)
+        rows = np.add.reduceat(departure**2, starts, axis=0)
+        unevenness[np.ix_(present, present)] += np.add.reduceat(rows, starts, axis=1)
+    return unevenness.reshape(field_count, lmax + 1, field_count, lmax + 1)
 
 
 def _check_resolved(nside: int, lmax: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from matplotlib.figure import Figure
 
 from cmbforge.analysis.figures.posteriors import draw_density
-from cmbforge.analysis.figures.sky import MOST_MAPS, draw_map, map_titles
+from cmbforge.analysis.figures.sky import draw_map, map_titles
 from cmbforge.analysis.figures.style import BAND, colour, label, legend, panels
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields
 
@@ -27,22 +27,23 @@ def prediction_figure(
     `maps` is `(channel × field, cell)`. The spectrum and its range are C_ℓ in µK², `(channel ×
     field, band)`, at the multipoles `band_centres`. Each posterior is `(draw, parameter)`.
     """
-    shown = min(len(maps), MOST_MAPS)
-    figure, axes = panels(2 * shown + len(names) * bool(posteriors), columns=3 if shown != 2 else 2)
-    for panel, values, title in zip(
-        axes[:shown], maps, map_titles(fields, len(maps)), strict=False
-    ):
-        draw_map(panel, values, mask, title)
-    titles = map_titles(HARMONIC_FIELDS[fields], len(maps))
-    for row, panel in enumerate(axes[shown : 2 * shown]):
+    # Each map stands beside its spectrum, and the posteriors come last.
+    columns = 6 if len(fields) == 3 else 4
+    figure, axes = panels(2 * len(maps) + len(names) * bool(posteriors), columns)
+    titles = zip(
+        *(map_titles(f, len(maps)) for f in (fields, HARMONIC_FIELDS[fields])), strict=True
+    )
+    for row, (map_title, spectrum_title) in enumerate(titles):
+        draw_map(axes[2 * row], maps[row], mask, map_title)
+        panel = axes[2 * row + 1]
         panel.fill_between(
             band_centres, band_low[row], band_high[row], color=BAND, label="training"
         )
         panel.plot(band_centres, spectrum[row], ".-", color=colour(0), label="this map")
         panel.set(xlabel="multipole ℓ", ylabel="$C_ℓ$ [µK²]", yscale="log")
-        panel.set_title(titles[row], fontsize=10)
-    legend(axes[shown])
-    for column, panel in enumerate(axes[2 * shown :]):
+        panel.set_title(spectrum_title, fontsize=10)
+    legend(axes[1])
+    for column, panel in enumerate(axes[2 * len(maps) :]):
         for number, (source, draws) in enumerate(posteriors.items()):
             values = draws[:, column]
             spread = f" ± {values.std():.2g}" if len(values) > 1 else ""

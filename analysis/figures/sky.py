@@ -1,5 +1,7 @@
 """Maps and their spectra."""
 
+from itertools import cycle
+
 import healpy as hp
 import numpy as np
 from matplotlib import colormaps
@@ -11,7 +13,6 @@ from cmbforge.analysis.figures.style import GUIDE, colour, legend, panels
 from cmbforge.simulations.conventions import Array, nside_of
 
 IMAGE_WIDTH = 480
-MOST_MAPS = 6
 
 
 def draw_map(axes: Axes, values: Array, mask: Array | None, title: str) -> None:
@@ -44,8 +45,9 @@ def map_figure(example: Example) -> Figure:
     titles = [f"field {number + 1}" for number in range(count)]
     if instrument is not None:
         titles = map_titles(instrument.fields, count)
-    figure, axes = panels(min(count, MOST_MAPS), columns=2 if count == 4 else 3)
-    for panel, values, title in zip(axes, example.maps, titles, strict=False):
+    field_count = 1 if instrument is None else len(instrument.fields)
+    figure, axes = panels(count, columns=3 if field_count == 3 else 4)
+    for panel, values, title in zip(axes, example.maps, titles, strict=True):
         draw_map(panel, values, None if instrument is None else instrument.mask, title)
     return figure
 
@@ -53,14 +55,17 @@ def map_figure(example: Example) -> Figure:
 def spectrum_figure(example: Example) -> Figure | None:
     if example.measured is None or example.measured.shape[1] < 3:
         return None
-    figure, axes = panels(len(example.measured))
+    fields, count = example.harmonic_fields, len(example.measured)
+    figure, axes = panels(count, columns=3 if len(fields) == 3 else 4)
     ell = np.arange(2, example.measured.shape[1])
-    for row, (panel, field) in enumerate(zip(axes, example.harmonic_fields, strict=True)):
+    for row, (panel, field) in enumerate(zip(axes, cycle(fields))):
+        remarks = [f"channel {row // len(fields) + 1}"] * (count > len(fields))
         panel.plot(ell, example.measured[row, 2:], ".", color=colour(0), label="measured")
         if example.theory is not None and example.theory[row].any():
             panel.plot(ell, example.theory[row, 2:], color=GUIDE, label="theory + noise")
         elif example.theory is not None:
-            panel.set_title("zero in theory", fontsize=9)
+            remarks.append("zero in theory")
+        panel.set_title(", ".join(remarks), fontsize=9)
         panel.set(xlabel="multipole ℓ", ylabel=f"{field}{field} power $C_ℓ$ [µK²]")
         if example.measured[row, 2:].any():
             panel.set_yscale("log")

@@ -22,7 +22,11 @@ class Likelihood(Protocol):
 
     @property
     def caveat(self) -> str | None:
-        """What it gets wrong about these maps, as a sentence, or None if it is exact."""
+        """What it gets wrong or leaves out of these maps, as a sentence, or None if it is exact."""
+
+    @property
+    def valid(self) -> bool:
+        """Whether its error bars can be relied on. They may be wider than the maps allow."""
 
     @property
     def best_fit(self) -> bool:

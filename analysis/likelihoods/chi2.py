@@ -8,6 +8,7 @@ from cmbforge.analysis.full_sky import FullSky
 from cmbforge.analysis.likelihoods import LogLikelihood, contract
 from cmbforge.analysis.likelihoods.harmonic import affordable_maps
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.harmonics import cross_spectra
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Chi2Likelihood:
 
     model: FullSky
     best_fit = True
+    valid = False
     caveat = "It takes each measured C_ℓ as Gaussian, which biases it at low ℓ."
 
     @property
@@ -27,7 +29,7 @@ class Chi2Likelihood:
         return affordable_maps(self.model)
 
     def measure(self, maps: Array) -> Array:
-        return self._autos(self.model.measure(maps))
+        return self._autos(cross_spectra(self.model.measure(maps)))
 
     def statistics(self, measurements: Array) -> Array:
         return np.hstack([measurements**2, measurements])

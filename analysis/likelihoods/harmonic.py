@@ -1,16 +1,19 @@
 """The exact likelihood of a full sky with isotropic noise."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from cmbforge.analysis.full_sky import FullSky
-from cmbforge.analysis.likelihoods import LogLikelihood, contract
+from cmbforge.analysis.likelihoods import LogLikelihood, Withheld, contract
 from cmbforge.analysis.sky_spectra import invert
+from cmbforge.analysis.spectral_information import spectral_information
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE
 
 TOLERATED_LOSS = 0.01  # of the Fisher information
+GREATEST_LOSS = 0.75  # the error bars are then twice as wide as they could be
 CELL_BUDGET = 5e8  # values of all the maps together: the transforms then take under a minute
 
 
@@ -22,30 +25,37 @@ def affordable_maps(model: FullSky) -> int:
     return max(100, int(CELL_BUDGET / values) // 100 * 100)
 
 
-@dataclass(frozen=True)
 class HarmonicLikelihood:
-    """The Wishart form  −2 ln L = Σ_ℓ (2ℓ + 1) [tr(C_ℓ⁻¹ Ĉ_ℓ) + ln det C_ℓ],  noise included."""
+    """The Wishart form  −2 ln L = Σ_ℓ (2ℓ + 1) [tr(C_ℓ⁻¹ Ĉ_ℓ) + ln det C_ℓ],  noise included.
 
-    model: FullSky
+    Foreground templates T add T Tᵀ to the covariance, which Woodbury's identity takes out again.
+    Raises `Withheld` if the model's multipoles hold little of what the maps say.
+    """
+
     best_fit = False
+    valid = True
 
-    @property
-    def capacity(self) -> int:
-        return affordable_maps(self.model)
-
-    @property
-    def caveat(self) -> str | None:
-        model = self.model
-        if model.instrument.lmax > model.lmax:
-            return f"It ignores the multipoles above {model.lmax}, which alias on the grid."
-        centre = model.spectra.priors.centre
-        ideal = replace(model, least_squares=False).information(centre).diagonal()
-        if np.any(model.information(centre).diagonal() < (1 - TOLERATED_LOSS) * ideal):
-            return "It takes the noise as isotropic where the grid barely resolves the multipoles."
-        return None
+    def __init__(self, model: FullSky) -> None:
+        self.model = model
+        self.capacity = affordable_maps(model)
+        self.caveat = None
+        loss = _lost_information(model)
+        if loss > GREATEST_LOSS or not model.kept.any():
+            raise Withheld("it would rest on multipoles that the grid distorts")
+        if loss > TOLERATED_LOSS:
+            self.caveat = (
+                f"It goes up to ℓ = {np.nonzero(model.kept)[0].max()}, as far as the grid is true, "
+                f"and so misses {loss:.0%} of the information."
+            )
+        self.templates = model.residual_templates if model.instrument.foregrounds else None
 
     def measure(self, maps: Array) -> Array:
-        return self._distinct(self.model.measure(maps))
+        """The spectra of each map, then its cross-spectra with each template."""
+        coefficients = self.model.measure(maps)
+        spectra = self._distinct(cross_spectra(coefficients))
+        if self.templates is None:
+            return spectra
+        return np.hstack([spectra, *(self._crossed(coefficients, t) for t in self.templates)])
 
     def statistics(self, measurements: Array) -> Array:
         return measurements
@@ -53,11 +63,39 @@ class HarmonicLikelihood:
     def at(self, points: Array) -> LogLikelihood:
         precision, log_determinant = invert(self.model.covariance(points))
         repeats = self.model.modes[:, None, None] * (2 - np.eye(precision.shape[-1]))
-        weights = self._distinct(precision) * self._distinct(-repeats / 2)
-        offset = -log_determinant @ self.model.modes / 2
-        return lambda statistics: contract(statistics, weights) + offset
+        weights = self._distinct(precision) * self._distinct(repeats)
+        offset = log_determinant @ self.model.modes
+        if self.templates is None:
+            return lambda statistics: (contract(statistics, weights) + offset) / -2
+
+        overlaps = np.stack([self._crossed(self.templates, t) for t in self.templates])
+        left, widening = invert(np.eye(len(overlaps)) + np.inner(weights, overlaps))
+
+        def log_likelihood(statistics: Array) -> Array:
+            parts = np.split(statistics, 1 + len(overlaps), axis=1)
+            quadratic, *crossed = (contract(part, weights) for part in parts)
+            explained = np.einsum("k...,...kq,q...->...", crossed, left, crossed)
+            values: Array = (quadratic - explained + offset + widening) / -2
+            return values
+
+        return log_likelihood
+
+    def _crossed(self, coefficients: Array, template: Array) -> Array:
+        """The symmetric part of the cross-spectra of `(sample, field, mode)` with a template."""
+        joined = np.concatenate(np.broadcast_arrays(coefficients, template), axis=1)
+        crossed = cross_spectra(joined)[..., : len(template), len(template) :]
+        return self._distinct(crossed + crossed.mT) / 2
 
     def _distinct(self, matrices: Array) -> Array:
         kept = self.model.kept
         entries: Array = matrices[..., np.triu(kept[:, :, None] & kept[:, None, :])]
         return entries
+
+
+def _lost_information(model: FullSky) -> float:
+    """The share that the model's multipoles miss, for the parameter that suffers most."""
+    spectra, prior = model.spectra, model.spectra.prior_information
+    clean = replace(model.instrument, foregrounds=(), calibration=None)
+    whole = spectral_information(spectra, clean).diagonal()
+    used = model.information(spectra.priors.centre).diagonal()
+    return float(1 - np.min((used + prior) / (whole + prior)))

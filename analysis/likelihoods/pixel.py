@@ -37,8 +37,8 @@ class PixelLikelihood:
     def __init__(self, model: CutSky) -> None:
         self.model = model
         self.priors = model.spectra.priors
-        self.caveat = None
-        if not model.noise_is_known:
+        self.valid, self.caveat = model.noise_is_known, None
+        if not self.valid:
             self.caveat = "It knows only the variance of the noise maps, not their correlations."
         self.sizes = [len(block.noise) for block in model.blocks]
         self.widths = _posterior_widths(model.information(self.priors.centre), self.priors)

@@ -85,16 +85,46 @@ def test_the_exact_answer_passes_and_a_peek_at_the_labels_does_not(experiment):
     assert "0.90× that of the exact likelihood" in peeking.leak
 
 
-def test_foregrounds_bias_the_plain_likelihood_and_beating_it_is_no_leak(experiment, rng):
+def test_behind_a_bright_foreground_the_verdict_is_against_a_likelihood_that_knows_it(
+    experiment, rng
+):
     clean = experiment()
     template = rng.standard_normal((1, 192)).astype(np.float32)
-    instrument = replace(clean.instrument, foregrounds=(Foreground(template, (2.0, 3.0)),))
+    instrument = replace(clean.instrument, foregrounds=(Foreground(template, (20.0, 30.0)),))
     dirty = replace(clean, instrument=instrument)
     best = [classical_estimates(clean, chunk.maps)["exact"].mean for chunk in chunks(clean).chunks]
     found = evaluate(chunks(dirty), dirty.priors, replaying(np.concatenate(best)), dirty)
-    assert found.ratios("exact")["amplitude"][0] < 0.8
+    factor, against = found.verdict.split("× ")
+    assert (float(factor), against) == (pytest.approx(1, abs=0.02), "the exact likelihood")
     assert found.leak is None
-    assert any("foregrounds" in note for note in found.notes)
+
+
+@pytest.mark.parametrize("case", ["gain", "maps of another sky", "no classical estimator"])
+def test_without_a_valid_likelihood_the_verdict_is_against_the_bound(case, experiment, rng):
+    simulator = experiment(nside=8, lmax=20, bounds={"amplitude": (0.2, 1.8)})
+    test, sigma = chunks(simulator), np.sqrt(2 / (21**2 - 4))
+    if case == "gain":
+        instrument = replace(simulator.instrument, calibration=(0.97, 1.03))
+        simulator, sigma = (
+            replace(simulator, instrument=instrument),
+            np.hypot(sigma, 0.12 / 12**0.5),
+        )
+    if case == "maps of another sky":
+        test = ChunksInMemory([replace(chunk, maps=5 * chunk.maps) for chunk in test.chunks])
+    seen = labels(test) + sigma * rng.standard_normal((1200, 1))
+    best = truncnorm.median((0.2 - seen) / sigma, (1.8 - seen) / sigma, seen, sigma)
+    twice = replaying(2 * best - labels(test))
+    found = evaluate(test, simulator.priors, twice, simulator, classical="classical" not in case)
+    factor, against = found.verdict.split("× ")
+    assert float(factor) == pytest.approx(2, abs=0.15)
+    assert against == "the error that the Fisher bound and the prior allow"
+
+
+def test_the_verdict_says_when_no_limit_is_known():
+    found = evaluate(
+        imported(np.ones((5, 1))), Priors({"x": (0, 2)}), replaying(np.zeros((5, 1))), None
+    )
+    assert found.verdict == "Mean absolute error 1 in x, with no known limit to compare it with"
 
 
 def test_a_subset_scores_the_network_on_the_same_maps(experiment):

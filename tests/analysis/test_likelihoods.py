@@ -8,6 +8,7 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.masks import cap_mask, galactic_mask
 from cmbforge.simulations.noise.coloured import ColouredNoise
 from cmbforge.simulations.noise.dense import DenseNoise
+from cmbforge.simulations.noise.library import NoiseLibrary
 from cmbforge.simulations.noise.white import WhiteNoise, scan_variance
 from cmbforge.simulations.skies.cmb import CmbSky
 from cmbforge.simulations.skies.peak import PeakSky
@@ -123,8 +124,7 @@ def test_peak_position_is_found_as_well_as_the_paper_found_it(experiment):
     )
 
 
-def test_aliased_multipoles_and_large_masked_maps_are_flagged(experiment):
-    assert "alias" in baselines(experiment(lmax=14)).estimators["exact"].caveat
+def test_large_masked_maps_get_an_approximate_bound_alone(experiment):
     large = experiment(nside=64, lmax=100, mask=cap_mask(64, 0.25))
     assert "too large" in baselines(large).withheld["exact"]
     bound = fisher_bound(large)
@@ -135,6 +135,14 @@ def test_aliased_multipoles_and_large_masked_maps_are_flagged(experiment):
 def test_a_parameter_that_the_maps_do_not_show_has_no_bound(experiment):
     sigma = fisher_bound(experiment(bounds={"amplitude": (0.5, 1.5), "b": (0, 2)})).sigma
     assert sigma == {"amplitude": pytest.approx(np.sqrt(2 / 96)), "b": np.inf}
+
+
+def test_only_estimators_with_true_error_bars_answer_for_an_observed_map(experiment, rng):
+    white = experiment()
+    library = experiment(noises=(NoiseLibrary(rng.standard_normal((9, 1, 192))),))
+    maps = white.simulate(1, "test", range(1)).maps
+    assert list(baselines(white).estimates(maps)) == ["exact"]
+    assert baselines(library).estimates(maps) == {}
 
 
 def test_maps_of_another_shape_are_refused(experiment):

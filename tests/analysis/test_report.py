@@ -10,7 +10,7 @@ from matplotlib.image import imread
 from cmbforge.analysis.evaluation import evaluate
 from cmbforge.analysis.examples import example_of
 from cmbforge.analysis.figures.prediction import prediction_figure
-from cmbforge.analysis.figures.sky import draw_map
+from cmbforge.analysis.figures.sky import draw_map, map_figure, spectrum_figure
 from cmbforge.platform.report import render_report
 from cmbforge.platform.score_tables import with_error
 from cmbforge.simulations.masks import directions
@@ -78,6 +78,30 @@ def test_prediction_figure_quotes_each_posterior(rng):
     )
     labels = [text.get_text() for text in figure.axes[2].get_legend().get_texts()]
     assert labels == ["exact: 1.5 ± 0.5", "network: 1.25"]
+
+
+@pytest.mark.slow
+def test_figures_show_every_channel(experiment):
+    simulator = experiment("QU", sigmas=(1, 2, 3, 4))
+    samples = simulator.simulate(1, "test", range(32))
+    example, power = example_of(samples, simulator), np.ones((8, 3))
+    observed = prediction_figure(
+        samples.maps[0],
+        np.ones(192, bool),
+        "QU",
+        power,
+        power,
+        power,
+        {},
+        [],
+        band_centres=power[0],
+    )
+    figures = [observed, map_figure(example), spectrum_figure(example)]
+    shown = [{axes.get_title() for axes in figure.axes} for figure in figures]
+    assert shown[0] == {f"{field}, channel {number}" for field in "QUEB" for number in "1234"}
+    assert shown[1] == {f"{field}, channel {number}" for field in "QU" for number in "1234"}
+    assert shown[2] == {f"channel {number}" for number in "1234"}
+    assert example.measured[-1, 2:8].mean() == pytest.approx(4**2 * 4 * np.pi / 192, rel=0.1)
 
 
 def test_numbers_are_rounded_to_their_errors():

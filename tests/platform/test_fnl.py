@@ -1,12 +1,15 @@
 """f_NL from an experiment to its scores, on skies small enough for seconds."""
 
 import json
+from dataclasses import replace
 
 import healpy as hp
 import numpy as np
 import pytest
 import torch
 
+from cmbforge.analysis.bispectrum import fnl_fisher_sigma
+from cmbforge.analysis.classical import baselines
 from cmbforge.analysis.evaluation import evaluate
 from cmbforge.analysis.fnl import KswEstimator
 from cmbforge.analysis.ksw import KSW
@@ -17,9 +20,12 @@ from cmbforge.platform.model import new_estimator
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.simulations.conventions import T_CMB
+from cmbforge.simulations.foregrounds import Foreground
 from cmbforge.simulations.harmonics import to_healpy
+from cmbforge.simulations.preparation import Preparation
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import AtFixedValues, ChunksInMemory, Samples
+from cmbforge.simulations.transform import synthesise
 from cmbforge.training.fixed_stage import FixedStage
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
@@ -77,6 +83,28 @@ def test_ksw_has_unit_slope_and_its_stated_error(tables, change, monkeypatch):
 
     assert np.mean(above - below) / 40 == pytest.approx(1, abs=0.08)
     assert np.std(above + below) / 2 == pytest.approx(ksw.sigma, rel=0.15)
+
+
+def test_a_foreground_costs_the_modes_that_it_lies_in(tables):
+    clean = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
+    radial, instrument = clean.sky.tables, clean.instrument
+    quadrupoles = synthesise(np.eye(9, dtype=np.float32)[4:, None], instrument.nside)
+    foregrounds = tuple(Foreground(template, (0, 1e5)) for template in quadrupoles)
+    found = baselines(replace(clean, instrument=replace(instrument, foregrounds=foregrounds)))
+
+    expected = fnl_fisher_sigma(radial, np.arange(radial.lmax + 1) > 2)
+    assert expected > 1.05 * fnl_fisher_sigma(radial)
+    assert found.bound().sigma["fnl"] == pytest.approx(expected, rel=1e-3)
+    assert "foregrounds" in found.withheld["ksw"]
+
+
+def test_aliased_triangles_leave_no_bound_and_an_unknown_gain_no_ksw(tables):
+    simulator = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
+    instrument = simulator.instrument
+    coarse = replace(instrument, preparation=Preparation("T", np.ones(192, bool)))
+    assert np.isnan(baselines(replace(simulator, instrument=coarse)).bound().sigma["fnl"])
+    uncertain = replace(instrument, calibration=(0.8, 1.2))
+    assert "gain" in baselines(replace(simulator, instrument=uncertain)).withheld["ksw"]
 
 
 def test_the_presets_bispectra_are_computed_once_for_each_sky(rng):

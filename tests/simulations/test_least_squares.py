@@ -6,7 +6,7 @@ from cmbforge.simulations.conventions import multipoles
 from cmbforge.simulations.coupling import synthesis_matrix
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import from_healpy
-from cmbforge.simulations.least_squares import analyse, analysis_noise
+from cmbforge.simulations.least_squares import analyse, analysis_noise, noise_unevenness
 from cmbforge.simulations.transform import synthesise
 
 
@@ -26,6 +26,12 @@ def test_fit_and_noise_are_those_of_the_pseudo_inverse(rng):
     variance = (inverse**2).sum(axis=1).reshape(3, -1)
     expected = np.transpose([variance[:, multipoles(11) == ell].mean(1) for ell in range(12)])
     np.testing.assert_allclose(analysis_noise(4, 11, 3), expected, atol=1e-7)
+
+    scaled = inverse / np.sqrt(expected[:, multipoles(11)].clip(1e-9)).reshape(-1, 1)
+    departure = scaled @ scaled.T - np.diag(variance.ravel() > 1e-9)
+    members = np.kron(np.eye(3), multipoles(11) == np.arange(12)[:, None])
+    unevenness = noise_unevenness(4, 11, 3).reshape(36, 36)
+    np.testing.assert_allclose(unevenness, members @ departure**2 @ members.T, atol=1e-5)
 
 
 def test_fine_grids_follow_healpy(rng):
