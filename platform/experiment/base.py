@@ -45,6 +45,8 @@ def _loses_a_boolean(given: Any, read: Any) -> bool:
 
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
+# The name of one of ours, in any case, or of the user's own class.
+ModelName = Annotated[str, AfterValidator(lambda name: name if ":" in name else name.lower())]
 Columns = Annotated[tuple[str, ...], BeforeValidator(_as_columns)]
 Bounds = Annotated[tuple[float, float], AfterValidator(_increasing)]
 FixedOrBounds = Annotated[

@@ -9,7 +9,7 @@ from cmbforge.platform.experiment.instrument import (
     NOISE_KINDS,
     NOISE_LEVELS,
 )
-from cmbforge.simulations.cosmology import resolve_cosmology
+from cmbforge.simulations.cosmology import STAND_INS, resolve_cosmology
 from cmbforge.simulations.errors import InputError
 
 Settings = dict[str, Any]
@@ -20,7 +20,7 @@ ALTERNATIVES: dict[str, list[tuple[str, ...]]] = {
     "noise": [NOISE_KINDS],
     "mask": [MASK_KINDS],
     "instrument": [BEAM_KINDS],
-    "cosmology": [("H0", "cosmomc_theta", "thetastar"), ("tau", "zrei")],
+    "cosmology": [(name, *stand_ins) for name, stand_ins in STAND_INS.items()],
 }
 
 

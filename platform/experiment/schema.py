@@ -19,6 +19,7 @@ from cmbforge.platform.experiment.base import (
     Bounds,
     FixedOrBounds,
     Lower,
+    ModelName,
     Section,
     SpectrumFile,
     Upper,
@@ -42,7 +43,7 @@ class ImageSettings(Section):
 
 
 class SkySettings(Section):
-    model: str = "cmb"
+    model: ModelName = "cmb"
     fields: Annotated[Literal["T", "QU", "TQU"], Upper] = "T"
     nside: int = Field(default=16, ge=1, le=MAX_EXPERIMENT_NSIDE)
     lmax: int | None = Field(default=None, ge=2, le=MAX_LMAX)
@@ -104,7 +105,7 @@ class ModelSettings(Section):
 
     model_config = ConfigDict(extra="allow")
 
-    name: str = "harmonic"
+    name: ModelName = "harmonic"
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:

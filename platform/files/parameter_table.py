@@ -53,8 +53,7 @@ def read_parameters(
     }
     file_names = _file_names(table, files)
     values = np.stack([table.numbers(column) for column in parameters], axis=1)
-    # Spreadsheets write the id 12 as 12.0 in some rows, which must not part one sky in two.
-    skies = None if sky is None else [name.removesuffix(".0") for name in table.texts(sky)]
+    skies = None if sky is None else _ids(table.texts(sky))
     return ParameterTable(file_names, skies, values, others)
 
 
@@ -87,6 +86,15 @@ def _parameter_column(table: Table, name: str) -> int:
             "sky.priors."
         )
     return column
+
+
+def _ids(cells: list[str]) -> list[str]:
+    """Spreadsheets write 12 as 12.0, and 1200 as 1,200, which must not part one sky in two."""
+    padded = [re.fullmatch(r"(\d+)(?:[.,]0+)?", cell) for cell in cells]
+    grouped = [re.fullmatch(r"\d+|\d{1,3}([,.\s]\d{3})+", cell) for cell in cells]
+    if all(grouped) and not all(padded):  # whether 12.000 is twelve shows in the other ids
+        return [re.sub(r"\D", "", cell) for cell in cells]
+    return [match[1] if match else cell for match, cell in zip(padded, cells, strict=True)]
 
 
 def _loose(name: str) -> str:

@@ -1,7 +1,8 @@
 """A table as rows of cells, with line numbers for messages."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -13,6 +14,7 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 
 SKIP = "skip"
+_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([,.\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Table:
     """What the file says above its rows."""
     header_is_comment: bool = False
     decimal_comma: bool = False
+    """Whether the table as a whole has them. A column may show by itself that it has."""
     given: list[str] | None = None
     """The user's names for its columns."""
 
@@ -92,9 +95,9 @@ class Table:
 
     def numbers(self, column: int, count: int | None = None) -> Array:
         """The first `count` values of a column, which must be finite."""
-        values = []
+        values, decimal_comma = [], self._has_decimal_commas(column)
         for row, line in zip(self.rows[:count], self.lines, strict=False):
-            value = parse_number(row[column], self.decimal_comma)
+            value = parse_number(row[column], decimal_comma)
             if value is None or not math.isfinite(value):
                 raise InputError(
                     f"line {line} of {self.path} has '{row[column]}' for {self.name(column)}; "
@@ -105,15 +108,36 @@ class Table:
 
     def glance(self, column: int) -> Array:
         """The first three values of a column, with NaN for what is no number."""
-        values = [parse_number(row[column], self.decimal_comma) for row in self.rows[:3]]
-        return np.array(values, dtype=float)
+        decimal_comma = self._has_decimal_commas(column)
+        return np.array([parse_number(row[column], decimal_comma) for row in self.rows[:3]], float)
+
+    def _has_decimal_commas(self, column: int) -> bool:
+        return self.decimal_comma or has_decimal_commas(row[column] for row in self.rows)
 
 
 def parse_number(cell: str, decimal_comma: bool) -> float | None:
-    text = cell.lower().replace("−", "-").replace("d", "e")  # a typeset minus; Fortran's 1D-3
+    text = _ungrouped(cell).lower()
+    text = text.replace("−", "-").replace("d", "e")  # a typeset minus; Fortran's 1D-3
     if "_" in text:  # float would read the label 1_2 as twelve
         return None
     try:
         return float(text.replace(",", ".") if decimal_comma else text)
     except ValueError:
         return None
+
+
+def has_decimal_commas(cells: Iterable[str]) -> bool:
+    """Whether commas must be decimal: no number has a point, and one cannot be 1,234 grouped."""
+    marked = (cell for cell in cells if "," in cell or "." in cell)
+    certain = False
+    for number in (_ungrouped(cell) for cell in marked if parse_number(cell, True) is not None):
+        if "." in number:
+            return False
+        certain = certain or not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", number)
+    return certain
+
+
+def _ungrouped(cell: str) -> str:
+    """Without its thousands separators, if a decimal mark after them shows what they are."""
+    match = _GROUPED.fullmatch(cell)
+    return cell.replace(match[1], "") if match else cell

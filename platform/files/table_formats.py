@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.fits import is_fits, open_tables
-from cmbforge.platform.files.table import Table, parse_number
+from cmbforge.platform.files.table import Table, has_decimal_commas, parse_number
 from cmbforge.platform.files.table_names import (
     REMARK_NAMES,
     header_likeness,
@@ -94,7 +94,7 @@ def _records(text: str) -> Iterator[tuple[int, str]]:
     """The lines that say something, by number. A quoted cell may run over several."""
     number = 1
     for match in _RECORD.finditer(text):
-        if match[0].strip().strip(_DELIMITERS + '" -=:+'):
+        if match[0].strip().strip(_DELIMITERS + '" -=:+`'):
             yield number, match[0].rstrip("\n").replace("\n", " ")
         number += match[0].count("\n")
 
@@ -190,13 +190,5 @@ def _squared(table: Table, delimiter: str | None) -> Table:
         table,
         header=header and [header[column] for column in used],
         rows=[[row[column] for column in used] for row in rows],
-        decimal_comma=delimiter != "," and _has_decimal_commas(rows),
+        decimal_comma=delimiter != "," and has_decimal_commas(cell for row in rows for cell in row),
     )
-
-
-def _has_decimal_commas(rows: list[list[str]]) -> bool:
-    """Whether commas must be decimal: no number has a point, and one cannot be 1,234 grouped."""
-    numbers = [cell for row in rows for cell in row if parse_number(cell, True) is not None]
-    grouped = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-    certain = any("," in cell and not grouped.fullmatch(cell) for cell in numbers)
-    return certain and not any("." in cell for cell in numbers)

@@ -209,7 +209,8 @@ def _check_multipoles(table: Table, column: int, lmax: int) -> int:
         cure = "give every whole ℓ in rising order, from 0, 1 or 2"
         if first > 2 and first.is_integer():
             cure = (
-                f"the maps hold every ℓ from 2, so add the true values for ℓ = 2 to {first - 1:g}"
+                f"the maps hold every ℓ from 2, so add rows for ℓ = 2 to {first - 1:g}, with a large "
+                "value for noise that is not measured there"
             )
         raise InputError(f"{table.path} starts at ℓ = {first:g}; {cure}.")
     ell = table.numbers(column, lmax + 1 - int(first))

@@ -40,6 +40,7 @@ def test_a_resolved_preset_reads_back_as_itself(name, tmp_path):
         (CLEAN, "utf-16"),
         (CLEAN.replace("\n", "\r\n"), "utf-8"),
         (CLEAN.replace("QU", "qu"), "utf-8"),
+        (CLEAN.replace("sky:", "model: {name: Harmonic}\nsky:\n  model: CMB"), "utf-8"),
         (CLEAN.replace("0.001", "1e-3").replace("1000", "1e3").replace("0.04", "4E-2"), "utf-8"),
         (CLEAN.replace("1000", "1_000"), "utf-8"),
         (f"---\n# τ, in µK\n{CLEAN}\n\n", "utf-8"),

@@ -23,126 +23,31 @@ from cmbforge.simulations.errors import InputError
 
 fuzz = settings(max_examples=int(os.environ.get("CMBFORGE_FUZZ_EXAMPLES", 60)))
 
-NUMBERS = [
-    "0",
-    "1",
-    "2",
-    "3",
-    "-1",
-    "030",
-    "0.5",
-    "0,5",
-    "1e-9",
-    "1e308",
-    "-1e308",
-    "1e999",
-    "1_0",
-    "-_",
-    "0x",
-    "1:30",
-    ".nan",
-    "nan",
-]
+
+def words(text):
+    return text.split()
+
+
+NUMBERS = words("0 1 2 3 -1 030 0.5 0,5 1e-9 1e308 -1e308 1e999 1_0 -_ 0x 1:30 .nan nan")
 YAML_WORDS = [
     *NUMBERS,
-    *[
-        "null",
-        "~",
-        "yes",
-        "true",
-        "2024-13-45",
-        "=",
-        "<<",
-        "?",
-        "-",
-        ":",
-        ",",
-        "[",
-        "]",
-        "{",
-        "}",
-        "'",
-        '"',
-        "&a",
-        "*a",
-        "!!int",
-        "!!set",
-        "!x",
-        "|",
-        ">",
-        "#",
-        "---",
-    ],
-    *["\n", "\n  ", "\t", " ", ": ", "\0", '"\\ud800"', "%YAML 1.3\n", "~nobody/", "a" * 300],
-    *["9" * 5000, "wmap5", "peak", "images", "QU", "Cl", "tau", "a:b", "path", "extends"],
+    *words("null ~ yes true 2024-13-45 = << ? - : , [ ] { } ' \" &a *a !!int !!set !x | > # ---"),
+    *words("wmap5 peak images QU Cl tau a:b path extends ~nobody-here/ '1:30'"),
+    *["\n", "\n  ", "\t", " ", ": ", "\0", '"\\ud800"', "%YAML 1.3\n", "a" * 300, "9" * 5000],
 ]
-KEYS = [
-    "seed",
-    "extends",
-    "sky",
-    "sky.model",
-    "sky.nside",
-    "sky.lmax",
-    "sky.fields",
-    "sky.cosmology",
-    "sky.cosmology.zrei",
-    "sky.priors",
-    "sky.priors.tau",
-    "sky.spectrum",
-    "sky.spectrum.kind",
-    "sky.images.merge",
-    "sky.images.width_deg",
-    "sky.options",
-    "sky.options.a",
-    "instrument.noise",
-    "instrument.noise.sigma",
-    "instrument.noise.knee",
-    "instrument.noise.hits",
-    "instrument.noise.half_rings",
-    "instrument.mask.path",
-    "instrument.mask.columns",
-    "instrument.beam_table.columns",
-    "instrument.channels",
-    "instrument.channels.0",
-    "instrument.channels.1.noise",
-    "instrument.foregrounds",
-    "instrument.calibration",
-    "data.train",
-    "model",
-    "model.name",
-    "model.width",
-    "training.init_from",
-    "search.options",
-    "search.options.graph.width",
-    "search.training.epochs",
-]
+KEYS = words("""
+    seed extends sky sky.model sky.nside sky.lmax sky.fields sky.cosmology sky.cosmology.zrei
+    sky.priors sky.priors.tau sky.spectrum sky.spectrum.kind sky.images.merge sky.images.width_deg
+    sky.options sky.options.a instrument.noise instrument.noise.sigma instrument.noise.knee
+    instrument.noise.hits instrument.noise.half_rings instrument.mask.path instrument.mask.columns
+    instrument.beam_table.columns instrument.channels instrument.channels.0
+    instrument.channels.1.noise instrument.foregrounds instrument.calibration data.train model
+    model.name model.width training.init_from search.options search.options.graph.width
+    search.training.epochs
+""")
 TABLE_WORDS = [
     *NUMBERS,
-    *[
-        "ell",
-        "TT",
-        "EE",
-        "BB",
-        "TE",
-        "T",
-        "P",
-        "Dl",
-        "file",
-        "file2",
-        "sky",
-        "tau",
-        "note",
-        "skip",
-        "a.fits",
-        "b.npy",
-        "#",
-        ",",
-        ";",
-        "|",
-        '"',
-        "[",
-        "]",
-    ],
+    *words('ell TT EE BB TE T P Dl file file2 sky tau note skip a.fits b.npy # , ; | " [ ]'),
     *["", " ", "\t", "\n", "\r", "\0", "TT[K^2]", "[mK^2]", "EE=BB", "dimensionless", "ℓ"],
 ]
 TABLES = [
@@ -169,12 +74,12 @@ units = st.sampled_from([None, "K^2", "dimensionless", "MJy/sr", ""])
 
 
 @st.composite
-def damaged(draw, texts, words):
+def damaged(draw, texts, vocabulary):
     """One of `texts`, with a few stretches replaced by words or by any characters."""
     text = draw(st.sampled_from(texts))
     for _ in range(draw(st.integers(0, 4))):
         start, length = draw(st.integers(0, len(text))), draw(st.integers(0, 8))
-        word = draw(st.sampled_from(words) | st.text(max_size=2))
+        word = draw(st.sampled_from(vocabulary) | st.text(max_size=2))
         text = text[:start] + word + text[start + length :]
     return text
 

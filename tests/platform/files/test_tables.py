@@ -69,6 +69,12 @@ def test_other_spellings(save, text):
     np.testing.assert_allclose(read_spectra(save(text), "Cl", 3)["TT"], [0, 0, 1.5, 2.5])
 
 
+@pytest.mark.parametrize("cells", [("1,234.5", "2.5"), ("1.234,5", "2,5"), ("1\xa0234,5", "2,5")])
+def test_thousands_before_a_decimal_mark(save, cells):
+    path = save("l;TT\n2;{}\n3;{}".format(*cells))
+    assert read_spectra(path, "Cl", 3)["TT"].tolist() == [0, 0, 1234.5, 2.5]
+
+
 @pytest.mark.parametrize("name", ["cl.txt", "cl.csv", "cl.fits"])
 def test_written_spectra_read_back(tmp_path, name):
     write_spectra(tmp_path / name, TRUTH)
@@ -200,6 +206,13 @@ def test_a_file_for_each_channel(save, header, columns):
     table = read_parameters(path, ["tau"], columns=columns)
     assert table.files == [("a.fits", "b.fits"), ("c.fits", "d.fits")]
     assert (table.values.tolist(), table.others) == ([[0.05], [0.06]], {"seed": ["7", "7"]})
+
+
+@pytest.mark.parametrize("ids", [("1,000", "1,001"), ("1.000", "1.001"), ("1000,00", "1001")])
+def test_ids_as_spreadsheets_format_them(save, ids):
+    path = save("file;sky;tau\na.fits;{};0,05\nb.fits;{};0,06".format(*ids))
+    table = read_parameters(path, ["tau"])
+    assert (table.sky, table.values.tolist()) == (["1000", "1001"], [[0.05], [0.06]])
 
 
 def test_files_that_may_not_be_channels_are_refused(save):
