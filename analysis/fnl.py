@@ -24,7 +24,7 @@ from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies.cmb import CmbSky
 from cmbforge.simulations.skies.fnl import FnlSky
 
-CALIBRATION_SKIES, SKIES_AT_ONCE = 400, 20
+CALIBRATION_SKIES, SLOPE_SKIES, SKIES_AT_ONCE = 400, 100, 20
 CALIBRATION_SEED = 2**63  # no experiment's
 DRAWS = 1024
 TOLERATED_ALIASING = 0.02  # of the variance of the noise
@@ -90,7 +90,8 @@ class KswEstimator:
 
     Unless the sky is whole and its transform exact, simulated skies of its own set the linear
     term, the slope and the error bar. An inexact transform needs the linear term as a mask does,
-    since its aliasing is uneven over the sky.
+    since its aliasing is uneven over the sky. Each sky has a slope of its own, so the error bar
+    grows with |f_NL| from `sigma`, its value at 0.
     """
 
     capacity = None
@@ -113,28 +114,39 @@ class KswEstimator:
         largest = np.abs(simulator.priors.bounds["fnl"]).max() / self.sigma
         if (3 * gain_sigma(instrument)) ** 2 * (1 + largest**2) > TOLERATED_VARIANCE:
             raise Withheld("it cannot marginalise over the gain, and its error matters here")
-        if not is_isotropic(instrument) or instrument.nside > LARGEST_EXACT_NSIDE:
-            self._calibrate(replace(simulator, sky=FnlSky(tables)))
+        inexact = not is_isotropic(instrument) or instrument.nside > LARGEST_EXACT_NSIDE
+        own = replace(simulator, sky=FnlSky(tables))
+        pairs = self._pairs(own, CALIBRATION_SKIES if inexact else SLOPE_SKIES)
+        if inexact:
+            self._calibrate(pairs)
+        slopes = [self.ksw.slopes(*pair) for pair in pairs[-SLOPE_SKIES // SKIES_AT_ONCE :]]
+        self.slope_scatter = float(np.std(slopes))
 
     def measure(self, maps: Array) -> Array:
         return self.ksw(self._coefficients(maps))
 
     def estimate(self, measurements: Array) -> Estimates:
         mean = measurements[:, None]
-        draws = mean[:SAMPLED_MAPS] + self.sigma * ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
-        quantiles = mean[..., None] + self.sigma * ndtri(LEVELS)
-        return Estimates(mean, np.full_like(mean, self.sigma), quantiles, draws[..., None])
+        sigma = np.hypot(self.sigma, self.slope_scatter * mean)
+        offsets = ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
+        draws = mean[:SAMPLED_MAPS] + sigma[:SAMPLED_MAPS] * offsets
+        quantiles = mean + sigma * ndtri(LEVELS)
+        return Estimates(mean, sigma, quantiles[:, None], draws[..., None])
 
     def _coefficients(self, maps: Array) -> Array:
         return analyse(self.inpaint(maps), self.instrument.lmax)
 
-    def _calibrate(self, simulator: Simulator) -> None:
+    def _pairs(self, simulator: Simulator, count: int) -> list[tuple[Array, Array]]:
+        """Batches of a^G and a^NG, observed as the data are."""
         pairs = []
-        for start in range(0, CALIBRATION_SKIES, SKIES_AT_ONCE):
+        for start in range(0, count, SKIES_AT_ONCE):
             skies = simulator.simulate(CALIBRATION_SEED, "val", range(start, start + SKIES_AT_ONCE))
             assert skies.response is not None
             gaussian = skies.at(np.zeros(1)).maps
             pairs.append((self._coefficients(gaussian), self._coefficients(skies.response)))
+        return pairs
+
+    def _calibrate(self, pairs: list[tuple[Array, Array]]) -> None:
         # The scatter is measured on other skies than the mean field, which would flatter it.
         self.ksw = self.ksw.with_linear_term(gaussian for gaussian, _ in pairs[::2])
         self.ksw = self.ksw.calibrated(pairs)

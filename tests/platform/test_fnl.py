@@ -85,6 +85,15 @@ def test_ksw_has_unit_slope_and_its_stated_error(tables, change, monkeypatch):
     assert np.std(above + below) / 2 == pytest.approx(ksw.sigma, rel=0.15)
 
 
+def test_the_error_bar_of_ksw_grows_with_fnl(tables):
+    simulator = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
+    ksw = KswEstimator(simulator.sky.tables, simulator)
+    fnl = np.array([3 * ksw.sigma])
+    found = ksw.estimate(ksw.measure(simulator.simulate(1, "test", range(1000)).at(fnl).maps))
+    assert found.mean.std() > 1.25 * ksw.sigma
+    assert found.sigma.mean() == pytest.approx(found.mean.std(), rel=0.2)
+
+
 def test_a_foreground_costs_the_modes_that_it_lies_in(tables):
     clean = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
     radial, instrument = clean.sky.tables, clean.instrument
