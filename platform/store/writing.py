@@ -1,6 +1,7 @@
 """Making a store, finishing one and repairing one, whatever its samples come from."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,8 +30,18 @@ from cmbforge.simulations.conventions import SPLITS, Array
 from cmbforge.simulations.errors import InputError
 
 
-def write_store(source: Source, out: Location, *, workers: int | None) -> Store:
-    """Make whatever is missing or damaged at `out`."""
+def write_store(
+    source: Source,
+    out: Location,
+    *,
+    workers: int | None,
+    check: Callable[[Store], None] | None = None,
+) -> Store:
+    """Make whatever is missing or damaged at `out`.
+
+    `check` sees the samples before the store is marked complete. If it refuses them they are
+    removed, so that the folder takes a corrected command.
+    """
     root = as_path(out)
     _read_own_record(root)  # before the lock, which must not touch somebody else's folder
     with locked(root):
@@ -49,6 +60,12 @@ def write_store(source: Source, out: Location, *, workers: int | None) -> Store:
             _write_record(root, replace(record, complete=False))
             write_chunks(Store(root, record), source, chunks, workers)
             remove_partial_files(root)  # of workers that died on the way
+            try:
+                if check:
+                    check(Store(root, record))
+            except InputError:
+                _remove_arrays(root, _sample_arrays(record))
+                raise
             _write_record(root, replace(record, complete=True))
     return open_store(root)
 
@@ -86,9 +103,16 @@ def _has_chunks(array: UPath) -> bool:
 
 def _remove_unfilled(root: UPath, record: Record) -> None:
     """A store without one map, left by a command that failed, gives way to the corrected one."""
-    arrays = [record.table(name).name for name in record.tables]
-    arrays += [array.name for split in SPLITS for array in record.layout(split).arrays.values()]
-    for name in arrays:
+    tables = [record.table(name).name for name in record.tables]
+    _remove_arrays(root, tables + _sample_arrays(record))
+
+
+def _sample_arrays(record: Record) -> list[str]:
+    return [array.name for split in SPLITS for array in record.layout(split).arrays.values()]
+
+
+def _remove_arrays(root: UPath, names: list[str]) -> None:
+    for name in names:
         if (root / name).exists():
             root.fs.rm((root / name).path, recursive=True)
 
