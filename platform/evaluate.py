@@ -61,7 +61,7 @@ def evaluate(
             )
         out = folder.path
         if not folder.was_trained_on(store):
-            seen_skies.require_unseen_test(store, model.tables[seen_skies.TABLE])
+            seen_skies.require_unseen_test(store, model.tables)
             out = out / "evaluations" / f"{store.path.stem}-{store.identity[:8]}"
         evaluation = _compare(model, store, experiment)
         if experiment.evaluation.seen_skies and isinstance(evaluation, analysis.Evaluation):

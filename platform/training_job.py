@@ -13,6 +13,7 @@ from cmbforge.analysis.typicality import Typicality
 from cmbforge.platform import seen_skies
 from cmbforge.platform.assembly import build_instrument, build_sky
 from cmbforge.platform.assembly.images import GROUP as IMAGES
+from cmbforge.platform.assembly.tables import Tables
 from cmbforge.platform.curves import write_curves
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
@@ -65,7 +66,7 @@ class TrainingJob:
         report("weighting the maps", 0)
         start = self.experiment.training.init_from
         earlier = load_model(start, allow=own_classes(self.experiment)) if start else None
-        seen = earlier.tables[seen_skies.TABLE] if earlier else seen_skies.NO_SKIES
+        seen = earlier.tables if earlier else {}
         seen_skies.require_unseen_test(self.store, seen)
         instrument, sky = build_instrument(self.experiment, self.store.tables), self._sky(earlier)
         survey = Survey.of(instrument, Priors(self.experiment.sky.priors), sky)
@@ -131,15 +132,14 @@ class TrainingJob:
             return build_sky(earlier.experiment, earlier.tables)
         return None
 
-    def _model(self, estimator: Estimator, seen_before: Array) -> Model:
+    def _model(self, estimator: Estimator, earlier: Tables) -> Model:
         store = self.store
         sample = first_samples(store.split("train"), self._affordable(TYPICAL_MAPS, TYPICAL_VALUES))
         typicality = Typicality.fit((chunk.maps for chunk in sample), self.experiment.sky.fields)
-        seen = np.union1d(seen_before, seen_skies.fingerprints(store, "train", "val"))
         tables = {
             name: table for name, table in store.tables.items() if not name.startswith(IMAGES)
         }
-        tables[seen_skies.TABLE] = seen
+        tables |= seen_skies.tables_after(store, earlier)
         return Model(self.experiment, estimator, typicality, tables, store.imported)
 
     def _affordable(self, maps: int, values: int) -> int:
