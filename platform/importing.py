@@ -2,38 +2,35 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from cmbforge.platform.assembly import (
-    build_instrument,
-    build_mask,
-    build_preparation,
-    input_digest,
-    map_target,
-)
-from cmbforge.platform.assembly.inputs import stamp
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import DataSettings, Experiment
-from cmbforge.platform.files.conform import MapTarget
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
-from cmbforge.platform.files.maps import count_maps
 from cmbforge.platform.files.parameter_table import ParameterTable, read_parameters
-from cmbforge.platform.files.skies import read_sky
-from cmbforge.platform.folders import Location
+from cmbforge.platform.folders import Location, as_path
+from cmbforge.platform.import_checks import ImportChecks
+from cmbforge.platform.import_source import FOUND_SKIES, Files
 from cmbforge.platform.progress import note
 from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.sketching import Mapper, sketch_splits
 from cmbforge.platform.store import Store
-from cmbforge.platform.store.source import Draw
+from cmbforge.platform.store.chunks import DamagedChunkError
+from cmbforge.platform.store.record import Record
 from cmbforge.platform.store.writing import write_store
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.preparation import Preparation
-from cmbforge.simulations.samples import Samples
+
+
+class _SharedSkiesError(InputError):
+    """The maps show other skies than the table does, so the splits must be drawn again."""
+
+    def __init__(self, skies: Array) -> None:
+        self.skies = skies
 
 
 def import_maps(
@@ -47,36 +44,53 @@ def import_maps(
     workers: int | None = None,
     address: str | None = None,
 ) -> Store:
-    """Store the maps of `folder` that the CSV `table` lists, one file a row.
+    """Store the maps of `folder` that `table` lists, one map a row.
 
     They are brought to the experiment's grid, beam and mask, and prepared as real maps are. Its
     sky model is not run, and its noise and foregrounds are not added: they only tell a network how
-    to weight the maps. Run again, it makes only what is missing or damaged.
+    to weight the maps. Maps that share a sky go into one split, and values that do not fit the
+    priors are refused. Run again, it makes only what is missing or damaged.
+
+    `table_columns` names the table's columns in order, where its header does not.
     """
     experiment = load_experiment(experiment)
     listed = read_parameters(table, list(experiment.sky.priors), columns=table_columns)
-    if (count := len(listed.files[0])) not in (1, len(experiment.instrument.all_channels)):
-        raise InputError(
-            f"{table} has {count} columns of files, and the experiment "
-            f"{len(experiment.instrument.all_channels)} channel(s): give one column for each "
-            "channel, in their order."
-        )
-    parameters = _parameters(listed, experiment, table)
-    skies = _sky_ids(listed)
-    rows = split_by_sky(skies, experiment.data, rng=np.random.default_rng(experiment.seed))
-    sizes = DataSettings(**{split: len(rows[split]) for split in SPLITS})
-    source = _Files(
-        experiment.model_copy(update={"data": sizes}),
-        inputs="",
-        folder=Path(folder).expanduser().resolve(),
-        names=listed.files,
-        options=options,
-        parameters=parameters,
-        skies=skies,
-        rows=rows,
-    )
+    _require_channels(listed, experiment, table)
+    listed = replace(listed, values=_parameters(listed, experiment, table))
+    checks = ImportChecks(str(table), listed, experiment.sky)
+    divide = partial(_files, experiment, Path(folder).expanduser().resolve(), listed, options)
+    stated, earlier = divide(), Record.read(as_path(out))
+    was_complete = earlier is not None and earlier.complete and earlier.inputs == stated.inputs
+    if not was_complete:
+        checks.require_prior()
+
+    def true_skies(store: Store | None) -> Array:
+        return checks.true_skies(_sketches(stated, store, workers), stated.skies)
+
+    def check(store: Store) -> None:
+        if not np.array_equal(skies := true_skies(store), stated.skies):
+            raise _SharedSkiesError(skies)
+
     with ray_session(address, workers=workers, lazy=True):
-        return write_store(replace(source, inputs=_digest(source)), out, workers=workers)
+        if earlier and FOUND_SKIES in earlier.tables:
+            skies = _found_before(earlier, out)
+            skies = true_skies(None) if skies is None else skies
+            if (
+                len(skies) == len(listed.files)
+                and (found := divide(skies)).inputs == earlier.inputs
+            ):
+                return write_store(found, out, workers=workers)
+        try:
+            store = write_store(stated, out, workers=workers, check=None if was_complete else check)
+        except _SharedSkiesError as shared:
+            note(
+                f"The {len(shared.skies):,} maps hold only {len(np.unique(shared.skies)):,} "
+                "distinct skies: importing them again, with each sky in one split."
+            )
+            return write_store(divide(shared.skies), out, workers=workers)
+        if earlier and was_complete and earlier.files is None:  # 0.1.0 wrote it, unchecked
+            _require_apart(true_skies(store), stated, store)
+        return store
 
 
 def split_by_sky(
@@ -124,69 +138,83 @@ def _parameters(listed: ParameterTable, experiment: Experiment, table: str | Pat
 
 def _sky_ids(listed: ParameterTable) -> Array:
     """The table's own ids if they are whole numbers, and otherwise a hash of each name."""
-    if listed.sky is None:
-        note("The table has no column named 'sky', so each map is taken to be a sky of its own.")
     names = listed.sky or [files[0] for files in listed.files]
     if all(name.isdecimal() and len(name) < 19 for name in names):
         return np.array([int(name) for name in names])
     return np.array([int(hashlib.sha256(name.encode()).hexdigest()[:15], 16) for name in names])
 
 
-@dataclass(frozen=True)
-class _Files:
-    experiment: Experiment
-    inputs: str
-    folder: Path
-    names: list[tuple[str, ...]]
-    options: MapOptions
-    parameters: Array
-    skies: Array
-    rows: dict[Split, Array]
-    imported: bool = True
-
-    def prepare(self, tables: dict[str, Array]) -> bool:
-        build_instrument(self.experiment, tables)
-        self.open(tables)("train", range(1))  # most faults show in any one file
-        return False
-
-    def mask(self, tables: dict[str, Array]) -> Array:
-        return build_mask(self.experiment, tables)
-
-    def open(self, tables: dict[str, Array]) -> Draw:
-        target = map_target(self.experiment, tables)
-        return partial(self._draw, target, build_preparation(self.experiment, tables))
-
-    def _draw(
-        self, target: MapTarget, preparation: Preparation, split: Split, samples: range
-    ) -> Samples:
-        rows = self.rows[split][samples.start : samples.stop]
-        maps = np.concatenate([self._read(row, target) for row in rows])
-        key = (SPLITS.index(split), samples.start)
-        rng = np.random.default_rng(np.random.SeedSequence(self.experiment.seed, spawn_key=key))
-        return Samples(preparation(maps, rng=rng), self.parameters[rows], self.skies[rows])
-
-    def _read(self, row: int, target: MapTarget) -> Array:
-        files = [self.folder / name for name in self.names[row]]
-        if (count := count_maps(files[0])) > 1:
-            raise InputError(f"{files[0]} holds {count} maps for one row: save one in each file.")
-        return next(read_sky(files, self.experiment, target, self.options))
+def _require_channels(listed: ParameterTable, experiment: Experiment, table: str | Path) -> None:
+    count, channels = len(listed.files[0]), len(experiment.instrument.all_channels)
+    if count not in (1, channels):
+        raise InputError(
+            f"{table} has {count} columns of files, and the experiment {channels} channel(s): "
+            "give one column for each channel, in their order."
+        )
 
 
-def _digest(source: _Files) -> str:
-    options = _spelled(source.options)
-    digest = hashlib.sha256(f"{input_digest(source.experiment)} {options}".encode())
-    for array in (source.parameters, source.skies, *source.rows.values()):
-        digest.update(array.tobytes())
-    for name in chain(*source.names):
-        path = source.folder / name
-        if not path.is_file():
-            raise InputError(f"{path} does not exist: correct the folder, or its row in the table.")
-        digest.update(stamp(path))
-    return digest.hexdigest()
+def _files(
+    experiment: Experiment,
+    folder: Path,
+    listed: ParameterTable,
+    options: MapOptions,
+    found: Array | None = None,
+) -> Files:
+    """Divided by the skies that were `found` in the maps, or else by the table's."""
+    skies = _sky_ids(listed) if found is None else found
+    rows = split_by_sky(skies, experiment.data, rng=np.random.default_rng(experiment.seed))
+    sizes = DataSettings(**{split: len(rows[split]) for split in SPLITS})
+    files = Files(
+        experiment.model_copy(update={"data": sizes}),
+        inputs="",
+        folder=folder,
+        names=listed.files,
+        options=options,
+        parameters=listed.values,
+        skies=skies,
+        rows=rows,
+        skies_were_found=found is not None,
+    )
+    return replace(files, inputs=files.digest())
 
 
-def _spelled(options: MapOptions) -> str:
-    """Stores keep a hash of this text, so an option beyond the first five counts only when set."""
-    items = enumerate(vars(options).items())
-    given = [f"{name}={value!r}" for number, (name, value) in items if number < 5 or value]
-    return f"MapOptions({', '.join(given)})"
+def _sketches(files: Files, store: Store | None, workers: int | None) -> Array:
+    """In the order of the table's rows. With no store, they come from the files themselves."""
+    if store is None:
+        draw = files.open({})
+        for layout in map(files.layout, SPLITS):
+            for index in range(layout.chunk_count):
+                draw(layout.split, layout.samples(index))
+        in_store = np.concatenate([samples.maps for samples in files.sketches.values()])
+    else:
+        in_store = sketch_splits(store, *SPLITS, known=files.sketches, map=_mapper(workers)).maps
+    files.sketches.clear()
+    sketches: Array = in_store[np.argsort(np.concatenate([*files.rows.values()]))]
+    return sketches
+
+
+def _mapper(workers: int | None) -> Mapper:
+    """Ray reads back what Ray has written."""
+    with ray_session(lazy=True) as session:
+        if not session.wants_ray:
+            return map
+    from cmbforge.platform.runtime.tasks import bounded_map
+
+    return partial(bounded_map, workers=workers)
+
+
+def _found_before(record: Record, out: Location) -> Array | None:
+    """The skies by which the store at `out` was divided, or None if that table is damaged."""
+    try:
+        return record.table(FOUND_SKIES).read(as_path(out))
+    except DamagedChunkError:
+        return None
+
+
+def _require_apart(skies: Array, files: Files, store: Store) -> None:
+    counts = [len(np.unique(skies[rows])) for rows in files.rows.values()]
+    if sum(counts) > len(np.unique(skies)):
+        raise InputError(
+            f"{store.path} is whole, but has the same skies in several splits, which makes a "
+            "model look better than it is: import into a new folder, and train on that."
+        )

@@ -77,8 +77,19 @@ def test_the_manuals_own_sky_and_network_run_and_predict(tmp_path):
     alm = np.random.default_rng(0).standard_normal((len(m), 2)) @ [1, 1j] / np.sqrt(2)
     sky = hp.alm2map(alm * (ell >= 2) * (ell.clip(1) / 10) ** -1.0, 4)
     np.save(tmp_path / "two.npy", [[sky], [1000 * sky]])
+    allowed = [
+        f"--allow={name}"
+        for name in re.findall(r"\w+:[A-Z]\w+", (tmp_path / "tilt.yaml").read_text())
+    ]
     result = cmbforge(
-        "predict", "run", "two.npy", "--unit=uK", "--ordering=ring", "--json", cwd=tmp_path
+        "predict",
+        "run",
+        "two.npy",
+        "--unit=uK",
+        "--ordering=ring",
+        "--json",
+        *allowed,
+        cwd=tmp_path,
     )
     good, bad = json.loads(result.stdout)
 
