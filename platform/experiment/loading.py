@@ -20,6 +20,7 @@ from cmbforge.simulations.plugins import nearest
 
 # Their keys are the user's own.
 FREE_SECTIONS = ("sky.priors", "sky.cosmology", "sky.options", "sky.images.merge", "model")
+_DEEPEST_KEY = 50
 _FREE_KEYS = {section.rpartition(".")[2] for section in FREE_SECTIONS}
 
 
@@ -103,7 +104,7 @@ def _parse_override(override: str) -> Any:
         raise InputError(
             f"'{override}' sets nothing: write --set key.path=value, with null to unset it."
         )
-    names = key.split(".")
+    names = key.split(".", _DEEPEST_KEY)
     literal = names[-1] in PATH_KEYS and not text.startswith(("{", "[", "null"))
     value = text if literal else parse_yaml(text, f"--set {key}", names[-1])
     for name in reversed(names):
@@ -154,15 +155,18 @@ def _once_had_effect(key: str, settings: Settings, earlier: list[Settings]) -> b
     return False
 
 
+def _place(location: tuple[int | str, ...]) -> str:
+    """A union adds the name of the member tried, such as `constrained-float`, to the location."""
+    keys = [str(part) for part in location if str(part).replace("_", "").isalnum()]
+    return ".".join(key for key in keys if key not in ("float", "str", "int"))
+
+
 def _describe(error: ValidationError) -> str:
-    # Of a union's members, the one that knew what it was given has the most to say.
-    errors = error.errors()
-    first = max(
-        errors, key=lambda each: (each["loc"][:3] == errors[0]["loc"][:3], len(each["loc"]))
-    )
-    # A union adds the name of the member tried, such as `constrained-float`, to the location.
-    keys = [str(part) for part in first["loc"] if str(part).replace("_", "").isalnum()]
-    where = ".".join(key for key in keys if key not in ("float", "str", "int")) or "the experiment"
+    faults = [(_place(fault["loc"]), fault) for fault in error.errors()]
+    # Of a union's members, the one that got furthest into the value has the most to say.
+    within = [pair for pair in faults if pair[0].startswith(f"{faults[0][0]}.")]
+    place, first = (within or faults)[0]
+    where = place or "the experiment"
     if first["type"] == "missing":
         return f"The experiment has no {where}: add it."
     if first["type"] == "value_error":

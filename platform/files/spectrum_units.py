@@ -33,8 +33,9 @@ def in_microkelvin(
 ) -> Spectra:
     """The `spectra` that were read from these `columns`, in µK².
 
-    A unit beside a column's name, or `given` by the user, is believed. One in the lines above the
-    table may speak of something else, so it counts only if it leaves no `doubt`.
+    A unit beside a column's name, or `given` by the user, is refused only if the values are plainly
+    in µK². One in the lines above the table may speak of something else, so it counts only if it
+    leaves no `doubt`.
     """
     stated = {name: table.unit(column) for name, column in columns.items()}
     shared = next(filter(None, stated.values()), None)
@@ -53,8 +54,9 @@ def in_microkelvin(
         name: values * _reconciled(stated[name] or shared, given, table)
         for name, values in spectra.items()
     }
-    if shared is None and not doubt(spectra) and (reason := doubt(converted)):
-        raise InputError(f"If {table.path} is in {given}, {reason}; correct its `unit`.")
+    if not doubt(spectra) and (reason := doubt(converted)):
+        where = "header" if shared else "`unit`"
+        raise InputError(f"If {table.path} is in {shared or given}, {reason}; correct its {where}.")
     return converted
 
 

@@ -87,6 +87,8 @@ def _read_text(path: Path) -> Table:
         raise InputError(f"{path} is not a table ({error}); save it as CSV.") from error
     # Remarks can hold a second delimiter. The header fits the rows only under the true one.
     delimiter = max(readings, key=lambda mark: header_likeness(readings[mark].header or [])[0] > 0)
+    if delimiter == "\t" and _is_ragged(readings["\t"]) and not _is_ragged(readings[None]):
+        delimiter = None  # as many tabs as it takes to line the columns up
     return _squared(readings[delimiter], delimiter)
 
 
@@ -170,6 +172,10 @@ def _fitted(row: list[str], header: list[str] | None, delimiter: str | None) -> 
     if len(row) > width and (not any(row[width:]) or (last in REMARK_NAMES and not delimiter)):
         return [*row[: width - 1], " ".join(row[width - 1 :]).strip()]
     return row
+
+
+def _is_ragged(table: Table) -> bool:
+    return len({len(row) for row in table.rows}) != 1
 
 
 def _squared(table: Table, delimiter: str | None) -> Table:

@@ -10,7 +10,8 @@ SKY_NAMES = {"sky", "skyid", "realisation", "realization"}
 REMARK_NAMES = {"note", "notes", "remark", "remarks", "comment", "comments", "description"}
 
 MAP_ENDINGS = (".fits", ".fits.gz", ".fit", ".fts", ".npy")
-BRACKETED = re.compile(r"[\[(](.*)[\])]\s*$")
+# A unit. The brackets of Dl(TT) and C(l) hold part of the name.
+BRACKETED = re.compile(r"[\[(](?!(?:[TEB]{2}|l|ell|ℓ)[\])])(.*)[\])]\s*$")
 
 _POWERS = ("cl", "dl", "nl", "cell", "dell", "nell")
 _UNCERTAINTY = re.compile(r"err|sig|std|var|cov|delta|unc|low|high|upper|min|max")

@@ -98,11 +98,11 @@ def read_beam(path: Path | str, lmax: int, *, columns: Sequence[str] | None = No
     `columns` names the table's columns in order. A map's FITS file may hold the table.
     """
     table = _open(path, columns)
-    if not any(table.names) and table.width > 1:
+    if not any(table.names):
         # A further column near 1 is another beam, of who knows what. Any other is an error bar.
         further = [table.glance(column) for column in range(2, table.width)]
         if not any(map(_starts_near_one, further)):
-            table = replace(table, given=["ell", "T"] + [""] * len(further))
+            table = replace(table, given=["ell", "T"][-table.width :] + [""] * len(further))
     found = _find(table, BEAMS)
     if not found:
         raise _unnamed(table, "[ell, T, P], where T and P are b_ℓ and not its square")
@@ -135,10 +135,13 @@ def _find(table: Table, quantities: Mapping[str, Quantity]) -> dict[str, int]:
 
 def _spectrum_columns(table: Table) -> dict[str, int]:
     found = _find(table, SPECTRA)
-    for column, name in enumerate(table.given or []):
+    for column, name in enumerate(table.names):
         meant = get_close_matches(name.upper(), SPECTRA.keys() - found.keys(), n=1, cutoff=0.66)
         if meant and column not in found.values():
-            raise InputError(f"`columns` of {table.path} has '{name}'; did you mean {meant[0]}?")
+            raise InputError(
+                f"{table.path} has a column named '{name}'; with `columns`, name its columns in "
+                f"order, and call that one {meant[0]} or '{SKIP}'."
+            )
     if found:
         return found
     # Beyond one column of values, CAMB, CLASS, healpy and Planck each have their own order.
@@ -209,8 +212,8 @@ def _check_multipoles(table: Table, column: int, lmax: int) -> int:
         cure = "give every whole ℓ in rising order, from 0, 1 or 2"
         if first > 2 and first.is_integer():
             cure = (
-                f"the maps hold every ℓ from 2, so add rows for ℓ = 2 to {first - 1:g}, with a large "
-                "value for noise that is not measured there"
+                f"the maps hold every ℓ from 2, so add rows for ℓ = 2 to {first - 1:g}, with a "
+                "large value for noise that is not measured there"
             )
         raise InputError(f"{table.path} starts at ℓ = {first:g}; {cure}.")
     ell = table.numbers(column, lmax + 1 - int(first))

@@ -158,6 +158,7 @@ def test_differences_name_the_keys():
         ("instrument.noise.sigma", "[1, true]", "give a number"),
         ("seed", "off", "give a number"),
         ("sky.priors.tau", "[no, 1]", "give a number"),
+        ("sky.cosmology.ns", "high", "In sky.cosmology.ns, .*valid number"),
         ("sky.cosmology.r", "true", "give a number"),
         ("search.training.epochs", "{low: true, high: 3}", "give a number"),
         ("sky.lensing", "maybe", "valid boolean"),
