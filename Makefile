@@ -2,6 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
+# A file's tests share their fixtures, and so their process. Idle threads must not spin beside the other.
+PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_THREAD_TIMEOUT=16 \
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 .PHONY: install demo test quick check
 
 install: $(INSTALLED)
@@ -15,10 +19,10 @@ demo: $(INSTALLED)
 	$(BIN)/cmbforge run tau --out runs/demo
 
 test: check
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .

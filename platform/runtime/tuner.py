@@ -117,8 +117,8 @@ class _Source(Searcher):
         task = self.running.pop(trial_id)
         if error or not result:
             task.record({"status": "failed", "failure": "It crashed, or ran out of memory."})
-        else:
-            task.record({"status": "stopped"} | result["news"][0])
+        elif "status" not in result["news"][0]:
+            task.record({"status": "stopped", **result["news"][0]})
 
     def save(self, checkpoint_path: str) -> None:
         raise NotImplementedError  # which Ray Tune takes to mean that there is nothing to save
