@@ -112,10 +112,22 @@ print(subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL).pid, flush=True)
 input()
 """
 
+# Its worker is started later than Ray, as training's workers are.
+LATE_WORKERS_DRIVER = """
+import pathlib, sys, time
+import ray
+from cmbforge.platform.runtime.session import ray_session
+with ray_session("local"):
+    use_up = ray.remote(max_calls=1)(lambda: None)
+    ray.get([use_up.remote() for _ in range(int(ray.cluster_resources()["CPU"]) + 1)])
+    work = ray.remote(lambda path: (pathlib.Path(path).touch(), time.sleep(900)))
+    ray.get(work.remote(sys.argv[1]))
+"""
+
 
 @pytest.mark.slow
 def test_a_killed_drivers_workers_end_though_nothing_reaps_them(tmp_path):
-    driver = [sys.executable, "-c", BUSY_DRIVER, tmp_path / "started"]
+    driver = [sys.executable, "-c", LATE_WORKERS_DRIVER, tmp_path / "started"]
     with subprocess.Popen(
         [sys.executable, "-c", CARELESS_PARENT, *driver],
         env=os.environ | {"RAY_ADDRESS": "local"},

@@ -58,7 +58,9 @@ def test_a_short_job_loads_neither_ray_nor_healpy(tmp_path, monkeypatch):
 import sys
 sys.modules["ray"] = sys.modules["healpy"] = sys.modules["torch"] = None
 from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.runtime import threads
 from cmbforge.platform.simulate import simulate
+threads.TRIAL_SECONDS = 60  # it is short however busy the machine is
 print(sum(simulate(load_experiment("peak-qu", [{SIZES!r}]), sys.argv[1]).split("train").sizes))
 """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path]).split() == [b"3000"]
