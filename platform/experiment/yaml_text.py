@@ -1,6 +1,7 @@
 """YAML 1.2 as people type it. What would not mean what it looks like is refused."""
 
 import io
+import math
 import re
 import warnings
 from itertools import pairwise
@@ -154,6 +155,9 @@ def _check_commas(items: Node, key: str) -> None:
 
 
 def _check_number(scalar: Node, key: str) -> None:
+    digits = scalar.value.replace("_", "").lower().replace(".inf", "inf").replace(".nan", "nan")
+    if _type(scalar.tag) == "float" and not math.isfinite(float(digits)):
+        raise _Misleading(scalar, f"{key} is '{scalar.value}'; give a finite number")
     punctuated = key != "columns" and _PUNCTUATED_NUMBER.fullmatch(scalar.value)
     grouped = key in _COUNTS and re.fullmatch(r"\d{1,3}\.000", scalar.value)
     if punctuated or grouped:

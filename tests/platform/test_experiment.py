@@ -171,6 +171,7 @@ def test_differences_name_the_keys():
         ("sky.cosmology.nss", "null", "nothing sets it"),
         ("model", "{width:8}", "write 'width: 8'"),
         ("model.dropout", "0,2", "no plain number"),
+        ("model.dropout", "1e999", "finite"),
         ("model.widht", "null", "nothing sets it"),
         ("sky.options", "{pivot=10}", "write 'pivot: 10'"),
         ("search.training.epocs", "null", "did you mean 'epochs'"),

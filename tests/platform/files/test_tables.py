@@ -304,7 +304,7 @@ def test_a_wrong_description_is_refused(save, text, settings, message):
         read_spectra(save(text), "Cl", 3, **settings)
 
 
-@pytest.mark.parametrize("header", ["", "# one of CAMB's old tables here", "a b c d e f"])
+@pytest.mark.parametrize("header", ["", "# one of CAMB's old tables here", "u v w x y z"])
 def test_columns_name_a_table(save, header):
     path = save(as_text(header, ELL, *TRUTH.values(), -ELL))
     with pytest.raises(InputError, match="name its 6 in order with `columns`"):
