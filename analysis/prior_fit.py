@@ -82,7 +82,7 @@ def _draws(values: Array, skies: Array) -> _Draws:
     steps = gaps / max(step, 1e-12)
     on_grid = np.all(np.abs(steps - steps.round()) < 0.25) and steps.sum() < 1.25 * len(gaps) + 20
     widest_step = 1.001 / FEWEST_GRID_POINTS
-    few = len(distinct) < min(FEWEST_GRID_POINTS, sky_count / 3)
+    few = len(distinct) < min(FEWEST_GRID_POINTS, (sky_count - 6) / 3)  # fewer than by chance
     return _Draws(
         distinct,
         repeats / len(values),

@@ -74,7 +74,8 @@ def predict(count):
 def import_files(count):
     Path("maps").mkdir()
     names = [Path(fits_file(f"maps/{number}.fits", 64, 2)).name for number in range(count)]
-    Path("maps.csv").write_text("\n".join(["file,ell_p_e,ell_p_b", *(f"{n},9,9" for n in names)]))
+    rows = [f"{name},{RNG.uniform(5, 20)},{RNG.uniform(5, 20)}" for name in names]
+    Path("maps.csv").write_text("\n".join(["file,ell_p_e,ell_p_b", *rows]))
     ours = ["import", "peak-qu", "--set=sky.nside=64", "maps", "maps.csv", "--out=out"]
     return ours, ["import_files", "maps"], 1
 

@@ -4,6 +4,7 @@ Names are in upper case. Where they leave a doubt the user is asked, and nothing
 """
 
 import re
+from functools import cache
 from pathlib import Path
 
 from cmbforge.platform.files.map_options import setting
@@ -66,6 +67,7 @@ def picked_fields(names: list[str], columns: tuple[str | int, ...], path: Path) 
     return found
 
 
+@cache
 def quantity_in(name: str) -> Quantity | None:
     """The measure of noise that a column's name says it holds."""
     return next((kind for kind, words in _QUANTITIES.items() if re.search(words, name)), None)
@@ -134,7 +136,8 @@ def _field_of(name: str, patterns: dict[str, str]) -> str | None:
 
 
 def _matching(names: list[str], patterns: dict[str, str], path: Path) -> dict[str, str]:
-    matches = {field: [n for n in names if _field_of(n, patterns) == field] for field in patterns}
+    fields = {name: _field_of(name, patterns) for name in names}
+    matches = {field: [name for name in names if fields[name] == field] for field in patterns}
     for found in matches.values():
         if len(found) > 1:
             raise _in_doubt(found, path)

@@ -56,6 +56,8 @@ class MapTable:
     path: Path
     nside: int
     header: Any
+    keyword: Callable[[str], str | None]
+    """A header value as text, or None where it is absent or a placeholder."""
     columns: dict[str, int]
     """The number of each column of values."""
     pixel_column: int | None
@@ -73,11 +75,9 @@ class MapTable:
         count = table.header["NAXIS2"] * getattr(first.format, "repeat", 1)
         nside = _nside(table.header, count if pixel_column is None else None, path)
         beam = cache(partial(_beam_among, later))
-        return cls(path, nside, table.header, columns, pixel_column, lambda: table.data, beam)
-
-    def keyword(self, name: str) -> str | None:
-        """A header value as text, or None where it is absent or a placeholder."""
-        return _keyword(self.header, name)
+        header = table.header
+        keyword = cache(partial(_keyword, header))
+        return cls(path, nside, header, keyword, columns, pixel_column, lambda: table.data, beam)
 
     def unit(self, name: str) -> str | None:
         return self.keyword(f"TUNIT{self.columns[name] + 1}") or self.keyword("BUNIT")
@@ -86,7 +86,7 @@ class MapTable:
         """The beam's FWHM, only if its card names a unit: some codes write degrees, some arcmin."""
         header = self.header
         for name in ("FWHM", "BEAMFWHM", "BEAMSIZE", "BEAM"):
-            if name in header and isinstance(header[name], int | float) and header[name] >= 0:
+            if self.keyword(name) and isinstance(header[name], int | float) and header[name] >= 0:
                 for unit, arcmin in (("arcmin", 1), ("deg", 60)):
                     if unit in header.comments[name].lower():
                         return float(header[name] * arcmin)
@@ -112,8 +112,7 @@ class MapTable:
         """One column over the whole sky, float32 in the file's order, NaN where it is left out."""
         with np.errstate(over="ignore"):
             values = self._column(self.columns[name], np.float32)
-        bad = self.header.get("BAD_DATA")
-        if isinstance(bad, int | float):
+        if self.keyword("BAD_DATA") and isinstance(bad := self.header["BAD_DATA"], int | float):
             values[values == np.float32(bad)] = np.nan
         if self.pixel_column is None:
             return values
@@ -149,7 +148,7 @@ class _Form:
         return like and _tail(path, len(self.tail)) == self.tail
 
     def table_of(self, path: Path) -> MapTable:
-        count = self.table.header["NAXIS2"]
+        count = int(self.table.keyword("NAXIS2") or 0)
         rows = partial(np.fromfile, path, self.dtype, count, offset=_CARD * len(self.cards))
         return replace(self.table, path=path, rows=cache(rows))
 
@@ -215,8 +214,14 @@ def _cards(path: Path, count: int) -> list[bytes | None]:
     """A file's first cards, with None for those that do not matter."""
     with path.open("rb") as file:
         start = file.read(_CARD * count)
-    cards = (start[place : place + _CARD] for place in range(0, len(start), _CARD))
-    return [card if _MATTERS.match(card) else None for card in cards]
+    return list(
+        map(_if_it_matters, np.frombuffer(start, f"S{_CARD}", len(start) // _CARD).tolist())
+    )
+
+
+@lru_cache(maxsize=4096)
+def _if_it_matters(card: bytes) -> bytes | None:
+    return card if _MATTERS.match(card) else None
 
 
 def _keyword(header: Any, name: str) -> str | None:

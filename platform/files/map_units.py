@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 from typing import Literal
 
 from cmbforge.simulations.units import Unit, parse_unit
@@ -18,6 +19,7 @@ _OTHER = re.compile(
 )
 
 
+@cache
 def measured_in(text: str) -> tuple[Quantity | None, Unit | None]:
     """What a map in this unit holds, and the unit of brightness of which it is a power."""
     text = unicodedata.normalize("NFKC", text)
