@@ -138,13 +138,13 @@ def _threshold(directions: Array, by_value: Array, rng: np.random.Generator) -> 
     sample = directions[rng.permutation(len(directions))[:256]]
     products = (sample @ sample.T)[np.triu_indices(len(sample), 1)]
     sigma = 1.4826 * np.median(np.abs(products - np.median(products)))
-    sigma = max(sigma, 1 / np.sqrt(max(1, np.count_nonzero(sample.any(axis=0)))))
+    sigma = np.maximum(sigma, 1 / np.sqrt(sample.any(axis=0).sum().clip(1)))
     by_scatter = np.sqrt(-np.expm1(-((_LINK_SIGMAS * sigma) ** 2)))
     starts = np.unique(np.linspace(0, max(0, len(by_value) - _BLOCK), 16).astype(int))
     runs = (directions[by_value[start : start + _BLOCK]] for start in starts)
     opposite = np.clip(-np.min([(run @ run.T).min() for run in runs]), 0, _DUPLICATE)
     by_extremes = np.tanh(_BEYOND_EXTREMES * np.arctanh(opposite))
-    return float(np.clip(max(by_scatter, by_extremes), _LEAST_CORRELATION, _DUPLICATE))
+    return float(np.clip(np.maximum(by_scatter, by_extremes), _LEAST_CORRELATION, _DUPLICATE))
 
 
 def _links(directions: Array, order: Array, block: int, threshold: float) -> tuple[Array, Array]:

@@ -22,7 +22,6 @@ from cmbforge.simulations.plugins import nearest
 
 if TYPE_CHECKING:
     from cmbforge.platform.experiment.schema import Experiment
-    from cmbforge.platform.files.map_options import MapOptions
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -31,28 +30,6 @@ def _load(experiment: str, overrides: list[str] | None) -> "Experiment":
     from cmbforge.platform.experiment.loading import load_experiment
 
     return load_experiment(experiment, overrides or ())
-
-
-def _map_options(
-    unit: opt.Unit,
-    ordering: opt.Ordering,
-    frame: opt.Frame,
-    beam_arcmin: opt.Beam,
-    frequency_ghz: opt.Frequency,
-    columns: opt.Columns,
-    polarisation: opt.Polarisation,
-) -> "MapOptions":
-    from cmbforge.platform.files.map_options import MapOptions
-
-    return MapOptions.from_lists(
-        unit=unit,
-        ordering=ordering,
-        frame=frame,
-        beam_arcmin=beam_arcmin,
-        frequency_ghz=frequency_ghz,
-        columns=[opt.names_in(text) for text in columns or ()],
-        polarisation=polarisation,
-    )
 
 
 def _print_version(asked: bool) -> None:
@@ -191,7 +168,9 @@ def predict(
     """Read the parameters, with error bars, off real maps."""
     from cmbforge.platform.predict import predict_each
 
-    options = _map_options(unit, ordering, frame, beam_arcmin, frequency_ghz, columns, polarisation)
+    options = opt.map_options(
+        unit, ordering, frame, beam_arcmin, frequency_ghz, columns, polarisation
+    )
     predictions = predict_each(
         run,
         maps,
@@ -285,7 +264,9 @@ def import_(
     settings = _load(experiment, overrides)
     from cmbforge.platform.importing import import_maps
 
-    options = _map_options(unit, ordering, frame, beam_arcmin, frequency_ghz, columns, polarisation)
+    options = opt.map_options(
+        unit, ordering, frame, beam_arcmin, frequency_ghz, columns, polarisation
+    )
     store = import_maps(
         settings,
         folder,
@@ -315,7 +296,7 @@ def noise(
     """Measure a noise spectrum and a variance map from the half difference of two half maps."""
     from cmbforge.platform.noise_command import measure_noise
 
-    given = _map_options(unit, ordering, frame, None, frequency_ghz, columns, polarisation)
+    given = opt.map_options(unit, ordering, frame, None, frequency_ghz, columns, polarisation)
     (options,) = given.for_channels(1)
     measured = measure_noise(half1, half2, out, mask=mask, options=options)
     print(measured.table, measured.plot, measured.variance_map, sep="\n")

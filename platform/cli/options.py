@@ -1,8 +1,11 @@
 """The arguments and options that several commands share."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from cmbforge.platform.files.map_options import MapOptions
 
 ExperimentName = Annotated[
     str, Argument(metavar="EXPERIMENT", help="A preset's name or a YAML file.")
@@ -54,3 +57,25 @@ Polarisation = Annotated[list[str] | None, _fact("cosmo (the default) or iau, wh
 
 def names_in(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.strip("[]").split(","))
+
+
+def map_options(
+    unit: Unit,
+    ordering: Ordering,
+    frame: Frame,
+    beam_arcmin: Beam,
+    frequency_ghz: Frequency,
+    columns: Columns,
+    polarisation: Polarisation,
+) -> "MapOptions":
+    from cmbforge.platform.files.map_options import MapOptions
+
+    return MapOptions.from_lists(
+        unit=unit,
+        ordering=ordering,
+        frame=frame,
+        beam_arcmin=beam_arcmin,
+        frequency_ghz=frequency_ghz,
+        columns=[names_in(text) for text in columns or ()],
+        polarisation=polarisation,
+    )

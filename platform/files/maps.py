@@ -89,16 +89,16 @@ def read_map_batches(
             raise _one_channel(path, channels)
         yield sky
         return
-    count, field_count, cells = open_array(path).shape
-    rows = _field_rows(_picked_rows(path, options), fields, channels, path)
+    array = open_array(path)
+    rows = _field_rows(_picked_rows(array, options, path), fields, channels, path)
     nested = options.is_nested(None, path)
     factors = np.full((len(rows), 1), options.to_microkelvin(None, path), np.float32)
     if options.is_iau(None, path) and "U" in fields:
         factors[len(fields) - 1 :: len(fields)] *= -1
     frame = options.resolve_frame(None, path)
     frequency_ghz = options.resolve_frequency(None, (), path)
-    batch_size = batch_size or max(1, VALUES_AT_ONCE // (field_count * cells))
-    for start in range(0, count, batch_size):
+    batch_size = batch_size or max(1, VALUES_AT_ONCE // array[0].size)
+    for start in range(0, len(array), batch_size):
         # Mapped afresh, or the pages already read would stay in this process's memory.
         maps = standardise(open_array(path)[start : start + batch_size].take(rows, 1), nested)
         maps *= factors
@@ -112,10 +112,8 @@ def read_channel(
     path = Path(path)
     if not is_array(path):
         raise _one_channel(path, channels)
-    rows = np.reshape(
-        _field_rows(_picked_rows(path, options), fields, channels, path), (channels, -1)
-    )
-    own = replace(options, columns=tuple(rows[channel] + 1))
+    rows = _field_rows(_picked_rows(open_array(path), options, path), fields, channels, path)
+    own = replace(options, columns=tuple(np.reshape(rows, (channels, -1))[channel] + 1))
     return read_map_batches(path, fields, own, batch_size=1)
 
 
@@ -125,7 +123,7 @@ def holds_channels(path: Path | str, fields: Fields, options: MapOptions, channe
     check_file(path)
     if not is_array(path):
         return False
-    count = len(_picked_rows(path, options.for_channels(channels)[0]))
+    count = len(_picked_rows(open_array(path), options.for_channels(channels)[0], path))
     return count not in FIELDS_BY_COUNT or count == channels * len(fields)
 
 
@@ -137,7 +135,7 @@ def fields_in(path: Path | str, options: MapOptions = NO_OPTIONS) -> Fields:
     """The fields of a file of one channel, from its header."""
     path = Path(path)
     if is_array(path):
-        present = FIELDS_BY_COUNT.get(len(_picked_rows(path, options)), "")
+        present = FIELDS_BY_COUNT.get(len(_picked_rows(open_array(path), options, path)), "")
     else:
         with open_map(path) as table:
             present = "".join(_sky_columns(table, options))
@@ -182,7 +180,7 @@ def _read_fits(path: Path, fields: Fields, options: MapOptions) -> SkyMaps:
         maps, frame = read_columns(table, [columns[field] for field in fields], options)
         beam_table = table.beam_table()  # last, so that a compressed file is unpacked once
     maps *= np.array(factors, np.float32)[:, None]
-    if "T" in fields and not options.columns and _is_matters_temperature(maps[0], columns["T"]):
+    if "T" in fields and not options.columns and _is_too_warm(maps[0], columns["T"]):
         raise InputError(
             f"the column {columns['T']} of {path} is above 4 K all over, like the temperature of "
             f"dust and unlike a sky; if it is a brightness, name it with {setting('columns')}."
@@ -202,14 +200,14 @@ def _sky_columns(table: MapTable, options: MapOptions) -> dict[str, str]:
     return stokes_columns([*table.columns], table.path)
 
 
-def _is_matters_temperature(values: Array, name: str) -> bool:
+def _is_too_warm(values: Array, name: str) -> bool:
     return name.startswith("T") and bool(
         np.fmin.reduce(values[:: len(values) // 12]) > _WARMEST_SKY
     )
 
 
-def _picked_rows(path: Path, options: MapOptions) -> list[int]:
-    names = [str(row + 1) for row in range(open_array(path).shape[1])]
+def _picked_rows(array: Array, options: MapOptions, path: Path) -> list[int]:
+    names = [str(row + 1) for row in range(array.shape[1])]
     return [int(name) - 1 for name in picked_columns(names, options.columns or (*names,), path)]
 
 
