@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 from cmbforge.platform.whole_files import PARTIAL
 
-from lab import CHUNKS, STEPS, Hurdles
+from lab import CHUNKS, EXPERIMENT, STEPS, Hurdles
 from namespaces import ADDRESSES, SHARED, SMALL_DISK
 
 pytestmark = pytest.mark.slow
@@ -105,11 +105,11 @@ class TestOneRunOnS3:
 
         file = laptop.home / "map.npy"
         np.save(file, open_store(undisturbed / "data.zarr").split("test").read(0).maps[:1])
-        output = laptop.run(
-            f"cmbforge predict {bucket}/run map.npy --unit uK --ordering nested --json"
-        )
+        network = EXPERIMENT["model"]["name"]
+        options = f"--unit uK --ordering nested --allow {network} --json"
+        output = laptop.run(f"cmbforge predict {bucket}/run map.npy {options}")
         (remote,) = json.loads(output.splitlines()[-1])
-        (local,) = predict(undisturbed, file, MapOptions("uK", "nested"))
+        (local,) = predict(undisturbed, file, MapOptions("uK", "nested"), allow=[network])
         for key in ("mean", "sigma"):
             expected = local.parameters["ell_p"][key]
             assert remote["parameters"]["ell_p"][key] == pytest.approx(expected, rel=1e-3)
