@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -37,11 +37,11 @@ def read_parameters(
     Only the parameters in `names` must be numbers. `columns` names the table's columns in order,
     where it has no header or one with other names.
     """
-    table = read_table(Path(path)).described(columns)
+    table = replace(read_table(Path(path)), setting="--table-columns").described(columns)
     if not any(table.names):
         raise InputError(
             f"{path} has no header; add a first line such as 'file,{','.join(names)}', or name "
-            f"its {table.width} columns in order with --columns."
+            f"its {table.width} columns in order with {table.setting}."
         )
     files = _file_columns(table)
     parameters = [_parameter_column(table, name) for name in names]
@@ -70,7 +70,7 @@ def _file_columns(table: Table) -> list[int]:
     raise InputError(
         f"{table.path} has the columns {', '.join(filter(None, table.names))}; it needs one named "
         "'file', or file1, file2 and so on for the channels: rename them, or name all in order "
-        "with --columns."
+        f"with {table.setting}."
     )
 
 
@@ -82,8 +82,8 @@ def _parameter_column(table: Table, name: str) -> int:
     if column is None:
         raise InputError(
             f"{table.path} has no column '{name}', only {', '.join(filter(None, table.names))}: "
-            f"rename it, name all in order with --columns ('{SKIP}' leaves one out), or change "
-            "sky.priors."
+            f"rename it, name all in order with {table.setting} ('{SKIP}' leaves one out), or "
+            "change sky.priors."
         )
     return column
 

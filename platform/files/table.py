@@ -31,6 +31,8 @@ class Table:
     """Whether the table as a whole has them. A column may show by itself that it has."""
     given: list[str] | None = None
     """The user's names for its columns."""
+    setting: str = "`columns`"
+    """Where the user gives those names."""
 
     @property
     def width(self) -> int:
@@ -64,14 +66,14 @@ class Table:
             return replace(self, given=picked)
         if len(given) != self.width:
             raise InputError(
-                f"{self.path} has {self.width} columns, and `columns` names {len(given)}; name "
-                f"each in order, with '{SKIP}' for one that is not to be read."
+                f"{self.path} has {self.width} columns, and {self.setting} names {len(given)}; "
+                f"name each in order, with '{SKIP}' for one that is not to be read."
             )
         for column, name in enumerate(given):
             if name and name in own and name != own[column]:
                 raise InputError(
-                    f"`columns` has {columns[column]} as column {column + 1} of {self.path}, whose "
-                    f"header has it as column {own.index(name) + 1}; leave `columns` out, or "
+                    f"{self.setting} has {columns[column]} as column {column + 1} of {self.path}, "
+                    f"whose header has it as column {own.index(name) + 1}; leave that out, or "
                     "correct it or the header."
                 )
         return replace(self, given=["" if name.lower() == SKIP else name for name in columns])
@@ -81,7 +83,7 @@ class Table:
         if len(found) > 1:
             raise InputError(
                 f"{self.path} has both the columns {' and '.join(map(self.name, found))}; name "
-                f"its columns in order with `columns`, with '{SKIP}' for those not meant."
+                f"its columns in order with {self.setting}, with '{SKIP}' for those not meant."
             )
         return found[0] if found else None
 

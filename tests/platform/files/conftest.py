@@ -13,3 +13,12 @@ def save(tmp_path):
         return tmp_path / name
 
     return save
+
+
+@pytest.fixture
+def save_table(tmp_path):
+    def save(text):
+        (tmp_path / "table.txt").write_bytes(text.encode())
+        return tmp_path / "table.txt"
+
+    return save

@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmbforge.platform.experiment.yaml_text import parse_yaml
-from cmbforge.platform.files.parameter_table import read_parameters
 from cmbforge.platform.files.tables import read_beam, read_noise_spectra, read_spectra
 from cmbforge.platform.files.writing import write_spectra
 from cmbforge.platform.limits import MAX_TABLE_BYTES
@@ -19,15 +18,6 @@ TRUTH = {
     name: (ELL > 1) * level / (ELL + 1)
     for name, level in {"TT": 900.5, "EE": 2.25, "BB": 0.125, "TE": -3.5}.items()
 }
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(text):
-        (tmp_path / "table.txt").write_bytes(text.encode())
-        return tmp_path / "table.txt"
-
-    return save
 
 
 def assert_is_truth(spectra):
@@ -66,13 +56,13 @@ def test_every_form_of_table_gives_one_sky(
         "#   1:l   2:TT\n2 1.5\n3 2.5",
     ],
 )
-def test_other_spellings(save, text):
-    np.testing.assert_allclose(read_spectra(save(text), "Cl", 3)["TT"], [0, 0, 1.5, 2.5])
+def test_other_spellings(save_table, text):
+    np.testing.assert_allclose(read_spectra(save_table(text), "Cl", 3)["TT"], [0, 0, 1.5, 2.5])
 
 
 @pytest.mark.parametrize("cells", [("1,234.5", "2.5"), ("1.234,5", "2,5"), ("1\xa0234,5", "2,5")])
-def test_thousands_before_a_decimal_mark(save, cells):
-    path = save("l;TT\n2;{}\n3;{}".format(*cells))
+def test_thousands_before_a_decimal_mark(save_table, cells):
+    path = save_table("l;TT\n2;{}\n3;{}".format(*cells))
     assert read_spectra(path, "Cl", 3)["TT"].tolist() == [0, 0, 1234.5, 2.5]
 
 
@@ -118,107 +108,28 @@ def test_plancks_best_fit(public_data):
         ("l TT EE TE\n2 1 1 5\n3 1 1 5", "TE²"),
     ],
 )
-def test_a_bad_table_is_refused(save, text, message):
+def test_a_bad_table_is_refused(save_table, text, message):
     with pytest.raises(InputError, match=message):
-        read_spectra(save(text), "Cl", 3)
+        read_spectra(save_table(text), "Cl", 3)
 
 
-def test_limits_are_checked_before_reading(save):
-    path = save("")
+def test_limits_are_checked_before_reading(save_table):
+    path = save_table("")
     with path.open("wb") as file:
         file.truncate(MAX_TABLE_BYTES + 1)
     with pytest.raises(InputError, match="over the limit"):
         read_spectra(path, "Cl", 3)
     with pytest.raises(InputError, match="4096"):
-        read_spectra(save("2 1"), "Cl", 10**9)
+        read_spectra(save_table("2 1"), "Cl", 10**9)
 
 
-def test_beams(save, tmp_path):
+def test_beams(save_table, tmp_path):
     beam = hp.gauss_beam(0.1, 8, pol=True)
     hp.write_cl(tmp_path / "beam.fits", list(beam.T[:3]))
     np.testing.assert_allclose(read_beam(tmp_path / "beam.fits", 8), beam.T[:2], rtol=1e-6)
-    np.testing.assert_allclose(read_beam(save("1 0.9\n2 0.8"), 2), [[1, 0.9, 0.8]] * 2)
+    np.testing.assert_allclose(read_beam(save_table("1 0.9\n2 0.8"), 2), [[1, 0.9, 0.8]] * 2)
     with pytest.raises(InputError, match="normalised"):
-        read_beam(save("0 100\n1 90\n2 80"), 2)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "file,sky,tau,r\na b.fits,007,0.05,1e-3\nsub/c.fits,7,0.06,0\n",
-        "\ufeffFilename;Sky ID;tau;r\r\na b.fits;007;0,05;0,001\r\nsub\\c.fits;7;0,06;0\r\n;;;\r\n",
-        ',tau,r,name,sky,note\n0,0.05,0.001,"a b.fits",007,fine\n1,0.06,0,sub/c.fits,7.0,',
-    ],
-)
-def test_parameters_as_people_save_them(save, text):
-    table = read_parameters(save(text), ["tau", "r"])
-    assert (table.files, table.sky) == ([("a b.fits",), ("sub/c.fits",)], ["007", "7"])
-    np.testing.assert_array_equal(table.values, [[0.05, 0.001], [0.06, 0]])
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a.fits,0.05", "no header"),
-        ("file,tau\na.fits,0.05\nTotal,0.05", "line 3 .* 'Total'"),
-        ("tau,r\n0.05,0", "named 'file'"),
-        ("file,tau\na.fits,0.05\nb.fits,", "line 3"),
-        ("file,tau\na.fits,\nb.fits,0.05", "line 2"),
-        ("file,tau\na.fits,n/a\nb.fits,0.05", "line 2"),
-        ("file,tau\na.fits,0,04\nb.fits,0.05\nc.fits,0.06", "line 2"),
-        ("file,tau\na.fits,0.05\na.fits,0.06", "repeats the file a.fits"),
-    ],
-)
-def test_bad_parameters_are_refused(save, text, message):
-    with pytest.raises(InputError, match=message):
-        read_parameters(save(text), ["tau"])
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "file,remarks,tau\na.fits,,0.05\nb.fits,,0.06\n",
-        "file,tau,why\na.fits,0.05,2nd try\nb.fits,0.06,\n",
-        'file,why,tau\na.fits,"one, ""two""\n\n# three # 4",0.05\r\nb.fits,5" off,0.06\r\n',
-        "file,why,tau\na.fits,good; kept,0.05\nb.fits,fair; kept,0.06\n",
-        "file,tau,notes\na.fits,0.05\nb.fits,0.06\n",
-        "# file tau remark\na.fits 0.05 the 1st of two, kept\nb.fits 0.06\n",
-        'Run 7 of\nfile why Tau\na.fits "a first try" 0.05\nb.fits "" 0.06\n',
-        "file,file_mask,tau,seed\na.fits,m.fits,0.05,n/a\nb.fits,m.fits,0.06,3\n",
-    ],
-)
-def test_only_the_wanted_parameters_must_be_numbers(save, text):
-    table = read_parameters(save(text), ["tau"])
-    assert (table.files, table.values.tolist()) == ([("a.fits",), ("b.fits",)], [[0.05], [0.06]])
-
-
-@pytest.mark.parametrize(
-    ("header", "columns"),
-    [
-        ("file_143,tau,file_100,seed\n", None),
-        ("file,tau,file2,seed\n", None),
-        ("map_Ka,tau,map_K,seed\n", None),
-        ("first,depth,second,seed\n", ["file1", "tau", "file2", "seed"]),
-        ("", ["file", "tau", "file", "seed"]),
-    ],
-)
-def test_a_file_for_each_channel(save, header, columns):
-    path = save(f"{header}a.fits,0.05,b.fits,7\nc.fits,0.06,d.fits,7")
-    table = read_parameters(path, ["tau"], columns=columns)
-    assert table.files == [("a.fits", "b.fits"), ("c.fits", "d.fits")]
-    assert (table.values.tolist(), table.others) == ([[0.05], [0.06]], {"seed": ["7", "7"]})
-
-
-@pytest.mark.parametrize("ids", [("1,000", "1,001"), ("1.000", "1.001"), ("1000,00", "1001")])
-def test_ids_as_spreadsheets_format_them(save, ids):
-    path = save("file;sky;tau\na.fits;{};0,05\nb.fits;{};0,06".format(*ids))
-    table = read_parameters(path, ["tau"])
-    assert (table.sky, table.values.tolist()) == (["1000", "1001"], [[0.05], [0.06]])
-
-
-def test_files_that_may_not_be_channels_are_refused(save):
-    with pytest.raises(InputError, match="file1, file2"):
-        read_parameters(save("cmb,noise,tau\na.fits,b.fits,0.05"), ["tau"])
+        read_beam(save_table("0 100\n1 90\n2 80"), 2)
 
 
 def as_text(header, *columns):
@@ -246,8 +157,8 @@ def as_dl(values):
         ("# Columns: L TT_lensed EE_lensed BB_lensed TE_lensed", None, 1),
     ],
 )
-def test_headers_and_units(save, header, unit, scale):
-    path = save(as_text(header, ELL, *(scale * as_dl(values) for values in TRUTH.values())))
+def test_headers_and_units(save_table, header, unit, scale):
+    path = save_table(as_text(header, ELL, *(scale * as_dl(values) for values in TRUTH.values())))
     assert_is_truth(read_spectra(path, "Dl", 7, unit=unit))
 
 
@@ -271,10 +182,12 @@ def test_fits_spectra_of_an_impossible_size_need_their_unit(tmp_path, unit, scal
         (read_noise_spectra, "TT", 10, 1e-12),
     ],
 )
-def test_toys_and_deep_noise_are_read_and_other_units_are_not(save, read, name, level, faint_in):
-    path = save(as_text(f"l {name}", ELL, np.full(9, level)))
+def test_toys_and_deep_noise_are_read_and_other_units_are_not(
+    save_table, read, name, level, faint_in
+):
+    path = save_table(as_text(f"l {name}", ELL, np.full(9, level)))
     np.testing.assert_allclose(read(path, "Cl", 4)[name], level)
-    path = save(as_text(f"l {name}", ELL, np.full(9, level * faint_in)))
+    path = save_table(as_text(f"l {name}", ELL, np.full(9, level * faint_in)))
     with pytest.raises(InputError, match="states no unit"):
         read(path, "Cl", 4)
     np.testing.assert_allclose(read(path, "Cl", 4, unit="uK^2")[name], level * faint_in)
@@ -299,21 +212,21 @@ def test_toys_and_deep_noise_are_read_and_other_units_are_not(save, read, name, 
         ("l TT\n2 1\n3 1", {"needed": ["EE"]}, "has no EE"),
     ],
 )
-def test_a_wrong_description_is_refused(save, text, settings, message):
+def test_a_wrong_description_is_refused(save_table, text, settings, message):
     with pytest.raises(InputError, match=message):
-        read_spectra(save(text), "Cl", 3, **settings)
+        read_spectra(save_table(text), "Cl", 3, **settings)
 
 
 @pytest.mark.parametrize("header", ["", "# one of CAMB's old tables here", "u v w x y z"])
-def test_columns_name_a_table(save, header):
-    path = save(as_text(header, ELL, *TRUTH.values(), -ELL))
+def test_columns_name_a_table(save_table, header):
+    path = save_table(as_text(header, ELL, *TRUTH.values(), -ELL))
     with pytest.raises(InputError, match="name its 6 in order with `columns`"):
         read_spectra(path, "Cl", 7)
     assert_is_truth(read_spectra(path, "Cl", 7, columns=["ell", *TRUTH, "skip"]))
 
 
-def test_fewer_columns_pick_among_a_headers(save):
-    path = save("l EE TT_lensed TT_unlensed\n2 1 5 7\n3 1 6 8")
+def test_fewer_columns_pick_among_a_headers(save_table):
+    path = save_table("l EE TT_lensed TT_unlensed\n2 1 5 7\n3 1 6 8")
     spectra = read_spectra(path, "Cl", 3, columns=["TT_unlensed"])
     assert {name: values.tolist() for name, values in spectra.items()} == {"TT": [0, 0, 7, 8]}
 
@@ -327,8 +240,8 @@ def test_the_columns_of_healpix_and_healpy(tmp_path):
     np.testing.assert_allclose([spectra["EE"], spectra["BB"]], [TRUTH["EE"], TRUTH["BB"]])
 
 
-def test_the_cure_for_noise_without_bb_works(save):
-    path = save("# ell TT EE\n2 1e-5 3e-5\n3 1e-5 2e-5")
+def test_the_cure_for_noise_without_bb_works(save_table):
+    path = save_table("# ell TT EE\n2 1e-5 3e-5\n3 1e-5 2e-5")
     with pytest.raises(InputError, match=r"table\.txt has no BB") as refusal:
         read_noise_spectra(path, "Cl", 3, needed=["EE", "BB"])
     cure = parse_yaml(str(refusal.value).split("`")[1], "the message")
@@ -336,36 +249,35 @@ def test_the_cure_for_noise_without_bb_works(save):
     assert noise["BB"].tolist() == noise["EE"].tolist() == [0, 0, 3e-5, 2e-5]
 
 
-def test_noise_must_cover_the_largest_scales(save):
+def test_noise_must_cover_the_largest_scales(save_table):
     with pytest.raises(InputError, match=r"table\.txt starts at ℓ = 4.*ℓ = 2 to 3"):
-        read_noise_spectra(save("l TT\n4 1\n5 1"), "Cl", 5, needed=["TT"])
+        read_noise_spectra(save_table("l TT\n4 1\n5 1"), "Cl", 5, needed=["TT"])
     with pytest.raises(InputError, match=r"table\.txt is zero below ℓ = 4"):
-        read_noise_spectra(save("l TT\n2 0\n3 0\n4 1\n5 1"), "Cl", 5, needed=["TT"])
+        read_noise_spectra(save_table("l TT\n2 0\n3 0\n4 1\n5 1"), "Cl", 5, needed=["TT"])
 
 
 @pytest.mark.parametrize(
     "header", ["", "# first column: multipole", "# beam transfer function", "l b_l error"]
 )
-def test_a_beam_with_error_bars(save, header):
+def test_a_beam_with_error_bars(save_table, header):
     beam = hp.gauss_beam(0.1, 8)
     np.testing.assert_allclose(
-        read_beam(save(as_text(header, ELL, beam, ELL / 1e3)), 8), [beam] * 2
+        read_beam(save_table(as_text(header, ELL, beam, ELL / 1e3)), 8), [beam] * 2
     )
 
 
-def test_two_unnamed_beams_need_columns(save):
+def test_two_unnamed_beams_need_columns(save_table):
     beams = hp.gauss_beam(0.1, 8, pol=True).T[:2]
-    path = save(as_text("", ELL, *beams))
+    path = save_table(as_text("", ELL, *beams))
     with pytest.raises(InputError, match="`columns`"):
         read_beam(path, 8)
     np.testing.assert_allclose(read_beam(path, 8, columns=["ell", "T", "P"]), beams)
 
 
-def test_a_beam_behind_a_map_of_any_size(tmp_path):
+def test_a_beam_behind_a_map_of_any_size(tmp_path, monkeypatch):
     path, beams = tmp_path / "map.fits", hp.gauss_beam(0.1, 8, pol=True).T[:2]
     hp.write_map(path, np.zeros(12))
     fits.append(path, Table(list(beams), names=["INT_BEAM", "POL_BEAM"]).as_array())
-    with path.open("ab") as file:
-        file.truncate(MAX_TABLE_BYTES + 1)
+    monkeypatch.setattr("cmbforge.platform.files.table_formats.MAX_TABLE_BYTES", 1000)
     np.testing.assert_allclose(read_beam(path, 8), beams)
     np.testing.assert_allclose(read_beam(path, 8, columns=["INT_BEAM"]), beams[[0, 0]])
