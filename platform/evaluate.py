@@ -11,7 +11,7 @@ from cmbforge.analysis.classification import Classification, evaluate_classes
 from cmbforge.platform import seen_skies
 from cmbforge.platform.assembly import build_mask, build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
-from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.experiment.schema import EvaluationSettings, Experiment
 from cmbforge.platform.folders import Location, locked, write_atomically
 from cmbforge.platform.model import Model, load_model
 from cmbforge.platform.plugins import Allowed, require_allowed
@@ -19,6 +19,7 @@ from cmbforge.platform.progress import progress
 from cmbforge.platform.report import render_report
 from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
 from cmbforge.platform.search.ledger import Ledger
+from cmbforge.platform.standing import UNCHECKED, judge, noise_map_counts, write_standing
 from cmbforge.platform.store import Store, open_store
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
@@ -42,8 +43,11 @@ def evaluate(
     """Score a run on its own test maps, or on those of the store `data`.
 
     Another store's results go to a folder of their own within the run. `overrides` may change the
-    `evaluation` section. A score beyond the information limit is an error, as it means a leak.
-    `allow` names the classes of the user's own that may be imported, as `package.module:Name`.
+    `evaluation` section. `allow` names the classes of the user's own that may be imported, as
+    `package.module:Name`.
+
+    A score beyond the information limit is an error, as it means a leak. So are intervals that do
+    not hold on the run's own test maps. After either, the model quotes no error bar.
     """
     folder = RunFolder.at(run)
     model = load_model(folder.path, allow=allow)
@@ -59,37 +63,64 @@ def evaluate(
             raise InputError(
                 "Only f_NL skies can be seen at new values: unset evaluation.seen_skies."
             )
-        out = folder.path
-        if not folder.was_trained_on(store):
+        out, is_own = folder.path, folder.was_trained_on(store)
+        if not is_own:
             seen_skies.require_unseen_test(store, model.tables)
             out = out / "evaluations" / f"{store.path.stem}-{store.identity[:8]}"
-        evaluation = _compare(model, store, experiment)
+        evaluation = _compare(model, store, experiment.evaluation)
         if experiment.evaluation.seen_skies and isinstance(evaluation, analysis.Evaluation):
             train, estimator = folder.store().split("train"), model.estimator
             seen = analysis.on_seen_skies(train, estimator.priors, estimator.estimate)
             evaluation = replace(evaluation, seen=seen)
-        write_atomically(out / "metrics.json", json.dumps(evaluation.metrics(), indent=2).encode())
+        miscalibration = _miscalibration(evaluation, store) if is_own else None
+        fault = evaluation.leak or miscalibration
+        if is_own:
+            write_standing(folder.model, fault)
+        metrics = evaluation.metrics() | {"miscalibration": miscalibration}
+        write_atomically(out / "metrics.json", json.dumps(metrics, indent=2).encode())
         search = Ledger.read(folder)
         report = render_report(
             evaluation,
             title=folder.path.name,
-            history=json.loads(folder.history.read_bytes())["epochs"],
+            history=folder.read(folder.history, "epochs")["epochs"],
             experiment_yaml=experiment_yaml(experiment),
             notes=_notes(model, store),
             tables=[search.leaderboard()] if search else [],
+            metrics=metrics,
         )
         write_atomically(out / "report.html", report.encode())
-    if evaluation.leak:
-        raise InputError(evaluation.leak)
+    if fault:
+        raise InputError(f"{fault} See {out / 'report.html'}.")
     return Result(evaluation, out)
 
 
+def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
+    """Of an evaluation, only what a newly trained model needs before it may quote error bars."""
+    model = load_model(run.path, allow=allow)
+    if (fault := model.fault) == UNCHECKED:
+        fault = None
+        if model.has_posterior:
+            fault = _miscalibration(_compare(model, store, None), store)
+        write_standing(run.model, fault)
+    if fault:
+        raise InputError(fault)
+
+
+def _miscalibration(evaluation: analysis.Evaluation | Classification, store: Store) -> str | None:
+    if isinstance(evaluation, Classification):
+        return None
+    return judge(evaluation.trial("network"), store)
+
+
 def _compare(
-    model: Model, store: Store, experiment: Experiment
+    model: Model, store: Store, settings: EvaluationSettings | None
 ) -> analysis.Evaluation | Classification:
+    """With no settings, the network alone."""
     test = store.split("test")
-    simulator = None if store.imported else build_simulator(store.experiment, store.tables)
-    classes, priors = experiment.sky.has_classes, model.estimator.priors
+    simulator = None
+    if settings and not store.imported:
+        simulator = build_simulator(store.experiment, store.tables)
+    classes, priors = model.experiment.sky.has_classes, model.estimator.priors
     # A sky with a response is moved to either side of the centre, and an image to two places.
     passes = 3 if store.record.has_response or (classes and simulator) else 1
     with progress("Evaluating", passes * sum(test.sizes)) as bar:
@@ -100,8 +131,8 @@ def _compare(
 
         if classes:
             return evaluate_classes(test, priors, network, simulator)
-        settings = experiment.evaluation.model_dump(exclude={"seen_skies"})
-        return analysis.evaluate(test, priors, network, simulator, **settings)
+        options = settings.model_dump(exclude={"seen_skies"}) if settings else {}
+        return analysis.evaluate(test, priors, network, simulator, **options)
 
 
 def _check_fit(model: Model, store: Store) -> None:
@@ -134,12 +165,11 @@ def _notes(model: Model, store: Store) -> list[str]:
     if changes := store.experiment.differences(model.experiment, ("sky", "instrument"), paths=True):
         notes.append(f"The test maps differ from the training maps in {', '.join(changes)}.")
     sizes = store.experiment.data.model_dump()
-    for number, channel in enumerate(store.experiment.instrument.all_channels):
-        if channel.noise.maps and not store.imported:
-            uses = [
-                f"{share.stop - share.start} for {split}, each used "
-                f"{sizes[split] / (share.stop - share.start):,.1f} times"
-                for split, share in divide(len(store.tables[f"noise/{number}"])).items()
-            ]
-            notes.append(f"Noise maps of channel {number + 1}: {'; '.join(uses)}.")
+    for number, count in noise_map_counts(store).items():
+        uses = [
+            f"{share.stop - share.start} for {split}, each used "
+            f"{sizes[split] / (share.stop - share.start):,.1f} times"
+            for split, share in divide(count).items()
+        ]
+        notes.append(f"Noise maps of channel {number + 1}: {'; '.join(uses)}.")
     return notes

@@ -1,8 +1,11 @@
 """A trained model as a folder: safetensors and JSON, and all that `predict` needs."""
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -11,31 +14,46 @@ from safetensors import SafetensorError
 from upath import UPath
 
 from cmbforge import __version__
-from cmbforge.analysis.typicality import Typicality
 from cmbforge.platform.assembly.tables import Tables
 from cmbforge.platform.experiment.loading import validate_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import as_path, write_atomically
+from cmbforge.platform.inspector import Inspector
 from cmbforge.platform.plugins import Allowed, require_allowed, search_working_folder
-from cmbforge.simulations.conventions import Array
+from cmbforge.platform.standing import STANDING, UNCHECKED, read_standing
+from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.estimator import Design, Estimator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 TABLES = "tables.safetensors"
 TYPICALITY = "typicality.safetensors"
+# The settings that say how a map is read and what the outputs mean.
+ALWAYS_WRITTEN = {
+    "sky": ("model", "fields", "nside", "lmax"),
+    "instrument": ("channels", "pixel_window", "remove_dipole", "regularising_noise"),
+    "model": ("name",),
+    "training": ("loss",),
+}
+DAMAGE = (FileNotFoundError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError)
 
 
 @dataclass(frozen=True)
 class Model:
     experiment: Experiment
     estimator: Estimator
-    typicality: Typicality
+    inspector: Inspector
     tables: Tables
     """The mask, the beams, what rebuilds the sky model, and the skies that were learned from."""
     imported: bool
+    fault: str | None = UNCHECKED
+    """Why it may quote no error bar, as a sentence; None if it has passed its checks."""
+
+    @property
+    def has_posterior(self) -> bool:
+        return self.experiment.training.loss == "posterior" and not self.experiment.sky.has_classes
 
 
 def new_estimator(experiment: Experiment, mask: Array | None = None) -> Estimator:
@@ -59,13 +77,13 @@ def new_estimator(experiment: Experiment, mask: Array | None = None) -> Estimato
 
 def save_model(model: Model, folder: UPath) -> None:
     """The description goes last, so that a folder that has it is whole."""
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder / STANDING).unlink(missing_ok=True)
     weights = {
         name: tensor.detach().cpu().contiguous().clone()
         for name, tensor in model.estimator.state_dict().items()
     }
     write_atomically(folder / WEIGHTS, safetensors.torch.save(weights))
-    for name, arrays in [(TABLES, model.tables), (TYPICALITY, asdict(model.typicality))]:
+    for name, arrays in [(TABLES, model.tables), (TYPICALITY, model.inspector.arrays())]:
         contiguous = {key: np.array(array, order="C") for key, array in arrays.items()}
         write_atomically(folder / name, safetensors.numpy.save(contiguous))
     description = {
@@ -79,7 +97,8 @@ def save_model(model: Model, folder: UPath) -> None:
 
 def copy_model(source: UPath, folder: UPath) -> None:
     """Over any model that is there, and so that no mixture of the two can be loaded."""
-    (folder / DESCRIPTION).unlink(missing_ok=True)
+    for name in (DESCRIPTION, STANDING):
+        (folder / name).unlink(missing_ok=True)
     for name in (WEIGHTS, TABLES, TYPICALITY, DESCRIPTION):
         write_atomically(folder / name, (source / name).read_bytes())
 
@@ -96,18 +115,20 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         raise InputError(
             f"{path} holds no trained model: run `cmbforge run` or `train` to its end."
         )
-    try:
+    with _explaining_damage(folder):
         description = json.loads((folder / DESCRIPTION).read_bytes())
-        if description["format_version"] > FORMAT_VERSION:
+        if (version := description["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer cmbforge: upgrade to read it.")
+        experiment, imported = _experiment(description["experiment"]), description["imported"]
         weights = safetensors.torch.load((folder / WEIGHTS).read_bytes())
         tables = safetensors.numpy.load((folder / TABLES).read_bytes())
-        typicality = Typicality(**safetensors.numpy.load((folder / TYPICALITY).read_bytes()))
-    except (FileNotFoundError, KeyError, json.JSONDecodeError, SafetensorError) as error:
-        raise InputError(f"The model in {folder} is damaged ({error}): copy it again.") from None
-    experiment = validate_experiment(description["experiment"])
+        checks = safetensors.numpy.load((folder / TYPICALITY).read_bytes())
+        if version == 1:
+            checks = {f"spectrum/usual.{name}": array for name, array in checks.items()}
+        mask = tables["mask"].astype(bool).reshape(cell_count(experiment.sky.nside))
+        fault = read_standing(folder, version)
     require_allowed([experiment.model.name], allow, f"The model in {folder}")
-    estimator = new_estimator(experiment, tables["mask"].astype(bool))
+    estimator = new_estimator(experiment, mask)
     try:
         estimator.restore(weights)
     except RuntimeError:
@@ -115,4 +136,29 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
             f"The weights in {folder} do not fit the network '{experiment.model.name}': "
             "restore its code to what it was at training."
         ) from None
-    return Model(experiment, estimator.eval(), typicality, tables, description["imported"])
+    with _explaining_damage(folder):
+        inspector = Inspector.from_arrays(estimator, checks)
+    return Model(experiment, estimator.eval(), inspector, tables, bool(imported), fault)
+
+
+def _experiment(settings: dict[str, Any]) -> Experiment:
+    """A model spells out every setting, so a missing one must not pass for its default."""
+    try:
+        experiment = validate_experiment(settings)
+    except InputError as error:
+        raise ValueError(str(error).rstrip(".")) from None
+    for section, keys in ALWAYS_WRITTEN.items():
+        if missing := [key for key in keys if key not in settings[section]]:
+            raise KeyError(f"{section}.{missing[0]}")
+    return experiment
+
+
+@contextmanager
+def _explaining_damage(folder: UPath) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except DAMAGE as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise InputError(f"The model in {folder} is damaged ({cause}): copy it again.") from None

@@ -18,6 +18,7 @@ from cmbforge.platform.model import Model, load_model
 from cmbforge.platform.plugins import Allowed, require_allowed
 from cmbforge.platform.prediction_files import PredictionFiles
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.priors import Priors
 from cmbforge.training.threads import side_by_side
@@ -84,6 +85,8 @@ def predict_each(
     """`predict`, one map after another, in memory that does not grow with their number."""
     reuse_freed_memory()
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
+    if samples and model.has_posterior and model.fault:
+        raise InputError(f"This model gives no posterior samples. {model.fault}")
     if classical or plot:
         require_allowed([model.experiment.sky.model], allow, "The model's sky")
     files = PredictionFiles(model, samples, plot)
@@ -162,9 +165,11 @@ def _read_off(
 def _predictions(
     model: Model, sources: list[str], maps: Array, force: bool
 ) -> Iterator[Prediction]:
-    objections = model.typicality.objections(maps, model.experiment.sky.fields)
-    answers = model.estimator.estimate(maps, DRAWS)
+    objections, weighted = model.inspector.inspect(maps)
+    answers = model.estimator.estimate(maps, DRAWS, weighted)
     estimates = Estimates.of(answers)
+    if withheld := model.has_posterior and model.fault:
+        estimates = Estimates(estimates.mean)
     priors, classes = model.estimator.priors, model.experiment.sky.has_classes
     if classes:
         summaries = [_likeliest_class(probabilities, priors) for probabilities in answers]
@@ -174,6 +179,8 @@ def _predictions(
     for row, (source, objection) in enumerate(zip(sources, objections, strict=True)):
         messages = [f"{source} is unlike the training maps: {objection}."] if objection else []
         parameters = summaries[row] if (force or not objection) and row in answered else None
+        if parameters and withheld:
+            messages.append(f"{source} gets no error bar from this model. {model.fault}")
         if parameters and not classes:
             messages += [f"{source}: {remark}" for remark in _edge_remarks(parameters, priors)]
         yield Prediction(source, objection is None, parameters, messages)
@@ -218,7 +225,11 @@ def _edge_remarks(parameters: dict[str, dict[str, Any]], priors: Priors) -> Iter
         mean, sigma = parameters[name]["mean"], parameters[name]["sigma"]
         margin = 0.02 * (high - low) if sigma is None else PILED_WITHIN_SIGMAS * sigma
         for edge, distance in [(low, mean - low), (high, high - mean)]:
-            if distance < margin:
+            if distance >= margin:
+                continue
+            if edge == low == 0:  # which is where such a parameter ends, as r does
+                yield f"{name} is piled against 0; read it as an upper limit."
+            else:
                 yield (
                     f"{name} is piled against the prior's edge at {edge:g}; read it as a limit, "
                     "or train with a wider prior."

@@ -113,24 +113,23 @@ def _figure(
     With None for the `classical` estimates, the map gets no estimate at all.
     """
     from cmbforge.analysis.figures.prediction import prediction_figure
-    from cmbforge.analysis.typicality import band_edges, measure
     from cmbforge.platform.assembly import build_mask
 
     experiment = model.experiment
     posteriors = {}
     if classical is not None and not experiment.sky.has_classes:
-        posteriors["network"] = np.atleast_2d(model.estimator.estimate(maps[None], DRAWS)[0])
+        draws = np.atleast_2d(model.estimator.estimate(maps[None], DRAWS)[0])
+        posteriors["network"] = draws.mean(axis=0, keepdims=True) if model.fault else draws
         for name, found in classical.items():
             if found.samples is not None and len(found.answered):
                 posteriors[name] = found.samples[0]
-    edges = band_edges(experiment.sky.nside)
-    band_low, band_high = model.typicality.spectrum_band(len(maps))
+    band_centres, spectrum, band_low, band_high = model.inspector.typicality.spectra(maps[None])
     figure = prediction_figure(
         maps=maps,
         mask=build_mask(experiment, model.tables),
         fields=experiment.sky.fields,
-        band_centres=(edges[:-1] + edges[1:] - 1) / 2,
-        spectrum=np.exp(measure(maps[None], experiment.sky.fields)[0, :, :-1]),
+        band_centres=band_centres,
+        spectrum=spectrum,
         band_low=band_low,
         band_high=band_high,
         posteriors=posteriors,

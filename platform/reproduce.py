@@ -123,8 +123,8 @@ def _outcome(experiment: Experiment, path: UPath, workers: int | None) -> Metric
             write_atomically(clock, json.dumps(seconds).encode())
         path.fs.rm(folder.own_store.path, recursive=True)
     metrics = json.loads((path / "metrics.json").read_bytes())
-    if metrics["leak"]:
-        raise InputError(metrics["leak"])
+    if fault := metrics["leak"] or metrics.get("miscalibration"):
+        raise InputError(fault)
     return {**metrics, "seconds": seconds}
 
 

@@ -10,7 +10,7 @@ from cmbforge.platform.plugins import own_classes, plugin_paths
 from cmbforge.platform.runs import RunFolder
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.simulate import simulate
-from cmbforge.platform.train import train
+from cmbforge.platform.train import train_network
 from cmbforge.platform.training_job import check_network
 
 
@@ -28,6 +28,6 @@ def run(
     with locked(folder.path):
         folder.admit(experiment)
         with ray_session(address, workers=workers, py_modules=plugin_paths(experiment), lazy=True):
-            simulate(experiment, folder.own_store, workers=workers)
-            train(experiment, folder.own_store, folder.path, workers=workers)
+            store = simulate(experiment, folder.own_store, workers=workers)
+            train_network(experiment, store, folder, workers=workers)
         return evaluate(folder.path, allow=own_classes(experiment))

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
 from upath import UPath
 
@@ -107,4 +108,15 @@ class RunFolder:
 
     @property
     def _source(self) -> dict[str, str]:
-        return dict(json.loads((self.path / "store.json").read_bytes()))
+        source = self.read(self.path / "store.json", "store", "identity")
+        return {key: str(value) for key, value in source.items()}
+
+    def read(self, file: UPath, *keys: str) -> dict[str, Any]:
+        """These keys of one of the run's JSON files."""
+        try:
+            content = json.loads(file.read_bytes())
+            return {key: content[key] for key in keys}
+        except (FileNotFoundError, KeyError, TypeError, ValueError):
+            raise InputError(
+                f"{file} is missing or damaged: restore it, or train again into a new folder."
+            ) from None

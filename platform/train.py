@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from cmbforge.platform.evaluate import check_intervals
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked, peek
-from cmbforge.platform.plugins import plugin_paths
+from cmbforge.platform.plugins import own_classes, plugin_paths
 from cmbforge.platform.progress import Bar, note, progress
 from cmbforge.platform.runs import RunFolder
 from cmbforge.platform.runtime.session import ray_session
@@ -28,27 +29,42 @@ def train(
     workers: int | None = None,
     address: str | None = None,
 ) -> RunFolder:
-    """Train on the store `data`, into the folder `out`. Run again, it resumes."""
-    store = open_store(data)
+    """Train on the store `data`, into the folder `out`. Run again, it resumes.
+
+    It is an error if the network's intervals then do not hold on the store's test maps.
+    """
+    store, run = open_store(data), RunFolder.at(out)
     experiment = with_data_of(store, load_experiment(experiment))
     check_network(experiment)
-    run = RunFolder.at(out)
     with locked(run.path):
-        run.begin(experiment, store)
-        if run.trained:
-            note(f"{run.path} is trained already.")
-            return run
-        job = TrainingJob(experiment, store, run)
-        with (
-            ray_session(address, workers=workers, py_modules=plugin_paths(experiment)),
-            _following(run) as bar,
-        ):
-            poll = partial(_show_progress, run, bar)
-            run_on_train_workers(TrainingJob.run, job, workers=workers, storage=run.path, poll=poll)
-        run.checkpoint.unlink(missing_ok=True)
-        if json.loads(run.history.read_bytes())["diverged"]:
-            note("Training diverged and kept its best epoch: a lower learning rate may do better.")
+        train_network(experiment, store, run, workers=workers, address=address)
+        check_intervals(run, store, own_classes(experiment))
     return run
+
+
+def train_network(
+    experiment: Experiment,
+    store: Store,
+    run: RunFolder,
+    *,
+    workers: int | None,
+    address: str | None = None,
+) -> None:
+    """Leave a model, still unchecked, in a run's folder that is locked."""
+    run.begin(experiment, store)
+    if run.trained:
+        note(f"{run.path} is trained already.")
+        return
+    job = TrainingJob(experiment, store, run)
+    with (
+        ray_session(address, workers=workers, py_modules=plugin_paths(experiment)),
+        _following(run) as bar,
+    ):
+        poll = partial(_show_progress, run, bar)
+        run_on_train_workers(TrainingJob.run, job, workers=workers, storage=run.path, poll=poll)
+    run.checkpoint.unlink(missing_ok=True)
+    if json.loads(run.history.read_bytes())["diverged"]:
+        note("Training diverged and kept its best epoch: a lower learning rate may do better.")
 
 
 def with_data_of(store: Store, experiment: Experiment) -> Experiment:

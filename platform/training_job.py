@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 import torch
 
-from cmbforge.analysis.typicality import Typicality
 from cmbforge.platform import seen_skies
 from cmbforge.platform.assembly import build_instrument, build_sky
 from cmbforge.platform.assembly.images import GROUP as IMAGES
@@ -17,6 +16,7 @@ from cmbforge.platform.assembly.tables import Tables
 from cmbforge.platform.curves import write_curves
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
+from cmbforge.platform.inspector import Inspector
 from cmbforge.platform.model import Model, load_model, new_estimator, save_model
 from cmbforge.platform.plugins import own_classes
 from cmbforge.platform.runs import RunFolder
@@ -35,7 +35,6 @@ from cmbforge.training.streams import first_samples
 from cmbforge.training.survey import Survey
 
 ADAPT_MAPS, ADAPT_VALUES = 1000, 50_000_000  # whichever is fewer
-TYPICAL_MAPS, TYPICAL_VALUES = 6000, 400_000_000
 CURVE_SECONDS = 10
 
 Listener = Callable[[list[float], float], None]
@@ -70,9 +69,9 @@ class TrainingJob:
         seen_skies.require_unseen_test(self.store, seen)
         instrument, sky = build_instrument(self.experiment, self.store.tables), self._sky(earlier)
         survey = Survey.of(instrument, Priors(self.experiment.sky.priors), sky)
-        sample = first_samples(
-            self.store.split("train"), self._affordable(ADAPT_MAPS, ADAPT_VALUES)
-        )
+        per_map = self.experiment.channel_count * cell_count(self.experiment.sky.nside)
+        count = min(ADAPT_MAPS, max(8, ADAPT_VALUES // per_map))
+        sample = first_samples(self.store.split("train"), count)
         maps = np.concatenate([chunk.maps for chunk in sample])
         estimator = self._adapted_estimator(survey, maps, earlier)
         recipe = self._recipe(half_precision_suits(estimator, survey, maps, device))
@@ -99,7 +98,8 @@ class TrainingJob:
         if worker_rank() == 0:
             write_atomically(self.folder.history, json.dumps(asdict(history), indent=2).encode())
             report.write_curves(history)
-            save_model(self._model(estimator, seen), self.folder.model)
+            inspector = Inspector.fit(estimator, self.store, survey, instrument.preparation)
+            save_model(self._model(estimator, inspector, seen), self.folder.model)
 
     def _recipe(self, half_suits: bool) -> Recipe:
         training = self.experiment.training
@@ -132,19 +132,13 @@ class TrainingJob:
             return build_sky(earlier.experiment, earlier.tables)
         return None
 
-    def _model(self, estimator: Estimator, earlier: Tables) -> Model:
+    def _model(self, estimator: Estimator, inspector: Inspector, earlier: Tables) -> Model:
         store = self.store
-        sample = first_samples(store.split("train"), self._affordable(TYPICAL_MAPS, TYPICAL_VALUES))
-        typicality = Typicality.fit((chunk.maps for chunk in sample), self.experiment.sky.fields)
         tables = {
             name: table for name, table in store.tables.items() if not name.startswith(IMAGES)
         }
         tables |= seen_skies.tables_after(store, earlier)
-        return Model(self.experiment, estimator, typicality, tables, store.imported)
-
-    def _affordable(self, maps: int, values: int) -> int:
-        per_map = self.experiment.channel_count * cell_count(self.experiment.sky.nside)
-        return min(maps, max(8, values // per_map))
+        return Model(self.experiment, estimator, inspector, tables, store.imported)
 
 
 def _take_weights(estimator: Estimator, source: Estimator) -> None:

@@ -1,6 +1,6 @@
 """A network with all it needs to go from maps in µK to parameters in their own units."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ from cmbforge.simulations.priors import Priors
 from cmbforge.training.float32 import true_float32
 from cmbforge.training.heads import BOUND, Loss, build_head
 from cmbforge.training.layers.rescale import Rescale
-from cmbforge.training.networks import Staged, build_network
+from cmbforge.training.networks import Staged, Weighted, build_network
 from cmbforge.training.survey import Survey
 
 BATCH_CELLS = 2**20
@@ -80,15 +80,24 @@ class Estimator(nn.Module):
 
     @true_float32()
     @torch.inference_mode()
-    def estimate(self, maps: Array, draws: int = 512) -> Array:
+    def weigh(self, maps: Array) -> Tensor:
+        """The first step of a `Weighted` network, `(sample, weighting, channel × field, mode)`."""
+        assert isinstance(self.network, Weighted)
+        return torch.cat([self.network.weighting(batch) for batch in self._batches(maps)])
+
+    @true_float32()
+    @torch.inference_mode()
+    def estimate(self, maps: Array, draws: int = 512, weighted: Tensor | None = None) -> Array:
         """Posterior draws `(sample, draws, parameter)`, or points `(sample, parameter)`.
 
-        A classifier gives probabilities, `(sample, class)`.
+        A classifier gives probabilities, `(sample, class)`. `weighted` is what `weigh` has made
+        of these maps, if it has been called.
         """
         self.eval()
-        device = self.rescale.scale.device
-        batches = torch.as_tensor(maps).float().split(max(1, BATCH_CELLS // maps[0].size))
-        outputs = torch.cat([self(batch.to(device)) for batch in batches])
+        if weighted is not None and isinstance(self.network, Weighted):
+            outputs = self.network.after_weighting(torch.as_tensor(maps).to(weighted), weighted)
+        else:
+            outputs = torch.cat([self(batch) for batch in self._batches(maps)])
         values: Array = self.head.estimate(outputs, draws, float(self.widening)).cpu().numpy()
         if self.design.classes:
             return values
@@ -96,13 +105,22 @@ class Estimator(nn.Module):
         return estimates
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        """Load a state whose shapes `adapt` may have changed."""
-        for name, present in self.state_dict(keep_vars=True).items():
-            if name in tensors and present.shape != tensors[name].shape:
-                present.data = torch.empty_like(tensors[name])
-        self.load_state_dict(tensors)
+        """Load a saved state."""
+        restore(self, tensors)
+
+    def _batches(self, maps: Array) -> Iterator[Tensor]:
+        batches = torch.as_tensor(maps).float().split(max(1, BATCH_CELLS // maps[0].size))
+        return (batch.to(self.rescale.scale.device) for batch in batches)
 
     @property
     def _unit(self) -> Array:
         unit: Array = (self.priors.high - self.priors.low) / (2 * BOUND)
         return unit
+
+
+def restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    """Load a state whose shapes `adapt` may have changed."""
+    for name, present in module.state_dict(keep_vars=True).items():
+        if name in tensors and present.shape != tensors[name].shape:
+            present.data = torch.empty_like(tensors[name])
+    module.load_state_dict(tensors)

@@ -10,7 +10,7 @@ from upath import UPath
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.store.chunks import ChunkedArray
-from cmbforge.simulations.conventions import SPLITS, Split, cell_count
+from cmbforge.simulations.conventions import SPLITS, Array, Split, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Samples
 
@@ -87,6 +87,11 @@ class StoredSplit:
     def read(self, index: int) -> Samples:
         index = range(self.layout.chunk_count)[index]
         return Samples(*(array.read(self.root, index) for array in self.layout.arrays.values()))
+
+    def skies(self) -> Array:
+        """The id of each sample's sky, read without the maps."""
+        array = self.layout.arrays["sky"]
+        return np.concatenate([array.read(self.root, index) for index in range(len(self.sizes))])
 
     def write(self, index: int, samples: Samples) -> None:
         given = (samples.maps, samples.parameters, samples.sky, samples.response)

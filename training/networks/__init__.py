@@ -38,6 +38,18 @@ class Staged(Protocol):
         """Set up both stages for a survey and a sample of its maps, before training."""
 
 
+@runtime_checkable
+class Weighted(Protocol):
+    """A network that begins with a linear weighting, which the check for strange maps can share."""
+
+    @property
+    def weighting(self) -> nn.Module:
+        """From maps in µK to coefficients `(batch, weighting, channel × field, mode)`."""
+
+    def after_weighting(self, maps: Tensor, weighted: Tensor) -> Tensor:
+        """What `forward` gives for `maps`, without weighting them again."""
+
+
 def build_network(
     name: str,
     *,

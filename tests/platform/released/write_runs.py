@@ -1,6 +1,6 @@
-"""Write a release's small runs and their answers: `python write_runs.py FOLDER`, under that release.
+"""Write small runs and their answers with the installed release: `python write_runs.py FOLDER`.
 
-The folder is then zipped and kept here.
+The folder's contents are then packed and kept here.
 """
 
 import json

@@ -91,6 +91,13 @@ class Harmonic(nn.Module):
         outputs: Tensor = self.learned(self.fixed(maps))
         return outputs
 
+    def after_weighting(self, maps: Tensor, weighted: Tensor) -> Tensor:
+        sums = self.sums(self.whitening(weighted))
+        if self.scaled_maps:
+            sums = torch.cat([sums, self.scaled_maps(maps)], dim=1)
+        outputs: Tensor = self.learned(sums)
+        return outputs
+
     @torch.no_grad()
     def adapt(self, survey: Survey, maps: Tensor) -> None:
         self.weighting.adapt(survey, maps, self.weightings)

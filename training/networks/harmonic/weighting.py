@@ -129,9 +129,13 @@ class InpaintingWeighting(Weighting):
         return self._least_squares(weighted)[:, None]
 
 
+def suits_wiener(nside: int, lmax: int, fields: Fields) -> bool:
+    """Whether the matrices of `WienerWeighting` are affordable."""
+    return min(len(fields), 2) * (lmax + 1) ** 2 <= MAX_COUPLED_MODES and nside <= 32
+
+
 def build_weighting(nside: int, lmax: int, fields: Fields, channels: int) -> Weighting:
-    coupled = min(len(fields), 2) * (lmax + 1) ** 2
-    kind = WienerWeighting if coupled <= MAX_COUPLED_MODES and nside <= 32 else InpaintingWeighting
+    kind = WienerWeighting if suits_wiener(nside, lmax, fields) else InpaintingWeighting
     return kind(nside, lmax, fields, channels)
 
 

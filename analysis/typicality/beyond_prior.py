@@ -1,0 +1,51 @@
+"""Whether a sky lies so far beyond the prior that its posterior would be a sliver at the edge."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from cmbforge.analysis.typicality.aspect import Examples
+from cmbforge.analysis.typicality.combinations import Combinations
+from cmbforge.analysis.typicality.envelopes import Box, Ellipsoid, Envelope
+from cmbforge.analysis.typicality.view import View
+from cmbforge.simulations.conventions import Array
+
+OUTER_SHARE = 0.1  # of the training maps, on either side
+
+
+@dataclass(frozen=True)
+class BeyondPrior:
+    """How far a linear fit of each parameter, which knows no edge, is below and above the usual."""
+
+    envelope: ClassVar[type[Envelope]] = Box
+
+    weights: Array
+    """Of the `Combinations`."""
+    slopes: Array
+    """`(feature, parameter)`, for parameters of unit variance."""
+    usual: Array
+    """The range of each fit that leaves out `OUTER_SHARE` on either side, `(2, parameter)`."""
+
+    @classmethod
+    def of(cls, examples: Examples) -> Self:
+        combinations, truth = Combinations.of(examples), examples.parameters
+        features = combinations.measure(examples.view)
+        deviations = features - features.mean(axis=0)
+        whitening = Ellipsoid.whiten(deviations)
+        slopes = whitening @ (deviations @ whitening).T @ truth / len(truth)
+        slopes /= truth.std(axis=0).clip(1e-30)
+        usual = np.quantile(features @ slopes, [OUTER_SHARE, 1 - OUTER_SHARE], axis=0)
+        return cls(combinations.weights, slopes, usual)
+
+    def measure(self, view: View) -> Array:
+        fits = Combinations(self.weights).measure(view) @ self.slopes
+        beyond: Array = np.hstack([self.usual[0] - fits, fits - self.usual[1]]).clip(0)
+        return beyond
+
+    def describe(self, features: Array, usual: Envelope, view: View) -> str:
+        above, parameter = divmod(usual.strangest(features), len(view.names))
+        return (
+            f"its {view.names[parameter]} would lie well {'above' if above else 'below'} the prior "
+            "(is the prior too narrow, or is the map's gain or noise not the model's?)"
+        )
