@@ -49,6 +49,19 @@ class Estimates:
         mean = np.concatenate([part.mean for part in parts])
         return cls(mean, joined("sigma"), joined("quantiles"), joined("samples", SAMPLED_MAPS))
 
+    @classmethod
+    def pool(cls, versions: Sequence["Estimates"]) -> "Estimates":
+        """Of several versions of the same maps: their mean, with their scatter added to its σ."""
+        if len(versions) == 1:
+            return versions[0]
+        means = np.array([version.mean for version in versions])
+        within = np.sqrt(np.mean([np.square(np.asarray(v.sigma)) for v in versions], axis=0))
+        mean, sigma = means.mean(axis=0), np.hypot(within, means.std(axis=0))
+        each = np.array([version.quantiles for version in versions])
+        offsets = (each.mean(axis=0) - mean[..., None]) * (sigma / within)[..., None]
+        quantiles = (mean[..., None] + offsets).clip(each.min(axis=0), each.max(axis=0))
+        return cls(mean, sigma, quantiles)
+
     def against(self, truth: Array) -> "Estimates":
         """All that scoring needs, in a tenth of the memory."""
         return replace(self, quantiles=None, passed=self._passed(truth))

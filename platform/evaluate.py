@@ -72,7 +72,7 @@ def evaluate(
             train, estimator = folder.store().split("train"), model.estimator
             seen = analysis.on_seen_skies(train, estimator.priors, estimator.estimate)
             evaluation = replace(evaluation, seen=seen)
-        miscalibration = _miscalibration(evaluation, store) if is_own else None
+        miscalibration = _miscalibration(evaluation, model, store) if is_own else None
         fault = evaluation.leak or miscalibration
         if is_own:
             write_standing(folder.model, fault)
@@ -100,16 +100,18 @@ def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
     if (fault := model.fault) == UNCHECKED:
         fault = None
         if model.has_posterior:
-            fault = _miscalibration(_compare(model, store, None), store)
+            fault = _miscalibration(_compare(model, store, None), model, store)
         write_standing(run.model, fault)
     if fault:
         raise InputError(fault)
 
 
-def _miscalibration(evaluation: analysis.Evaluation | Classification, store: Store) -> str | None:
+def _miscalibration(
+    evaluation: analysis.Evaluation | Classification, model: Model, store: Store
+) -> str | None:
     if isinstance(evaluation, Classification):
         return None
-    return judge(evaluation.trial("network"), store)
+    return judge(evaluation.trial("network"), store, model.estimator.estimate)
 
 
 def _compare(

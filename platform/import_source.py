@@ -102,7 +102,7 @@ class Files:
         files = [self.folder / name for name in self.names[row]]
         if (count := count_maps(files[0])) > 1:
             raise InputError(f"{files[0]} holds {count} maps for one row: save one in each file.")
-        return next(read_sky(files, self.experiment, target, self.options))
+        return next(read_sky(files, self.experiment, target, self.options))[:, 0]
 
 
 def _spelled(options: MapOptions) -> str:

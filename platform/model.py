@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 import safetensors.torch
 from safetensors import SafetensorError
+from torch import Tensor
 from upath import UPath
 
 from cmbforge import __version__
@@ -20,7 +21,7 @@ from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import as_path, write_atomically
 from cmbforge.platform.inspector import Inspector
 from cmbforge.platform.plugins import Allowed, require_allowed, search_working_folder
-from cmbforge.platform.standing import STANDING, UNCHECKED, read_standing
+from cmbforge.platform.standing import STANDING, UNCHECKED, misplaced_galaxy, read_standing
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.estimator import Design, Estimator
@@ -54,6 +55,18 @@ class Model:
     @property
     def has_posterior(self) -> bool:
         return self.experiment.training.loss == "posterior" and not self.experiment.sky.has_classes
+
+    def answers(self, maps: Array, draws: int, weighted: Tensor | None = None) -> Array:
+        """`Estimator.estimate` for `(sample, fill, channel × field, cell)`.
+
+        A sky whose gaps were filled in several ways gets the posteriors of them all, pooled, so
+        that its error bar holds the guess (Rubin 1987). `weighted` is of each sky's first fill.
+        """
+        each = [
+            self.estimator.estimate(maps[:, fill], draws, None if fill else weighted)
+            for fill in range(maps.shape[1])
+        ]
+        return np.concatenate(each, axis=1) if self.has_posterior else np.mean(each, axis=0)
 
 
 def new_estimator(experiment: Experiment, mask: Array | None = None) -> Estimator:
@@ -127,6 +140,8 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
             checks = {f"spectrum/usual.{name}": array for name, array in checks.items()}
         mask = tables["mask"].astype(bool).reshape(cell_count(experiment.sky.nside))
         fault = read_standing(folder, version)
+        if version == 1 and not imported:
+            fault = fault or misplaced_galaxy(experiment, tables)
     require_allowed([experiment.model.name], allow, f"The model in {folder}")
     estimator = new_estimator(experiment, mask)
     try:

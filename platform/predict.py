@@ -1,10 +1,10 @@
 """`cmbforge predict`: the parameters of real maps. It needs a model's folder, and no Ray."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -22,6 +22,9 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.priors import Priors
 from cmbforge.training.threads import side_by_side
+
+if TYPE_CHECKING:
+    from cmbforge.analysis.classical import Baselines
 
 DRAWS = 1024
 NOISE_SEED = 0
@@ -90,26 +93,26 @@ def predict_each(
     if classical or plot:
         require_allowed([model.experiment.sky.model], allow, "The model's sky")
     files = PredictionFiles(model, samples, plot)
-    classical_of = _classical_estimators(model) if classical or plot else lambda _: {}
+    others = _baselines(model) if classical or plot else None
     for maps, found in _read_off(model, _joined(_prepared_maps(model, paths, options)), force):
         rows = [row for row, prediction in enumerate(found) if prediction.parameters]
-        if classical and rows:
+        if others and classical and rows:
             chosen = [found[row] for row in rows]
-            _add_classical(chosen, classical_of(maps[rows]), model.estimator.priors)
+            _add_classical(chosen, others, maps[rows], model.estimator.priors)
         for own, prediction in zip(maps, found, strict=True):
-            others = None
+            drawn = None
             if prediction.parameters is not None:
-                others = classical_of(own[None]) if plot else {}
-            prediction.messages.extend(files.write(prediction.source, own, others))
+                drawn = others.estimates(own[:1]) if others and plot else {}
+            prediction.messages.extend(files.write(prediction.source, own, drawn))
             yield prediction
 
 
-def _classical_estimators(model: Model) -> Callable[[Array], dict[str, Estimates]]:
+def _baselines(model: Model) -> "Baselines":
     from cmbforge.analysis.classical import baselines
 
     simulated = not (model.imported or model.experiment.sky.has_classes)
     simulator = build_simulator(model.experiment, model.tables) if simulated else None
-    return baselines(simulator).estimates
+    return baselines(simulator)
 
 
 def _prepared_maps(
@@ -120,13 +123,14 @@ def _prepared_maps(
     Every map gets the same regularising noise, so that its estimate depends on it alone.
     """
     experiment = model.experiment
-    target = map_target(experiment, model.tables)
+    target = replace(map_target(experiment, model.tables), fills_twice=True)
     prepare = build_preparation(experiment, model.tables)
     blank = np.zeros((1, experiment.channel_count, prepare.mask.size), np.float32)
     noise = prepare(blank, rng=np.random.default_rng(NOISE_SEED))
     paths = [paths] if isinstance(paths, str | Path) else paths
     for names, maps in read_skies(paths, experiment, target, options):
-        yield names, prepare.project(maps + noise)
+        prepared = prepare.project(maps.reshape(-1, *maps.shape[2:]) + noise)
+        yield names, prepared.reshape(maps.shape)
 
 
 def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -134,6 +138,9 @@ def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
     sources: list[str] = []
     parts: list[Array] = []
     for names, maps in batches:
+        if parts and parts[0].shape[1] != maps.shape[1]:
+            yield sources, np.concatenate(parts)
+            sources, parts = [], []
         sources += names
         parts.append(maps)
         if (len(sources) + 1) * maps[0].size > BATCH_VALUES:
@@ -165,8 +172,8 @@ def _read_off(
 def _predictions(
     model: Model, sources: list[str], maps: Array, force: bool
 ) -> Iterator[Prediction]:
-    objections, weighted = model.inspector.inspect(maps)
-    answers = model.estimator.estimate(maps, DRAWS, weighted)
+    objections, weighted = model.inspector.inspect(maps[:, 0])
+    answers = model.answers(maps, DRAWS, weighted)
     estimates = Estimates.of(answers)
     if withheld := model.has_posterior and model.fault:
         estimates = Estimates(estimates.mean)
@@ -187,15 +194,19 @@ def _predictions(
 
 
 def _add_classical(
-    predictions: list[Prediction], estimates: dict[str, Estimates], priors: Priors
+    predictions: list[Prediction], others: "Baselines", maps: Array, priors: Priors
 ) -> None:
-    for name, found in estimates.items():
+    reasons = "".join(f"; {name} is withheld, as {why}" for name, why in others.withheld.items())
+    fills = [others.estimates(fill) for fill in maps.swapaxes(0, 1)]
+    for name in [name for name in fills[0] if name in fills[-1]]:
+        found = Estimates.pool([fill[name] for fill in fills])
         summaries = _summaries(found, priors)
         for row in found.answered:
             predictions[row].classical[name] = summaries[row]
     for prediction in predictions:
         if not prediction.classical:
-            prediction.messages.append(f"{prediction.source}: no classical estimator applies.")
+            message = f"{prediction.source}: no classical estimator applies{reasons}."
+            prediction.messages.append(message)
 
 
 def _likeliest_class(probabilities: Array, priors: Priors) -> dict[str, dict[str, Any]]:

@@ -40,7 +40,7 @@ class PredictionFiles:
     def write(
         self, source: str, maps: Array, classical: Mapping[str, Estimates] | None
     ) -> list[str]:
-        """Write the files of the `(field, cell)` map from `source`, and return any remark on them.
+        """Write the files of the sky `(fill, field, cell)` from `source`, and return any remark.
 
         With None for the `classical` estimates, the map gets no estimate, and so no samples.
         """
@@ -92,7 +92,7 @@ class PredictionFiles:
 
 def _chain(model: Model, maps: Array, signature: str) -> bytes:
     """One map's posterior in GetDist's format: weight, −ln L (0), then the parameters."""
-    draws = model.estimator.estimate(maps[None], DRAWS)[0]
+    draws = model.answers(maps[None], DRAWS // len(maps))[0]
     if draws.ndim == 1:
         raise InputError(
             "This network gives no posterior to draw from: that takes a parameter that is no "
@@ -118,14 +118,14 @@ def _figure(
     experiment = model.experiment
     posteriors = {}
     if classical is not None and not experiment.sky.has_classes:
-        draws = np.atleast_2d(model.estimator.estimate(maps[None], DRAWS)[0])
+        draws = np.atleast_2d(model.answers(maps[None], DRAWS // len(maps))[0])
         posteriors["network"] = draws.mean(axis=0, keepdims=True) if model.fault else draws
         for name, found in classical.items():
             if found.samples is not None and len(found.answered):
                 posteriors[name] = found.samples[0]
-    band_centres, spectrum, band_low, band_high = model.inspector.typicality.spectra(maps[None])
+    band_centres, spectrum, band_low, band_high = model.inspector.typicality.spectra(maps[:1])
     figure = prediction_figure(
-        maps=maps,
+        maps=maps[0],
         mask=build_mask(experiment, model.tables),
         fields=experiment.sky.fields,
         band_centres=band_centres,

@@ -1,36 +1,96 @@
 """Whether a model has passed its checks on unseen maps, and so may quote error bars."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from upath import UPath
 
 from cmbforge.analysis.calibration import miscalibration, shortfall
+from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.scores import Trial
+from cmbforge.platform.assembly import build_instrument, map_target
+from cmbforge.platform.assembly.tables import Tables
+from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.store import Store
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise.library import divide
+from cmbforge.simulations.noise.white import WhiteNoise
 
 STANDING = "standing.json"  # in a model's folder
 UNCHECKED = "Its intervals have not been checked on unseen maps: run `cmbforge evaluate`."
+FEWEST_NOISE_MAPS = 4  # in the test split. With fewer, intervals that fail can pass by luck
+NEGLIGIBLE_SHIFT = 0.5  # in σ
 
 
-def judge(network: Trial, store: Store) -> str | None:
-    """Why the intervals on this store's test maps fail, and the cure; None if they hold."""
-    skies = store.split("test").skies()
-    groups: dict[str, Array] = {"skies": skies}
-    cure = "train for longer, or with more validation maps"
+def judge(network: Trial, store: Store, estimate: Callable[[Array], Array]) -> str | None:
+    """Why the intervals on this store's test maps fail, and the cure; None if they hold.
+
+    `network` has the answers that `estimate` gave for those maps.
+    """
+    if store.record.files is None and (fault := _fault_of_old_store(store)):
+        return fault
+    groups = {"skies": store.split("test").skies()}
+    cure, fault = "train for longer, or with more validation maps", None
     if store.imported:
         cure = "import more skies, each with a realisation of its own"
     elif counts := noise_map_counts(store):
-        share = divide(min(counts.values()))["test"]
-        groups["noise maps"] = np.arange(len(skies)) % (share.stop - share.start)
         cure = "give more noise maps, or describe the noise by its spectrum or variance"
-    fault = miscalibration(network, groups)
+        share = divide(min(counts.values()))["test"]
+        unseen = share.stop - share.start
+        groups["noise maps"] = np.arange(len(network.truth)) % unseen
+        if unseen < FEWEST_NOISE_MAPS and _noise_maps_matter(network, store, estimate):
+            fault = f"its answers depend on the noise, and only {unseen} noise map(s) can test them"
+    fault = miscalibration(network, groups) or fault
     return fault and f"The network cannot be trusted, as {fault}: {cure}."
+
+
+def _noise_maps_matter(network: Trial, store: Store, estimate: Callable[[Array], Array]) -> bool:
+    """Whether the first test maps get other answers with fresh noise of the same depth."""
+    if network.estimates.sigma is None:
+        return False
+    instrument = build_instrument(store.experiment, store.tables)
+    maps = store.split("test").read(0).maps
+    by_channel = maps.reshape(len(maps), len(instrument.channels), -1, maps.shape[-1])
+    rows, rng = np.arange(len(maps)), np.random.default_rng(0)
+    for number in noise_map_counts(store):
+        (library,) = instrument.channels[number].noise
+        fresh = WhiteNoise(np.asarray(library.sketch()[0]))
+        by_channel[:, number] -= library.draw("test", rows, rng=rng)
+        by_channel[:, number] += fresh.draw("test", rows, rng=rng)
+    mean, sigma = network.estimates.mean[rows], network.estimates.sigma[rows]
+    shifts = Estimates.of(estimate(instrument.preparation.project(maps))).mean - mean
+    return bool(np.any(np.mean((shifts / sigma) ** 2, axis=0) > NEGLIGIBLE_SHIFT**2))
+
+
+def _fault_of_old_store(store: Store) -> str | None:
+    """What 0.1.0 got wrong in a store, and its test maps cannot show."""
+    if not store.imported:
+        return misplaced_galaxy(store.experiment, store.tables)
+    from cmbforge.platform import seen_skies
+
+    try:
+        seen_skies.require_unseen_test(store, seen_skies.tables_after(store, {}))
+    except InputError:
+        return (
+            "The network cannot be trusted, as its store has the same skies in several splits: "
+            "import into a new folder, and train on that."
+        )
+    return None
+
+
+def misplaced_galaxy(experiment: Experiment, tables: Tables) -> str | None:
+    """The fault of maps that 0.1.0 simulated for this experiment, if they have one."""
+    target = map_target(experiment, tables)
+    if target.mask is None or not target.reads_under_mask:
+        return None
+    return (
+        "The network cannot be trusted, as cmbforge 0.1.0 masked its foregrounds before it "
+        "smoothed them: simulate into a new folder, and train on that."
+    )
 
 
 def noise_map_counts(store: Store) -> dict[int, int]:

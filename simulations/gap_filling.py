@@ -14,21 +14,25 @@ _LIKE_POWER = 2
 _MOST_PASSES = 20
 _SETTLED = 0.1  # change in log C_ℓ between passes
 _SMOOTHING = 1.5  # in ℓ
+_HIGHEST_DEGREE = 6
+_WORST_FIT = 1.6  # χ² for each multipole
 _DYNAMIC_RANGE = 1e8
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-4
 _MOST_ITERATIONS = 400
 
 
-def fill_gaps(maps: Array, kept: Array, white: Array) -> Array:
-    """`(field, cell)` with the cells that are not kept replaced, without ever being read.
+def fill_gaps(maps: Array, kept: Array, white: Array, *, twice: bool = False) -> Array:
+    """`(field, cell)` as `(fill, field, cell)`, with the cells that are not kept replaced unread.
 
     The fill is a draw from a Gaussian sky conditioned on the kept cells (Hoffman & Ribak 1991),
     made from the unit normal deviates `white`, `(field, mode)`, and band-limited as they are. Its
     spectrum is measured on the kept sky and then on the filled one until it settles, so it pulls
-    toward no model. A Wiener fill would lack power and a zero fill would ring.
+    toward no model. A Wiener fill would lack power and a zero fill would ring. With `twice` there
+    is a second fill, from the deviates' negatives.
     """
     cut = np.where(kept, maps, 0)
-    return np.concatenate([_fill(cut[rows], kept, white[rows]) for rows in spin_groups(len(maps))])
+    groups = [_fill(cut[rows], kept, white[rows], twice) for rows in spin_groups(len(maps))]
+    return np.concatenate(groups, axis=1)
 
 
 def is_as_smooth(maps: Array, filled: Array, band: int) -> bool:
@@ -40,36 +44,64 @@ def is_as_smooth(maps: Array, filled: Array, band: int) -> bool:
     )
 
 
-def _fill(cut: Array, kept: Array, white: Array) -> Array:
+def _fill(cut: Array, kept: Array, white: Array, twice: bool) -> Array:
     if not cut.any():
-        return cut
+        return np.array([cut] * (1 + twice))
     offset = cut[:, kept].mean() if len(cut) == 1 else 0.0
     cut = np.where(kept, cut - offset, 0)
     band = lmax_of(white)
     spectrum = _smooth_spectrum(cut, band) / kept.mean()
     for _ in range(_MOST_PASSES):
-        # The spectrum's floor stands for noise and for all that lies beyond the band.
-        floor = spectrum[:, 2:].min()
-        deviation = np.sqrt(np.maximum(spectrum - floor, 0))[:, multipoles(band)]
-        noise = np.sqrt(floor * kept.size / (4 * np.pi))
-        draw = _to_map(np.sqrt(spectrum)[:, multipoles(band)] * white, kept)
-        correction = _wiener_filter(cut - draw, kept, deviation, noise)
-        filled = np.where(kept, cut, draw + correction)
-        previous, spectrum = spectrum, _smooth_spectrum(filled, band)
-        if np.abs(np.log(spectrum / previous)[:, 2:]).max() < _SETTLED:
+        fills = [_constrained(cut, kept, white, spectrum)]
+        used, spectrum = spectrum, _smooth_spectrum(fills[0], band)
+        if np.abs(np.log(spectrum / used)[:, 2:]).max() < _SETTLED:
             break
-    return filled + offset
+    if twice:
+        fills.append(_constrained(cut, kept, -white, used))
+    return np.add(fills, offset)
+
+
+def _constrained(cut: Array, kept: Array, white: Array, spectrum: Array) -> Array:
+    # The spectrum's floor stands for noise and for all that lies beyond the band.
+    ell, floor = multipoles(lmax_of(white)), spectrum[:, 2:].min()
+    deviation = np.sqrt(np.maximum(spectrum - floor, 0))[:, ell]
+    noise = np.sqrt(floor * kept.size / (4 * np.pi))
+    draw = _to_map(np.sqrt(spectrum)[:, ell] * white, kept)
+    return np.where(kept, cut, draw + _wiener_filter(cut - draw, kept, deviation, noise))
 
 
 def _smooth_spectrum(maps: Array, band: int) -> Array:
-    """`(field, ℓ)`, smoothed where ℓ² C_ℓ is nearly flat."""
+    """`(field, ℓ)`, with as little of the sky's chance ups and downs as its shape allows.
+
+    A fill that followed those would count them twice, and widen the scatter of every estimate.
+    """
     coefficients = adjoint(maps[None], band)[0] * (4 * np.pi / maps.shape[-1])
     spectrum = np.einsum("lff->fl", cross_spectra(coefficients))
-    flattening = (np.arange(2, band + 1) + 0.5) ** 2
-    smooth = scipy.ndimage.gaussian_filter1d(spectrum[:, 2:] * flattening, _SMOOTHING) / flattening
+    ell = np.arange(2, band + 1)
+    flattening = (ell + 0.5) ** 2
+    smooth = np.array([_smooth(ell, own) for own in spectrum[:, 2:] * flattening]) / flattening
     smooth = np.hstack([np.maximum(spectrum[:, :2], smooth[:, :1]), smooth])
     floored: Array = np.maximum(smooth, smooth.max() / _DYNAMIC_RANGE)
     return floored
+
+
+def _smooth(ell: Array, power: Array) -> Array:
+    """The simplest polynomial in √ℓ that fits the logarithm, or a running mean if none does."""
+    running: Array = scipy.ndimage.gaussian_filter1d(power, _SMOOTHING)
+    if len(ell) < 2 * _HIGHEST_DEGREE or not power.all():
+        return running
+    half_modes = ell + 0.5
+    unbiased = np.log(power * half_modes) - scipy.special.digamma(half_modes)
+    weights = scipy.special.polygamma(1, half_modes) ** -0.5
+    fits = np.array(
+        [
+            np.polynomial.Chebyshev.fit(ell**0.5, unbiased, degree, w=weights)(ell**0.5)
+            for degree in range(_HIGHEST_DEGREE + 1)
+        ]
+    )
+    misfits = np.sum((weights * (fits - unbiased)) ** 2, axis=1)
+    best = np.argmin(misfits + np.log(2 * half_modes.sum()) * np.arange(len(fits)))
+    return np.exp(fits[best]) if misfits[best] < _WORST_FIT * len(ell) else running
 
 
 def _wiener_filter(maps: Array, kept: Array, deviation: Array, noise: float) -> Array:

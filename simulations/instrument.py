@@ -28,7 +28,7 @@ class Channel:
 
 @dataclass(frozen=True)
 class Instrument:
-    """Channel c records  gain_c × (beam_c ∗ sky + foregrounds_c) + noise_c,  then is prepared."""
+    """Channel c records  gain_c × beam_c ∗ (sky + foregrounds_c) + noise_c,  then is prepared."""
 
     channels: tuple[Channel, ...]
     preparation: Preparation

@@ -24,7 +24,7 @@ from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.preparation import Preparation
 from cmbforge.simulations.samples import Samples
 
-FALSE_ALARM_RATE = 1.5e-3  # shared among the aspects, whose alarms overlap: about 0.1% in all
+FALSE_ALARM_RATE = 1e-3  # shared equally among the aspects
 
 ASPECTS: dict[str, type[Aspect]] = {
     "spectrum": Spectrum,

@@ -17,8 +17,8 @@ EXTRA_NOISE = 0.1  # of a channel's own power
 
 # What each makes of (Q, U).
 MIX_UPS = {
-    "U had the other sign{}, as in the IAU convention": [[1, 0], [0, -1]],
-    "Q and U were swapped{}": [[0, 1], [1, 0]],
+    "U has the other sign{}, as in the IAU convention": [[1, 0], [0, -1]],
+    "Q and U are swapped{}": [[0, 1], [1, 0]],
 }
 # The power of ℓ by which each changes a channel's own power.
 TILTS = {"on large scales": -1, "on all scales": 0, "on small scales": 2}
@@ -68,7 +68,8 @@ class Mistakes:
             )
         if not more:
             return "its power is shared between E and B as no training map's is"
-        return f"it looks as if {list(MIX_UPS)[mistake - len(TILTS)].format(where)}"
+        mix_up = list(MIX_UPS)[mistake - len(TILTS)].format(where)
+        return f"it has too much B for its E (foregrounds, or could it be that {mix_up}?)"
 
 
 def _choices(view: View) -> Array:

@@ -91,7 +91,8 @@ class Viewer:
         viewer = cls.plain()
         if templates is not None:
             by_channel = _by_channel(templates.astype(float), fields)
-            basis = np.linalg.qr(by_channel.mT).Q.mT
+            axes, triangle = np.linalg.qr(by_channel.mT)
+            basis = axes.mT * np.copysign(1, triangle.diagonal(0, 1, 2))[..., None]
             weighted = weigh(basis.swapaxes(0, 1).reshape(templates.shape).astype(np.float32))
             viewer = cls(basis, _by_channel(weighted, fields), viewer.gains)
         power = np.einsum("lcfcf->cfl", viewer(maps, weigh(maps), fields).mean_spectra)

@@ -23,6 +23,7 @@ from cmbforge.simulations.pixel_window import pixel_window
 from cmbforge.simulations.preparation import Preparation
 
 FEWEST_CELLS = 8
+NARROW_BEAM = 0.9  # the least b_ℓ at lmax of a beam that stays within about a third of a cell
 
 
 def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
@@ -61,7 +62,17 @@ def map_target(experiment: Experiment, tables: Tables) -> MapTarget:
     )
     mask = build_mask(experiment, tables)
     kept = None if mask.all() else mask
-    return MapTarget(sky.nside, sky.band_limit, kept, transfer, settings.pixel_window)
+    sees_galaxy = bool(settings.foregrounds) and _has_wide_beam(transfer, experiment)
+    return MapTarget(sky.nside, sky.band_limit, kept, transfer, settings.pixel_window, sees_galaxy)
+
+
+def _has_wide_beam(transfer: Array, experiment: Experiment) -> bool:
+    """Whether a beam reaches across the mask's edge. If none does, all that the masked Galaxy could
+    add to the kept sky is the ringing of the band limit, which no instrument sees."""
+    last = transfer[:, 0, -1]
+    if experiment.instrument.pixel_window:
+        last = last / pixel_window(experiment.sky.nside, experiment.sky.band_limit)[0, -1]
+    return bool(last.min() < NARROW_BEAM)
 
 
 def _mask(experiment: Experiment) -> Array:

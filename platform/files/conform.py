@@ -30,15 +30,23 @@ class MapTarget:
     mask: Array | None
     transfer: Array
     pixel_window: bool
+    reads_under_mask: bool = False
+    """Whether the model knows the Galaxy, and how its beams smooth that into the kept sky."""
+    fills_twice: bool = False
 
 
 def conform(sky: SkyMaps, target: MapTarget, *, blanks: bool = False) -> Array:
     """Float32 `(sample, field, cell)` at the target's nside, Galactic, zero where its mask cuts.
 
-    Nothing bright under the mask reaches the result. A map at the target's nside with no stated
-    beam is taken to have the target's. With `blanks`, as for an observed sky but not for a template
-    or an image, a stretch of zeros counts as unseen.
+    Unless the target `reads_under_mask`, nothing bright there reaches the result. A map at the
+    target's nside with no stated beam is taken to have the target's. With `blanks`, as for an
+    observed sky but not for a template or an image, a stretch of zeros counts as unseen.
     """
+    return conform_fills(sky, target, blanks=blanks)[:, 0]
+
+
+def conform_fills(sky: SkyMaps, target: MapTarget, *, blanks: bool = False) -> Array:
+    """`conform` as `(sample, fill, field, cell)`: two where the target asks and there are gaps."""
     nside = nside_of(sky.maps)
     if nside < target.nside:
         raise InputError(
@@ -48,9 +56,11 @@ def conform(sky: SkyMaps, target: MapTarget, *, blanks: bool = False) -> Array:
     change = _change_of_beam(sky, target)
     kept = None if target.mask is None else mask_in_frame(target.mask, nside, sky.frame)
     if blanks:
-        mark_blanks(sky.maps, kept)
+        mark_blanks(sky.maps, None if target.reads_under_mask else kept)
     _refuse_unseen(sky, kept)
-    maps = sky.maps
+    if target.reads_under_mask:
+        kept = np.asarray(~np.isnan(sky.maps).any(axis=(0, 1)))
+    maps = sky.maps[:, None]
     if nside > target.nside or sky.frame != "galactic" or np.abs(change - 1).max() > SAME_BEAM:
         if target.lmax >= 3 * nside:
             raise InputError(
@@ -123,8 +133,9 @@ def _resample_each(sky: SkyMaps, kept: Array | None, change: Array, target: MapT
     channels = sky.maps.reshape(len(sky.maps), -1, len(sky.fields), sky.maps.shape[-1])
     changes = np.broadcast_to(change, (channels.shape[1], *change.shape[1:]))
     resampled = [
-        resample(maps, kept, sky.frame, change, target.nside)
+        resample(maps, kept, sky.frame, change, target.nside, twice=target.fills_twice)
         for sample in channels
         for maps, change in zip(sample, changes, strict=True)
     ]
-    return np.reshape(resampled, (*sky.maps.shape[:2], -1))
+    by_fill = np.stack(np.broadcast_arrays(*resampled), axis=1)
+    return by_fill.reshape(len(by_fill), *sky.maps.shape[:2], -1).swapaxes(0, 1)

@@ -42,7 +42,7 @@ def explaining_damage(path: Path) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise InputError(f"{path} may not be read; change its permissions.") from error
-    except (OSError, EOFError, TypeError, ValueError, zlib.error, VerifyError) as error:
+    except (OSError, EOFError, KeyError, TypeError, ValueError, zlib.error, VerifyError) as error:
         raise InputError(
             f"{path} is truncated, damaged or not a FITS file; fetch or write it again."
         ) from error

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.platform.files.conform import MapTarget, conform
+from cmbforge.platform.files.conform import MapTarget, conform_fills
 from cmbforge.platform.files.map_options import SAME_BAND, MapOptions
 from cmbforge.platform.files.maps import (
     SkyMaps,
@@ -21,7 +21,7 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 
 Batch = tuple[list[str], Array]
-"""Maps `(sample, channel × field, cell)`, after the name of each."""
+"""Maps `(sample, fill, channel × field, cell)`, after the name of each."""
 
 
 def read_skies(
@@ -41,14 +41,14 @@ def read_skies(
 def read_sky(
     files: Sequence[str | Path], experiment: Experiment, target: MapTarget, options: MapOptions
 ) -> Iterator[Array]:
-    """Batches `(sample, channel × field, cell)` of one file, or of a file for each channel."""
+    """Batches `(sample, fill, channel × field, cell)` of one file, or of one for each channel."""
     fields, channels = experiment.sky.fields, len(experiment.instrument.all_channels)
     own = options.for_channels(channels)
     if len(files) == len(set(own)) == 1:
         for batch in read_map_batches(files[0], fields, own[0], channels):
             for channel in range(channels):
                 _require_band(batch, channel, experiment)
-            yield conform(batch, target, blanks=not experiment.sky.has_classes)
+            yield conform_fills(batch, target, blanks=not experiment.sky.has_classes)
         return
     if len(counts := {count_maps(path) for path in files}) > 1:
         raise InputError(
@@ -116,8 +116,8 @@ def _stacked(
             raise _wrong_band(moved or sky, experiment)
         _require_band(sky, channel, experiment)
         own = replace(target, transfer=target.transfer[channel])
-        placed[channel] = conform(sky, own, blanks=not experiment.sky.has_classes)
-    return np.concatenate([placed[channel] for channel in sorted(placed)], axis=1)
+        placed[channel] = conform_fills(sky, own, blanks=not experiment.sky.has_classes)
+    return np.concatenate(np.broadcast_arrays(*(placed[n] for n in sorted(placed))), axis=2)
 
 
 def _channels_for(sky: SkyMaps, experiment: Experiment) -> list[int]:
