@@ -59,7 +59,7 @@ def measure_noise(
                 f"{path} exists and is no earlier result for these halves; choose another --out."
             )
 
-    fields = fields_in(half1)
+    fields = fields_in(half1, options)
     difference, kept = half_difference(half1, half2, fields, mask, options)
     frame, lmax = difference.frame, min(3 * nside_of(kept) - 1, MAX_LMAX)
     spectra = named_spectra(difference, kept, lmax)

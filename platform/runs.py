@@ -62,6 +62,11 @@ class RunFolder:
     def admit(self, experiment: Experiment) -> None:
         """Refuse a stranger's folder, or one in which another experiment has begun to train."""
         claim(self.path, allow=[self.own_store.name])
+        if (self.path / "experiment.yaml").exists() and not (self.path / "store.json").exists():
+            raise InputError(
+                f"{self.path} holds an experiment.yaml that cmbforge did not write, and would "
+                "replace: move it, or give another --out."
+            )
         if self.ledger.exists():
             raise InputError(
                 f"{self.path} holds a search, for `cmbforge tune`: give another --out."

@@ -42,6 +42,10 @@ def construct(
     for name in options:
         if name in offered or not (takes_all or name in own):
             raise InputError(f"{factory.__name__} has no option '{name}': {nearest(name, own)}")
+        if name in own and (kind := _wanted(options[name], signature.parameters[name].default)):
+            raise InputError(
+                f"The option '{name}' of {factory.__name__} is {options[name]!r}: give {kind}."
+            )
     wanted = {name: offered[name] for name in offered if takes_all or name in signature.parameters}
     try:
         return factory(**wanted, **options)
@@ -51,3 +55,10 @@ def construct(
         raise InputError(
             f"{factory.__name__} cannot be built with the options {dict(options)}: {error}"
         ) from error
+
+
+def _wanted(value: Any, default: Any) -> str | None:
+    """What an option should be, if Python would take `value` for something that it does not say."""
+    if isinstance(default, bool):
+        return None if value in (True, False, None) else "true or false"
+    return "a number" if isinstance(default, int | float) and isinstance(value, bool) else None

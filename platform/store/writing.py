@@ -18,7 +18,7 @@ from cmbforge.platform.folders import (
     require_vacant,
     write_atomically,
 )
-from cmbforge.platform.store.changes import changes_since, file_digests
+from cmbforge.platform.store.changes import changes_since, file_digests, require_same_skies
 from cmbforge.platform.store.checking import damaged_chunks, note_repair
 from cmbforge.platform.store.chunks import DamagedChunkError
 from cmbforge.platform.store.filling import write_chunks
@@ -49,6 +49,7 @@ def write_store(
         if record is None:
             _require_room(root, store_bytes(source.experiment, False if source.imported else None))
         record = _write_static_files(root, source, record)
+        require_same_skies(Store(root, record), source)
         remove_partial_files(root)
         chunks = [
             (split, index) for split in SPLITS for index in range(record.layout(split).chunk_count)

@@ -1,3 +1,3 @@
 """Read cosmological parameters straight off maps of the cosmic microwave background."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
