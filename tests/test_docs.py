@@ -20,7 +20,7 @@ TAKE_AN_EXPERIMENT = ("run", "simulate", "train", "tune", "import", "forecast")
 # The maps here are noise, which no model has seen the like of.
 EXTRAS = {"predict": ["--force"], "tune": ["--trials=1"]}
 # Each has a test of its own, which looks at its results.
-ELSEWHERE = ("run tilt.yaml", "reproduce", "run mnist")
+ELSEWHERE = ("run tilt.yaml", "evaluate runs/tilt", "reproduce", "run mnist")
 
 
 def blocks(page, language):

@@ -26,3 +26,19 @@ def files_of():
         for path in folder.rglob("*")
         if path.is_file()
     }
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """`train` and `run` train in this process, which is quicker for a small network."""
+    import contextlib
+
+    import torch
+
+    monkeypatch.setattr(
+        "cmbforge.platform.train.ray_session", lambda *_, **__: contextlib.nullcontext()
+    )
+    monkeypatch.setattr(
+        "cmbforge.platform.train.run_on_train_workers",
+        lambda work, job, **_: work(job, torch.device("cpu")),
+    )

@@ -13,6 +13,7 @@ from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.forecast import forecast
 from cmbforge.platform.importing import import_maps
+from cmbforge.platform.model import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate
@@ -166,9 +167,17 @@ def test_equivalent_files_give_one_estimate(trained, tmp_path, form):
 def test_a_finer_sharper_map_gives_much_the_same(trained, tmp_path):
     plain = estimate(trained, write(tmp_path / "plain.fits", healpy_sky()))
     path = write(tmp_path / "fine.fits", healpy_sky(nside=64, beam=120))
-    assert (
-        abs(estimate(trained, path, beam_arcmin=120)["mean"] - plain["mean"]) < 0.3 * plain["sigma"]
-    )
+    fine = estimate(trained, path, beam_arcmin=120)
+    assert abs(fine["mean"] - plain["mean"]) < 0.3 * plain["sigma"]
+
+
+def test_the_error_bar_holds_the_difference_between_two_fills(trained):
+    model = load_model(trained)
+    maps = open_store(trained / "data.zarr").split("test").read(0).maps[:1]
+    each = [model.estimator.estimate(gain * maps) for gain in (1, 1.1)]
+    pooled = model.answers(np.stack([maps, 1.1 * maps], axis=1), 512)
+    expected = np.mean([own.var() for own in each]) + np.var([own.mean() for own in each])
+    assert pooled.var() == pytest.approx(expected) and expected > 1.1 * each[0].var()
 
 
 def test_a_strange_map_gets_no_estimate_unless_forced(trained, tmp_path):

@@ -1,15 +1,24 @@
-"""What each release wrote still opens: a small store, four models, and their answers on it."""
+"""What each release wrote still opens: small stores, models and runs, and their answers."""
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
+import healpy as hp
 import numpy as np
 import pytest
 
+from cmbforge.platform.evaluate import evaluate
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.files.maps import MapOptions
 from cmbforge.platform.model import load_model
+from cmbforge.platform.predict import predict
+from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.store import open_store
+from cmbforge.platform.train import train
+from cmbforge.simulations.errors import InputError
 
 
 @pytest.fixture(params=["0.1.0"])
@@ -34,3 +43,73 @@ def test_a_lost_chunk_comes_back_with_the_same_skies(release):
     repaired = simulate(store.experiment, store.path)
     assert repaired.identity == store.identity
     np.testing.assert_allclose(repaired.split("train").read(0).maps, before.maps, atol=1e-4)
+
+
+@pytest.fixture
+def runs(tmp_path, monkeypatch):
+    """Whole runs, by `released/write_runs.py`."""
+    archive = Path(__file__).with_name("released") / "e462df3-runs.tar.xz"
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("name", ["simulated", "imported", "searched"])
+def test_a_run_keeps_its_store_and_its_answers(runs, name):
+    expected = json.loads((runs / "answers.json").read_text())[name]
+    scores = json.loads((runs / name / "metrics.json").read_text())["estimators"]["network"]
+    for _ in range(2):  # as it was, and after a new evaluation
+        (found,) = predict(name, expected["map"], MapOptions("uK", "ring"), force=True)
+        assert found.in_distribution == expected["in_distribution"]
+        for parameter, estimate in expected["parameters"].items():
+            for key, value in estimate.items():
+                assert found.parameters[parameter][key] == pytest.approx(value, abs=1e-4)
+            now = evaluate(name).evaluation.metrics()["estimators"]["network"][parameter]
+            assert now["rmse"] == pytest.approx(scores[parameter]["rmse"], rel=1e-4)
+
+
+def test_a_moved_run_goes_on_until_one_of_its_files_is_edited(runs, files_of):
+    before = files_of(runs / "simulated" / "data.zarr")
+    run("simulated.yaml", "simulated")
+    assert files_of(runs / "simulated" / "data.zarr") == before
+    hp.write_map("mask.fits", 1.0 * (np.arange(48) > 7), overwrite=True)
+    with pytest.raises(InputError, match="the contents of the input files"):
+        train("simulated.yaml", "simulated/data.zarr", "another")
+
+
+def test_a_new_default_cuts_no_run_off_from_its_store(runs, monkeypatch):
+    resolved = Experiment.resolved
+
+    def with_a_new_setting(experiment):
+        settings = resolved(experiment)
+        return settings | {"sky": settings["sky"] | {"a_new_setting": 1}}
+
+    monkeypatch.setattr(Experiment, "resolved", with_a_new_setting)
+    (runs / "searched/data.zarr/train/maps/c/0/0/0").unlink()
+    repaired = simulate("searched.yaml", "searched/data.zarr")
+    assert repaired.identity == json.loads((runs / "searched/store.json").read_text())["identity"]
+
+
+def test_an_old_run_whose_intervals_failed_quotes_none(runs):
+    metrics = json.loads((runs / "imported/metrics.json").read_text())
+    metrics["estimators"]["network"]["ell_p"] |= {"coverage_68": 0.42, "coverage_95": 0.8}
+    (runs / "imported/metrics.json").write_text(json.dumps(metrics | {"test_size": 1000}))
+    (found,) = predict("imported", "maps/0.npy", MapOptions("uK", "ring"))
+    assert found.parameters["ell_p"]["sigma"] is None
+    assert "only 42% and 80%" in found.messages[0]
+
+
+def test_an_old_run_with_a_galaxy_masked_before_its_beam_quotes_no_error_bar(runs, monkeypatch):
+    monkeypatch.setattr("cmbforge.platform.assembly.instrument.NARROW_BEAM", 0.99)
+    assert "masked its foregrounds before" in load_model("simulated").fault
+    with pytest.raises(InputError, match="simulate into a new folder"):
+        evaluate("simulated")
+
+
+def test_an_old_import_with_one_sky_in_two_splits_fails_its_run(runs):
+    store = open_store("imported/data.zarr")
+    test, seen = store.split("test"), store.split("train").read(0)
+    own = test.read(0)
+    test.write(0, replace(own, maps=seen.maps[: len(own.maps)]))
+    with pytest.raises(InputError, match="same skies in several splits"):
+        evaluate("imported")

@@ -20,7 +20,7 @@ def test_band_limited_skies_are_recovered(rng, nside, lmax):
 
 
 def test_fit_and_noise_are_those_of_the_pseudo_inverse(rng):
-    inverse = np.linalg.pinv(synthesis_matrix(4, 11, 3, np.ones(192, bool)))
+    inverse = np.linalg.pinv(synthesis_matrix(4, 11, 3, np.ones(192, bool)), rcond=1e-10)
     maps = rng.normal(size=(1, 3, 192))
     np.testing.assert_allclose(analyse(maps, 11).ravel(), inverse @ maps.ravel(), atol=1e-12)
     variance = (inverse**2).sum(axis=1).reshape(3, -1)

@@ -25,7 +25,7 @@ def experiment(fields="T", model="cmb", **instrument):
 
 def read(paths, settings, options=NO_OPTIONS):
     batches = read_skies(paths, settings, map_target(settings, {}), options)
-    return np.concatenate([maps for _, maps in batches])
+    return np.concatenate([maps[:, 0] for _, maps in batches])
 
 
 def height(nside):
