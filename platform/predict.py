@@ -17,6 +17,7 @@ from cmbforge.platform.folders import Location
 from cmbforge.platform.model import Model, load_model
 from cmbforge.platform.plugins import Allowed, require_allowed
 from cmbforge.platform.prediction_files import PredictionFiles
+from cmbforge.platform.standing import UNCHECKED
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.memory import reuse_freed_memory
@@ -90,10 +91,8 @@ def predict_each(
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
     if samples and model.has_posterior and model.fault:
         raise InputError(f"This model gives no posterior samples. {model.fault}")
-    if classical or plot:
-        require_allowed([model.experiment.sky.model], allow, "The model's sky")
     files = PredictionFiles(model, samples, plot)
-    others = _baselines(model) if classical or plot else None
+    others = _baselines(model, allow) if classical or plot else None
     for maps, found in _read_off(model, _joined(_prepared_maps(model, paths, options)), force):
         rows = [row for row, prediction in enumerate(found) if prediction.parameters]
         if others and classical and rows:
@@ -107,12 +106,13 @@ def predict_each(
             yield prediction
 
 
-def _baselines(model: Model) -> "Baselines":
+def _baselines(model: Model, allow: Allowed) -> "Baselines":
     from cmbforge.analysis.classical import baselines
 
-    simulated = not (model.imported or model.experiment.sky.has_classes)
-    simulator = build_simulator(model.experiment, model.tables) if simulated else None
-    return baselines(simulator)
+    if model.imported or model.experiment.sky.has_classes:
+        return baselines(None)
+    require_allowed([model.experiment.sky.model], allow, "The model's sky")
+    return baselines(build_simulator(model.experiment, model.tables))
 
 
 def _prepared_maps(
@@ -188,6 +188,8 @@ def _predictions(
         parameters = summaries[row] if (force or not objection) and row in answered else None
         if parameters and withheld:
             messages.append(f"{source} gets no error bar from this model. {model.fault}")
+        elif parameters and model.fault not in (None, UNCHECKED):
+            messages.append(f"{source}: {model.fault}")
         if parameters and not classes:
             messages += [f"{source}: {remark}" for remark in _edge_remarks(parameters, priors)]
         yield Prediction(source, objection is None, parameters, messages)

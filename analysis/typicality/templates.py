@@ -28,6 +28,7 @@ class Templates:
         if not amplitudes.size:
             return None
         size = np.sqrt(np.mean(amplitudes**2, axis=(0, 2)))[:, None]
+        size[size == 0] = 1  # as for a template with no polarisation
         return cls(np.broadcast_to(LEAST_SPREAD * size / SPREAD_FLOOR, amplitudes.shape[1:]))
 
     def measure(self, view: View) -> Array:

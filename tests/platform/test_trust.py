@@ -12,11 +12,12 @@ from cmbforge.platform.assembly import build_instrument
 from cmbforge.platform.evaluate import evaluate
 from cmbforge.platform.experiment.loading import load_experiment, validate_experiment
 from cmbforge.platform.files.maps import MapOptions
-from cmbforge.platform.folders import claim
+from cmbforge.platform.folders import as_path, claim
 from cmbforge.platform.model import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate
+from cmbforge.platform.standing import write_standing
 from cmbforge.platform.store import open_store
 from cmbforge.platform.train import train
 from cmbforge.simulations.errors import InputError
@@ -169,6 +170,33 @@ def test_a_model_quotes_no_error_bar_until_it_has_been_checked(trained):
 
     assert before.parameters["ell_p"]["sigma"] is None and "evaluate" in before.messages[0]
     assert after.parameters["ell_p"]["sigma"] > 0 and not after.messages
+
+
+def test_a_failed_model_of_points_says_so_too():
+    run(load_experiment(TINY, ["training={loss: mse, epochs: 1}", "data.train=200"]), "run")
+    write_standing(as_path("run/model"), "It saw its test maps.")
+    (found,) = predict("run", a_test_map(as_path("run")), ARRAY, force=True)
+    assert "map.npy: It saw its test maps." in found.messages
+
+
+def test_an_imported_models_sky_needs_no_leave_as_it_is_never_built(trained, tmp_path):
+    edit_model(trained, lambda own: own["experiment"]["sky"].update(model="own_classes:Tool"))
+    edit_model(trained, lambda own: own.update(imported=True))
+    assert predict(trained, a_test_map(trained), ARRAY, classical=True)[0].parameters
+    assert not (tmp_path / "imported").exists()
+
+
+def test_a_template_with_nothing_in_the_models_fields_refuses_no_map():
+    hp.write_map("dust.fits", np.ones((3, 192)) * [[10], [0], [0]], column_units="uK")
+    settings = [
+        "sky={fields: QU, priors: {ell_p: null, ell_p_e: [3, 8], ell_p_b: [3, 8]}}",
+        "instrument={frequency_ghz: 150, mask: {galactic_cut_deg: 20}}",
+        "instrument.foregrounds=[{path: dust.fits, frequency_ghz: 150}]",
+        "data={train: 300, val: 100, test: 20}",
+    ]
+    run(load_experiment(TINY, settings), "run")
+    maps = open_store("run/data.zarr").split("test").read(0).maps
+    assert load_model("run").inspector.inspect(maps)[0].count(None) >= 19
 
 
 def with_noise_maps(maps):
