@@ -77,6 +77,8 @@ def _draws(values: Array, skies: Array) -> _Draws:
     distinct, repeats = np.unique(values, return_counts=True)
     count = _effective_count(repeats)
     sky_count = _effective_count(np.unique(skies, return_counts=True)[1])
+    # A fiducial value that many skies share is not one lucky draw among the others.
+    count = max(count, min(sky_count, len(values) / float(np.median(repeats))))
     gaps = np.diff(distinct)
     step = gaps.min(initial=1)
     steps = gaps / max(step, 1e-12)

@@ -16,7 +16,9 @@ from cmbforge.simulations.priors import Priors
 
 FEWEST_SKIES = 3  # one for each split
 # The strength of a fixed pattern is the one kind of parameter that the maps' mean may follow.
-_OF_A_TEMPLATE = re.compile(r"dust|sync|foreground|template|dipole|(^|_)fg", re.IGNORECASE)
+_OF_A_TEMPLATE = re.compile(
+    r"dust|sync|foreground|template|dipole|(^|_)fg|^(a_?d|beta_?[ds])$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class ImportChecks:
             if not exempt and shared_skies.follows(sketches, values, groups):
                 raise InputError(
                     f"The maps in {self.table} show the same pattern at each value of {name}, so "
-                    "they are one sky or a few: draw each sky with a seed of its own."
+                    "they are one sky or a few: draw each sky with a seed of its own or, if "
+                    f"{name} only scales a fixed foreground, call it {name}_template."
                 )
         self.require_prior(groups)
         ids = np.full(count, stated.max())

@@ -54,7 +54,8 @@ def import_maps(
     `table_columns` names the table's columns in order, where its header does not.
     """
     experiment = load_experiment(experiment)
-    listed = read_parameters(table, list(experiment.sky.priors), columns=table_columns)
+    bands = [channel.frequency_ghz for channel in experiment.instrument.all_channels]
+    listed = read_parameters(table, list(experiment.sky.priors), columns=table_columns, bands=bands)
     _require_channels(listed, experiment, table)
     listed = replace(listed, values=_parameters(listed, experiment, table))
     checks = ImportChecks(str(table), listed, experiment.sky)

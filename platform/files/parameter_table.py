@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cmbforge.platform.files.map_options import SAME_BAND
 from cmbforge.platform.files.table import SKIP, Table
 from cmbforge.platform.files.table_formats import read_table
 from cmbforge.platform.files.table_names import FILE_NAMES, SKY_NAMES, is_map_name, plain_name
@@ -20,7 +21,7 @@ class ParameterTable:
     """One row a simulation."""
 
     files: list[tuple[str, ...]]
-    """Each row's file, or its file for each channel, in the order of the table's columns."""
+    """Each row's file, or its file for each channel, in the channels' order."""
     sky: list[str] | None
     """None where the table has no such column."""
     values: Array
@@ -30,12 +31,16 @@ class ParameterTable:
 
 
 def read_parameters(
-    path: Path | str, names: Sequence[str], *, columns: Sequence[str] | None = None
+    path: Path | str,
+    names: Sequence[str],
+    *,
+    columns: Sequence[str] | None = None,
+    bands: Sequence[float | None] = (),
 ) -> ParameterTable:
     """A table with a column of files or one for each channel, optionally `sky`, and parameters.
 
     Only the parameters in `names` must be numbers. `columns` names the table's columns in order,
-    where it has no header or one with other names.
+    where it has no header or one with other names. `bands` has each channel's frequency in GHz.
     """
     table = replace(read_table(Path(path)), setting="--table-columns").described(columns)
     if not any(table.names):
@@ -43,7 +48,7 @@ def read_parameters(
             f"{path} has no header; add a first line such as 'file,{','.join(names)}', or name "
             f"its {table.width} columns in order with {table.setting}."
         )
-    files = _file_columns(table)
+    files = _by_channel(table, _file_columns(table), bands)
     parameters = [_parameter_column(table, name) for name in names]
     sky = table.only([i for i, name in enumerate(table.names) if plain_name(name) in SKY_NAMES])
     others = {
@@ -72,6 +77,20 @@ def _file_columns(table: Table) -> list[int]:
         "'file', or file1, file2 and so on for the channels: rename them, or name all in order "
         f"with {table.setting}."
     )
+
+
+def _by_channel(table: Table, columns: list[int], bands: Sequence[float | None]) -> list[int]:
+    """In the order that the numbers in their names show, as in file2 or file_143, if they do."""
+    matches = [re.search(r"\d+(\.\d+)?", table.names[column]) for column in columns]
+    numbers = np.array([float(match[0]) for match in matches if match])
+    if len(set(numbers)) < len(columns):
+        return columns
+    order, frequencies = np.argsort(numbers), np.array(bands, float)
+    if len(bands) == len(columns) and np.allclose(numbers[order], np.sort(frequencies), SAME_BAND):
+        order = order[frequencies.argsort(kind="stable").argsort()]
+    elif numbers.max() > len(columns):
+        return columns
+    return [columns[place] for place in order]
 
 
 def _parameter_column(table: Table, name: str) -> int:

@@ -126,6 +126,9 @@ def _parse(path: Path, lines: Lines, body: Lines, delimiter: str | None) -> Tabl
     ]
     place, header = max(headers, key=lambda pair: header_likeness(pair[1]), default=(0, None))
     numbers = [number for number in body if number >= (place + 1 if header else start)]
+    for number in numbers:
+        if header and delimiter and len(cells[number]) < len(header):  # a # in a remark, perhaps
+            cells[number] = _cells(body[number], delimiter)
     rows = [_fitted(cells[number], header, delimiter) for number in numbers]
     return Table(path, header, rows, numbers, "\n".join(above.values()), place not in body)
 
@@ -155,7 +158,10 @@ def _as_headers(line: str, delimiter: str | None) -> Iterator[list[str]]:
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
-    line = _TRAILING_COMMENT.sub(r"\1", line)
+    return _cells(_TRAILING_COMMENT.sub(r"\1", line), delimiter)
+
+
+def _cells(line: str, delimiter: str | None) -> list[str]:
     if delimiter is None or delimiter not in line:
         return [cell.strip('"') for cell in _WORD.findall(line)]
     cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))

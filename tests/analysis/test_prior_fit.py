@@ -42,6 +42,11 @@ def test_skies_count_and_not_maps(rng, decimals):
         assert misfit(values[:, None], ONE) is None
 
 
+def test_many_skies_at_each_of_some_draws_pass(rng):
+    for _ in range(100):
+        assert judge(rng.uniform(0.5, 1.5, 20).repeat(rng.integers(8, 13, 20))) is None
+
+
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
@@ -54,6 +59,7 @@ def test_skies_count_and_not_maps(rng, decimals):
         (lambda rng: 0.5 * 3 ** rng.random(500), "not spread evenly"),
         (lambda rng: rng.uniform(0, 0.4, 100) + rng.choice([0.5, 1.1], 100), "not spread evenly"),
         (lambda rng: np.linspace(0.5, 1.5, 5).repeat(20), "only 5 value"),
+        (lambda rng: np.r_[np.ones(100), rng.uniform(0.5, 1.5, 100)], "not spread evenly"),
         (lambda rng: np.ones(20), "only 1 value"),
         (lambda rng: rng.uniform(0.5, 1.5, (30, 1)).repeat(2, 1), "a and b depend"),
         (lambda rng: 0.5 + np.cumsum(rng.random((300, 2)) * [1, 0.3], 1) % 1, "a and b depend"),

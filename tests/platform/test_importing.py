@@ -111,6 +111,15 @@ def test_sets_that_cannot_be_divided_or_learned_from_are_refused(bring, skies, v
     assert bring(skies, values).experiment.data.train == 72
 
 
+def test_the_maps_may_follow_the_amplitude_of_dust(bring, skies, values):
+    dusty = skies + np.sqrt(values)[:, None] * 5 * skies[0] ** 2
+    with pytest.raises(InputError, match="call it amplitude_template"):
+        bring(dusty, values)
+    for name in ("A_d", "amplitude_template"):
+        priors = f"sky.priors={{amplitude: null, {name}: [0.5, 1.5]}}"
+        assert bring(dusty, values, priors, name=name, **{name: values}).experiment.data.val == 36
+
+
 def test_values_that_fill_a_part_of_the_prior_are_refused_with_the_cure(
     bring, skies, rng, tmp_path
 ):

@@ -44,6 +44,7 @@ def test_bad_parameters_are_refused(save_table, text, message):
         "file,tau,why\na.fits,0.05,2nd try\nb.fits,0.06,\n",
         'file,why,tau\na.fits,"one, ""two""\n\n# three # 4",0.05\r\nb.fits,5" off,0.06\r\n',
         "file,why,tau\na.fits,good; kept,0.05\nb.fits,fair; kept,0.06\n",
+        "file,why,tau\na.fits,,0.05 # kept, for now\nb.fits,run # 3,0.06\n",
         "file,tau,notes\na.fits,0.05\nb.fits,0.06\n",
         "# file tau remark\na.fits 0.05 the 1st of two, kept\nb.fits 0.06\n",
         'Run 7 of\nfile why Tau\na.fits "a first try" 0.05\nb.fits "" 0.06\n',
@@ -70,6 +71,21 @@ def test_a_file_for_each_channel(save_table, header, columns):
     table = read_parameters(path, ["tau"], columns=columns)
     assert table.files == [("a.fits", "b.fits"), ("c.fits", "d.fits")]
     assert (table.values.tolist(), table.others) == ([[0.05], [0.06]], {"seed": ["7", "7"]})
+
+
+@pytest.mark.parametrize(
+    ("header", "bands", "order"),
+    [
+        ("file_143,file_030,file_100", [28.4, 100, 143], "bca"),
+        ("map_143GHz,map_30GHz,map_100GHz", [100, 143, 30], "cab"),
+        ("file3,file1,file2", [None] * 3, "bca"),
+        ("file_143,file_030,file_100", [None] * 3, "abc"),
+        ("file_nside16_W,file_nside16_Q,file_nside16_V", [41, 61, 94], "abc"),
+    ],
+)
+def test_numbers_in_the_columns_names_place_the_channels(save_table, header, bands, order):
+    table = read_parameters(save_table(f"{header},r\na.npy,b.npy,c.npy,0"), ["r"], bands=bands)
+    assert table.files == [tuple(f"{letter}.npy" for letter in order)]
 
 
 @pytest.mark.parametrize("ids", [("1,000", "1,001"), ("1.000", "1.001"), ("1000,00", "1001")])
