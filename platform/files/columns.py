@@ -27,14 +27,17 @@ _DIAGONAL = {
     for field, own in _LETTERS.items()
 }
 _QUANTITIES: dict[Quantity, str] = {  # the first that matches
-    "inverse variances": r"INV|IVAR|ICOV|WEIGHT|PRECISION",
+    "inverse variances": r"INV(?!ERTED)|IVAR|ICOV|WEIGHT|PRECISION",
     "hit counts": r"(?<!W)HIT|N_?OBS|COUNT",
-    "variances": r"COV|VAR",
+    "variances": r"COV(?!ER)|VAR",
     "standard deviations": r"RMS|ERR|SIGMA|STD",
 }
+_MASK = r"MASK(?!ED)|^MASKED$"
 _PLACEHOLDER = r"(UNKNOWN|UNNAMED|COL(UMN)?|FIELD|MAP|DATA|[CF])?[_ ]?\d?"
 _MODEL_PARAMETER = r"BETA|INDEX|^TAU|EBV|RADIANCE|^EM(_|$)|CHI_?(2|SQ)"
-_NO_STOKES_FIELD = rf"{_MODEL_PARAMETER}|TEMP_|^T_?(D|DUST|E)(_|$)|^[EBPV](_|$)|ANG|PSI|KAPPA"
+_NO_STOKES_FIELD = (
+    rf"{_MODEL_PARAMETER}|TEMP_(?!CMB|MAP)|^T_?(D|DUST|E)(_|$)|^[EBPV](_|$)|ANG|PSI|KAPPA"
+)
 
 
 def picked_columns(names: list[str], columns: tuple[str | int, ...], path: Path) -> list[str]:
@@ -75,7 +78,7 @@ def quantity_in(name: str) -> Quantity | None:
 
 def stokes_columns(names: list[str], path: Path) -> dict[str, str]:
     """The column of each field: by its name, or by its position if it has no real name."""
-    candidates = [name for name in names if "MASK" not in name and not quantity_in(name)]
+    candidates = [name for name in names if not (re.search(_MASK, name) or quantity_in(name))]
     if any(re.search(_MODEL_PARAMETER, name) for name in names):
         candidates = [name for name in candidates if not re.match(r"T$|TEMP", name)]
     candidates = [name for name in candidates if not re.search(_NO_STOKES_FIELD, name)]

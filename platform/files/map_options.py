@@ -15,6 +15,7 @@ Meaning = TypeVar("Meaning")
 
 SAME_BAND = 0.15  # a band's name and its centre differ by less than this, as 30 and 28.4 GHz
 
+_UNITS = "K, mK, uK, uK_RJ or MJy/sr"
 _ORDERINGS = {"ring": "ring", "nest": "nested", "nested": "nested"}
 _FRAMES: dict[Frame, tuple[str, ...]] = {
     "galactic": ("g", "gal", "galactic"),
@@ -143,10 +144,9 @@ class MapOptions:
         for text in filter(None, (stated, self.unit)):
             if (held := measured_in(text)[0]) not in (None, "brightness", quantity):
                 raise other_quantity(path, held, f"its unit is {text}")
-        choices = "K, mK, uK, uK_RJ or MJy/sr"
-        unit = _reconcile("unit", stated, self.unit, lambda x: measured_in(x)[1], choices, path)
+        unit = _reconcile("unit", stated, self.unit, lambda x: measured_in(x)[1], _UNITS, path)
         if unit is None:
-            raise InputError(f"{path} does not state its unit; give {setting('unit')}: {choices}.")
+            raise InputError(f"{path} does not state its unit; {_cure_for_no_unit(quantity)}.")
         # Of a unit such as "mK, as seen by the antenna", the start is understood.
         start = measured_in(re.split(r"[\s_,]", stated)[0])[1] if stated else None
         if start and start.scale != unit.scale and not measured_in(str(stated))[1]:
@@ -181,6 +181,16 @@ def other_quantity(path: Path, held: Quantity | None, evidence: str) -> InputErr
     return InputError(
         f"{path} holds {held}, as {evidence}; give such a map as `{_NOISE_KEYS[held]}`, in an "
         "experiment's noise."
+    )
+
+
+def _cure_for_no_unit(quantity: Quantity) -> str:
+    """With no unit, nothing shows that a map of noise is of the kind that it was given as."""
+    if quantity not in ("variances", "inverse variances"):
+        return f"give {setting('unit')}: {_UNITS}"
+    return (
+        "give variances as `variance_map` with a `unit` such as uK^2 or K^2, inverse variances as "
+        "`inverse_variance_map` with one such as 1/uK^2 or 1/K^2, and hit counts as `hits`"
     )
 
 

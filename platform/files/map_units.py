@@ -11,7 +11,7 @@ Quantity = Literal[
     "brightness", "standard deviations", "variances", "inverse variances", "hit counts", "other"
 ]
 
-_INVERSE = re.compile(r"^\s*1?\s*/|(\^|\*\*)?[({]?[-−]2[)}]?")
+_INVERSE = re.compile(r"(?i)^\s*(1?\s*/|inv(erse)?|per\b)|(\^|\*\*)?[({]?[-−][12][)}]?")
 _COUNTS = re.compile(r"hit|count|sample|obs|^\s*(s|sec|seconds?)\s*$", re.IGNORECASE)
 _OTHER = re.compile(
     r"/\s*(beam|pix)|arcmin|sqrt|km|mag|\b(cm|m|pc|w|rad|deg|degrees?|rayleighs?)(\b|\d)",

@@ -15,7 +15,7 @@ from cmbforge.platform.files.columns import (
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions, other_quantity
 from cmbforge.platform.files.map_units import Quantity, measured_in
 from cmbforge.platform.files.map_values import open_columns, read_columns, stated_units
-from cmbforge.simulations.conventions import Array, Fields, nside_of
+from cmbforge.simulations.conventions import T_CMB, Array, Fields, nside_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.frames import Frame
 from cmbforge.simulations.regrid import variance_at
@@ -35,7 +35,8 @@ def read_variance(
     """
     variance, frame = _read_fields(Path(path), fields, options, "variances")
     variance[variance <= 0] = np.nan
-    return _completed(variance_at(variance, nside, frame), mask, path, "variance")
+    variance = _completed(variance_at(variance, nside, frame), mask, path, "variance")
+    return _possible(variance, path, "inverse_variance_map")
 
 
 def read_inverse_variance(
@@ -47,7 +48,8 @@ def read_inverse_variance(
 ) -> Array:
     """The variances, as `read_variance` gives them, of a map of inverse variances."""
     weights, frame = _read_fields(Path(path), fields, options, "inverse variances")
-    return _completed(1 / _summed(weights, nside, frame, path), mask, path, "inverse variance")
+    variance = _completed(1 / _summed(weights, nside, frame, path), mask, path, "inverse variance")
+    return _possible(variance, path, "variance_map")
 
 
 def read_hits(
@@ -105,6 +107,15 @@ def _summed(weights: Array, nside: int, frame: Frame, path: Path | str) -> Array
         )
     summed = variance_at(np.nan_to_num(weights), nside, frame) * (nside_of(weights) / nside) ** 4
     return np.where(summed > 0, summed, np.nan)
+
+
+def _possible(variance: Array, path: Path | str, other_key: str) -> Array:
+    if (least := np.sqrt(variance.min())) > T_CMB:
+        raise InputError(
+            f"{path} gives every pixel over {least * 1e-6:.2g} K of noise, which buries any sky; "
+            f"correct its unit or, if it holds the inverse, give it as `{other_key}`."
+        )
+    return variance
 
 
 def _completed(variance: Array, mask: Array | None, path: Path | str, what: str) -> Array:

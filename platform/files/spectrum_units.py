@@ -75,7 +75,9 @@ def doubt_of_sky(spectra: Spectra) -> str | None:
 
 
 def doubt_of_noise(spectra: Spectra, deepest_uk_arcmin: float) -> str | None:
-    levels = [np.median(spectra[name][2:]) for name in _FAINTEST if name in spectra]
+    """Judged by the noisiest kind of spectrum, on the scales that are measured."""
+    rows = [spectra[name][2:] for name in _FAINTEST if name in spectra]
+    levels = [np.median(row[row <= max(_BRIGHTEST, row.min())]) for row in rows]
     depth = np.degrees(np.sqrt(max(levels, default=0))) * 60
     if 0 < depth < deepest_uk_arcmin:
         return f"its noise is {depth:.2g} µK·arcmin, deeper than any survey's"

@@ -46,12 +46,12 @@ def _spectrum(pairs: set[str], *others: str) -> Quantity:
 
 
 MULTIPOLE = Quantity(MULTIPOLE_NAMES, set())
-# The names in words, and G-T, are HEALPix's.
+# The names in words, and G-T, are HEALPix's. Those like TxE are CAMB's.
 SPECTRA = {
-    "TT": _spectrum({"tt"}, "temperature"),
-    "EE": _spectrum({"ee"}, "gradient", "grad", "emode"),
-    "BB": _spectrum({"bb"}, "curl", "bmode"),
-    "TE": _spectrum({"te", "et"}, "gt", "tg"),
+    "TT": _spectrum({"tt"}, "txt", "temperature"),
+    "EE": _spectrum({"ee"}, "exe", "gradient", "grad", "emode"),
+    "BB": _spectrum({"bb"}, "bxb", "curl", "bmode"),
+    "TE": _spectrum({"te", "et"}, "txe", "gt", "tg"),
 }
 ANY_SPECTRUM = Quantity(set(_POWERS), set())
 BEAMS = {

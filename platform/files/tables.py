@@ -55,7 +55,7 @@ def read_spectra(
     spectra is refused. Multipoles below the table's first are zero.
     """
     table = _open(path, columns)
-    found = _spectrum_columns(table)
+    found = _spectrum_columns(table, needed)
     _require(table, found, needed)
     return _spectra(table, found, kind, lmax, unit, doubt_of_sky)
 
@@ -71,7 +71,7 @@ def read_noise_spectra(
 ) -> Spectra:
     """As `read_spectra`, for N_ℓ: it may be far fainter than a sky, but not absent at low ℓ."""
     table = _open(path, columns)
-    found = _spectrum_columns(table)
+    found = _spectrum_columns(table, needed)
     if "BB" in needed and "BB" not in found and "EE" in found:
         names = [name or SKIP for name in table.names]
         names[found["EE"]] = "EE=BB"
@@ -133,10 +133,12 @@ def _find(table: Table, quantities: Mapping[str, Quantity]) -> dict[str, int]:
     return {name: column for name, column in found.items() if column is not None}
 
 
-def _spectrum_columns(table: Table) -> dict[str, int]:
+def _spectrum_columns(table: Table, needed: Collection[str]) -> dict[str, int]:
     found = _find(table, SPECTRA)
+    missing = ({"TT"} if set(needed) == {"TT"} else SPECTRA.keys()) - found.keys()
     for column, name in enumerate(table.names):
-        meant = get_close_matches(name.upper(), SPECTRA.keys() - found.keys(), n=1, cutoff=0.66)
+        pair = (2 * name if len(name) == 1 else name).upper()  # E is nearer to EE than to TE
+        meant = get_close_matches(pair, missing, n=1, cutoff=0.66)
         if meant and column not in found.values():
             raise InputError(
                 f"{table.path} has a column named '{name}'; with `columns`, name its columns in "

@@ -181,6 +181,11 @@ def test_columns_are_found_by_name_in_any_order(sky, save):
     assert_reads_as(save(sky, column_names=["U_STOKES", "I_STOKES", "Q_STOKES"]), sky[[1, 2, 0]])
 
 
+@pytest.mark.parametrize("name", ["TEMP_CMB", "T_MASKED", "RECOVERED_CMB"])
+def test_a_sky_whose_name_is_like_that_of_something_else_is_read(sky, save, name):
+    assert_reads_as(save(sky[0], column_names=[name]), sky[0], "T")
+
+
 @pytest.mark.parametrize("names", ["I_CMB Q_CMB U_CMB", "DUST_T DUST_Q DUST_U", "COL1 COL2 COL3"])
 def test_fields_with_a_qualifier_or_no_name_are_read(sky, save, names):
     assert_reads_as(save(sky, column_names=names.split()), sky)

@@ -32,6 +32,7 @@ def test_a_variance_may_be_unknown_only_under_the_mask(save):
     [
         *[("II", text, "inverse_variance_map") for text in ("1/K^2", "K^-2", "(K_CMB)**(-2)")],
         *[(name, None, "inverse_variance_map") for name in ("IVAR", "II_INVCOV", "WEIGHT")],
+        *[("T", text, "inverse_variance_map") for text in ("inverse uK^2", "per uK2", "uK^-1")],
         ("T", "counts", "hits"),
         ("N_OBS", None, "hits"),
         ("HITS", None, "hits"),
@@ -78,3 +79,14 @@ def test_hits_are_relative_and_may_be_zero_only_under_the_mask(rng, save):
     summed = hits.reshape(-1, 16).sum(axis=1)[2:]
     read = read_hits(path, 4, mask=np.arange(192) >= 2)
     np.testing.assert_allclose(read, np.r_[[summed.min()] * 2, summed] / summed.mean(), rtol=1e-6)
+
+
+def test_weights_with_no_unit_are_not_taken_for_variances(save):
+    path = save(np.full(CELLS, 1e10), column_units=None)
+    for options in (MapOptions(), MapOptions("K^2")):
+        with pytest.raises(InputError, match="`inverse_variance_map`"):
+            read_variance(path, NSIDE, "T", options)
+    read = read_inverse_variance(path, NSIDE, "T", MapOptions("1/K^2"))
+    np.testing.assert_allclose(read, 100, rtol=1e-6)
+    with pytest.raises(InputError, match="`variance_map`"):
+        read_inverse_variance(save(np.full(CELLS, 1e-10), column_units="K"), NSIDE, "T")

@@ -281,3 +281,18 @@ def test_a_beam_behind_a_map_of_any_size(tmp_path, monkeypatch):
     monkeypatch.setattr("cmbforge.platform.files.table_formats.MAX_TABLE_BYTES", 1000)
     np.testing.assert_allclose(read_beam(path, 8), beams)
     np.testing.assert_allclose(read_beam(path, 8, columns=["INT_BEAM"]), beams[[0, 0]])
+
+
+def test_a_large_value_may_stand_for_most_of_the_noise(save_table):
+    path = save_table("ell TT\n2 1e10\n3 1e10\n4 1e-4")
+    assert read_noise_spectra(path, "Cl", 4)["TT"].tolist() == [0, 0, 1e10, 1e10, 1e-4]
+    for text in ("2 1e10\n3 1e10\n4 1e-16", "2 1e10\n3 1e10\n4 1e10"):
+        with pytest.raises(InputError, match="states no unit"):
+            read_noise_spectra(save_table(text), "Cl", 4)
+
+
+def test_a_doubtful_name_matters_only_if_its_spectrum_is_used(save_table):
+    path = save_table("ell TxT E B\n2 900 2 1")
+    assert read_spectra(path, "Cl", 2, needed=["TT"])["TT"][2] == 900
+    with pytest.raises(InputError, match=r"named 'E'.* that one EE"):
+        read_spectra(path, "Cl", 2, needed=["EE"])
