@@ -91,9 +91,12 @@ class _Seen:
 
     def among(self, test: Samples, store: Store) -> Array:
         """Whether each of the sketched `test` maps shows one of these skies."""
-        named = np.isin(_fingerprints(test), self.fingerprints)
+        named: Array = np.isin(_fingerprints(test), self.fingerprints)
+        twins, close = self._nearest(test.parameters[:, 0])
         if not np.array_equal(self.grid, _grid(store)):
-            return named
+            ids = self.fingerprints ^ _bits(self.parameters)
+            rounded: Array = close & (ids[twins] == test.sky)  # by chance, a few of the known ids
+            return named | rounded if 2 * rounded.sum() > np.isin(test.sky, ids).sum() else named
         classes = store.experiment.sky.has_classes
         # The store's own mean holds any foreground or noise map that it alone has.
         own_mean = len(np.unique(test.sky)) >= ENOUGH_SKIES and not classes
@@ -104,7 +107,6 @@ class _Seen:
         values = np.concatenate([self.parameters[:, :1], test.parameters[:, :1]])
         groups = shared_skies.alike(np.concatenate([ours, theirs]), values, exactly=classes)
         seen = np.isin(groups[len(ours) :], groups[: len(ours)])
-        twins, close = self._nearest(test.parameters[:, 0])
         products = np.einsum("ij,ij->i", ours[twins[close]], theirs[close])
         first = np.unique(test.sky[close], return_index=True)[1]
         if not classes and shared_skies.are_alike(products[first]):
@@ -132,9 +134,13 @@ def _sky_ids(store: Store, *splits: Split) -> Array:
 
 def _fingerprints(samples: Samples) -> Array:
     """Separate sets of imported maps often share their ids, so the parameters count too."""
-    bits = np.ascontiguousarray(samples.parameters).view(np.int64)
-    fingerprints: Array = samples.sky ^ np.bitwise_xor.reduce(bits, 1)
+    fingerprints: Array = samples.sky ^ _bits(samples.parameters)
     return fingerprints
+
+
+def _bits(parameters: Array) -> Array:
+    folded: Array = np.bitwise_xor.reduce(np.ascontiguousarray(parameters).view(np.int64), 1)
+    return folded
 
 
 def _grid(store: Store) -> Array:

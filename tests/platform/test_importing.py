@@ -141,6 +141,16 @@ def test_a_model_knows_its_skies_under_other_names_values_and_noise(bring, skies
         seen_skies.require_unseen_test(second, tables)
 
 
+def test_under_another_mask_skies_are_known_by_ids_and_rounded_values(bring, skies, values, rng):
+    tables = seen_skies.tables_after(bring(skies, values, sky=ROWS), {})
+    changes = "seed=2", "instrument.mask.fsky=0.8"
+    others = bring(skies[::-1], rng.uniform(0.5, 1.5, COUNT), *changes, name="b", sky=ROWS)
+    seen_skies.require_unseen_test(others, tables)
+    rounded = bring(skies, values.round(6), *changes, name="c", sky=ROWS)
+    with pytest.raises(InputError, match="has learned from"):
+        seen_skies.require_unseen_test(rounded, tables)
+
+
 def test_other_skies_with_the_same_ids_and_values_are_unseen(bring, skies, rng):
     tables = seen_skies.tables_after(bring(skies, GRID, sky=ROWS), {})
     fresh = rng.standard_normal(skies.shape)
