@@ -35,11 +35,13 @@ def measure_noise(
     out: Path | str,
     *,
     mask: Path | str | None = None,
+    mask_columns: tuple[str, ...] | None = None,
     options: MapOptions = NO_OPTIONS,
 ) -> NoiseMeasurement:
     """Write N_ℓ of (d₁ − d₂) / 2 to `out`, and a plot and a variance map beside it.
 
-    No file is replaced but an earlier result for the same two halves.
+    `mask_columns` picks among the masks of one file. No file is replaced but an earlier result for
+    the same two halves.
     """
     table = Path(out)
     if not is_local(as_path(out)):
@@ -60,8 +62,9 @@ def measure_noise(
             )
 
     fields = fields_in(half1, options)
-    difference, kept = half_difference(half1, half2, fields, mask, options)
-    frame, lmax = difference.frame, min(3 * nside_of(kept) - 1, MAX_LMAX)
+    difference, kept = half_difference(half1, half2, fields, mask, options, mask_columns)
+    fields, frame = difference.fields, difference.frame
+    lmax = min(3 * nside_of(kept) - 1, MAX_LMAX)
     spectra = named_spectra(difference, kept, lmax)
     variance = local_variance(difference.maps[0], kept)
     del difference  # room for the copies that writing makes

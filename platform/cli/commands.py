@@ -286,6 +286,9 @@ def noise(
     half2: Annotated[str, typer.Argument(help="The map from the second half.")],
     out: Annotated[str, typer.Option(metavar="FILE", help="The table of N_l to write.")],
     mask: Annotated[str | None, typer.Option(metavar="FILE", help="1 keeps, 0 cuts.")] = None,
+    mask_columns: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME", help="Of a file of several masks.")
+    ] = None,
     unit: opt.Unit = None,
     ordering: opt.Ordering = None,
     frame: opt.Frame = None,
@@ -298,5 +301,6 @@ def noise(
 
     given = opt.map_options(unit, ordering, frame, None, frequency_ghz, columns, polarisation)
     (options,) = given.for_channels(1)
-    measured = measure_noise(half1, half2, out, mask=mask, options=options)
+    picked = opt.names_in(mask_columns) if mask_columns else None
+    measured = measure_noise(half1, half2, out, mask=mask, mask_columns=picked, options=options)
     print(measured.table, measured.plot, measured.variance_map, sep="\n")

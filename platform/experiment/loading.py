@@ -173,6 +173,8 @@ def _describe(error: ValidationError) -> str:
         cause = first["msg"].removeprefix("Value error, ")
     elif first["type"] in ("model_type", "dict_type"):
         cause = f"write keys and values as {{key: value}}, not {first['input']!r:.60}"
+    elif first["type"] in ("tuple_type", "too_long"):
+        cause = f"write a pair as [first, second], not {first['input']!r:.60}"
     else:
         cause = f"{first['msg'][0].lower()}{first['msg'][1:]}, not {first['input']!r:.60}"
     return f"In {where}, {cause}" + ("" if cause.endswith(("?", ".")) else ".")

@@ -120,7 +120,7 @@ def mask_columns(names: list[str], path: Path) -> list[str]:
     if not chosen and len(names) > 1:
         raise InputError(
             f"{path} holds several masks ({', '.join(names)}); name the one you want with "
-            "`columns`, in the experiment's mask."
+            "`columns` in the experiment's mask, or with --mask-columns for `cmbforge noise`."
         )
     return chosen or names
 

@@ -1,10 +1,12 @@
 """Two half-ring maps, read as their half difference and its spectra."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from cmbforge.platform.files.blanks import mark_blanks
+from cmbforge.platform.files.columns import require_fields
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_values import is_array
 from cmbforge.platform.files.maps import SkyMaps, count_maps, read_maps, read_mask
@@ -27,6 +29,7 @@ def half_ring_spectra(
     """N_ℓ in µK² of (d₁ − d₂) / 2, by name ("TT", "EE", "BB"), each `(lmax + 1,)`."""
     check_lmax(lmax)
     difference, kept = half_difference(half1, half2, fields, mask, options)
+    require_fields(difference.fields, fields, Path(half1))
     if lmax >= 3 * nside_of(kept):
         raise InputError(
             f"{half1} has nside {nside_of(kept)}, too coarse for noise up to ℓ = {lmax}; give "
@@ -41,8 +44,12 @@ def half_difference(
     fields: Fields,
     mask: Path | str | None,
     options: MapOptions,
+    mask_columns: tuple[str, ...] | None = None,
 ) -> tuple[SkyMaps, Array]:
-    """(d₁ − d₂) / 2, zero where it is masked or unseen and with no mean in T, and where kept."""
+    """(d₁ − d₂) / 2, zero where it is masked or unseen and with no mean in T, and where kept.
+
+    Of T, Q and U, the temperature or the polarisation is left out if its columns are empty.
+    """
     if count_maps(half1) > 1 or count_maps(half2) > 1:
         raise InputError(f"{half1} or {half2} holds several maps; give one map in each file.")
     first, second = (read_maps(half, fields, options) for half in (half1, half2))
@@ -54,25 +61,36 @@ def half_difference(
         )
     for half in (first, second):
         mark_blanks(half.maps)
-    difference = first.maps[0]
-    difference -= second.maps[0]
-    difference /= 2
+    first.maps[:] -= second.maps
+    first.maps[:] /= 2
     del half, second
+    mark_blanks(first.maps)  # where both halves were filled alike
+    first = _without_empty_fields(first)
+    difference = first.maps[0]
     kept = ~np.isnan(difference).any(axis=0)
     if mask is not None:
         # A FITS mask has its own header; a bare array is taken to be laid out like the maps.
         layout = MapOptions(ordering=options.ordering, frame=options.frame)
-        galactic = read_mask(mask, nside, layout if is_array(Path(mask)) else NO_OPTIONS)
+        layout = layout if is_array(Path(mask)) else NO_OPTIONS
+        galactic = read_mask(mask, nside, replace(layout, columns=mask_columns))
         kept &= mask_in_frame(galactic, nside, first.frame)
     np.copyto(difference, 0, where=~kept)
     if not difference.any():
         raise InputError(
             f"{half1} and {half2} differ nowhere on the kept sky; give two different halves."
         )
-    if "T" in fields:
+    if "T" in first.fields:
         offset = difference[0].sum(dtype=np.float64) / np.count_nonzero(kept)
         np.subtract(difference[0], np.float32(offset), out=difference[0], where=kept)
     return first, kept
+
+
+def _without_empty_fields(sky: SkyMaps) -> SkyMaps:
+    if sky.fields == "TQU" and np.isnan(sky.maps[0, 1:]).all():
+        return replace(sky, maps=sky.maps[:, :1], fields="T")
+    if sky.fields == "TQU" and np.isnan(sky.maps[0, 0]).all():
+        return replace(sky, maps=sky.maps[:, 1:], fields="QU")
+    return sky
 
 
 def named_spectra(difference: SkyMaps, kept: Array, lmax: int) -> dict[str, Array]:

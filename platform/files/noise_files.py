@@ -42,6 +42,8 @@ def read_covariance(path: Path, options: MapOptions, fields: Fields, nside: int)
     cells = np.arange(cell_count(nside))
     source = cells if options.is_nested(None, path) else ring_numbers(nside)
     order = (np.arange(len(fields))[:, None] * len(cells) + source).ravel()
+    if not options.unit:
+        raise InputError(f"{path} does not state its unit; give `unit`, such as uK^2 or K^2.")
     factor = options.to_microkelvin(None, path, "variances")
     covariance: Array = factor * matrix[np.ix_(order, order)].astype(float)
     if options.is_iau(None, path) and "U" in fields:

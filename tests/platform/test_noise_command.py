@@ -3,7 +3,9 @@ import resource
 import healpy as hp
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from cmbforge.platform.cli import app
 from cmbforge.platform.files.half_rings import half_ring_spectra
 from cmbforge.platform.files.maps import read_variance
 from cmbforge.platform.files.tables import read_spectra
@@ -116,3 +118,26 @@ def test_halves_that_cannot_give_noise_are_refused(tmp_path, halves):
         half_ring_spectra(*halves, "T", 100)
     with pytest.raises(InputError, match="different grids"):
         half_ring_spectra(halves[0], save(tmp_path / "other.fits", np.ones(48)), "T", 20)
+
+
+@pytest.mark.parametrize(("filled", "names"), [([1, 0, 0], ["TT"]), ([0, 1, 1], ["EE", "BB"])])
+def test_empty_columns_and_pixels_filled_alike_are_left_out(tmp_path, rng, filled, names):
+    sky = 100 * rng.standard_normal((3, 3072))
+    noises = rng.standard_normal((2, 3, 3072)) * (heights(16) > 0)
+    paths = [save(tmp_path / f"{i}.fits", (sky + noises[i]) * np.c_[filled]) for i in range(2)]
+    spectra = measure_noise(*paths, tmp_path / "noise.txt").spectra
+    assert list(spectra) == names
+    for spectrum in spectra.values():
+        assert spectrum[10:].mean() == pytest.approx(2 * np.pi / 3072, rel=0.15)
+    with pytest.raises(InputError, match="holds only"):
+        half_ring_spectra(*paths, "TQU", 20)
+
+
+def test_the_command_picks_one_of_several_masks(tmp_path, halves):
+    masks, out = tmp_path / "masks.fits", tmp_path / "noise.txt"
+    halves_of_sky = [heights(16) > 0, heights(16) < 0]
+    hp.write_map(masks, halves_of_sky, column_names=["NORTH", "SOUTH"], dtype=np.float32)
+    command = ["noise", *map(str, [*halves, "--out", out, "--mask", masks])]
+    assert "--mask-columns" in str(CliRunner().invoke(app, command).exception)
+    assert CliRunner().invoke(app, [*command, "--mask-columns", "south"]).exit_code == 0
+    assert np.loadtxt(out)[10:, 1].mean() == pytest.approx(4 * 4 * np.pi / 3072, rel=0.15)
