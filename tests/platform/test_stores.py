@@ -232,7 +232,7 @@ def test_a_whole_store_needs_no_work_whatever_the_network(original, copy, files_
 
 def test_a_changed_experiment_is_refused_with_its_keys(original, copy, files_of, no_tasks):
     changed = load_experiment(EXPERIMENT, ["seed=5", "instrument.noise.sigma=2"])
-    with pytest.raises(InputError, match=r"noise\.sigma \(was 0\.5, now 2\.0\); seed \(was 1"):
+    with pytest.raises(InputError, match=r"noise\.sigma \(was 0\.5, now 2\.0\), seed \(was 1"):
         simulate(changed, copy)
     assert files_of(copy) == files_of(original)
 
@@ -243,7 +243,7 @@ def test_a_changed_input_file_is_refused(tmp_path):
     np.savetxt(beam, np.c_[np.arange(20), 0.99 ** np.arange(20)])
     simulate(experiment, tmp_path / "store")
     np.savetxt(beam, np.c_[np.arange(20), 0.98 ** np.arange(20)])
-    with pytest.raises(InputError, match="input files have changed"):
+    with pytest.raises(InputError, match="differs in the contents of"):
         simulate(experiment, tmp_path / "store")
 
 

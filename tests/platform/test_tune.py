@@ -121,7 +121,9 @@ def test_a_killed_search_repeats_no_finished_trial_and_keeps_the_best(project, s
     assert not list(run.glob("trials/*/metrics.json"))
     np.save(project / "map.npy", np.random.default_rng(0).standard_normal(192))
     answers = [predict(r, "map.npy", MapOptions("uK", "ring"), force=True) for r in (run, own)]
-    assert answers[0] == answers[1]
+    winner, trial = (found.parameters["ell_p"] for (found,) in answers)
+    assert winner["mean"] == trial["mean"]
+    assert winner["sigma"] is not None and trial["sigma"] is None  # only the winner was tested
 
     with pytest.raises(InputError, match=r"differs in training\.epochs"):
         tune(load_experiment("search.yaml", ["training.epochs=5"]), store, run)

@@ -6,6 +6,7 @@ pid in `held-PLACE`, and waits until that file is gone.
 
 import os
 import socket
+import sys
 import time
 from pathlib import Path
 
@@ -31,6 +32,6 @@ def reach(place):
 
 class Sky(PeakSky):
     def draw(self, parameters, ids, *, rng):
-        if len(ids) > 1:  # a single sky is the driver's trial
+        if Path(sys.argv[0]).name != "cmbforge":  # the driver draws only to try the class
             reach(f"sky_{ids[0]}")
         return super().draw(parameters, ids, rng=rng)
