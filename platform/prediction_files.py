@@ -48,7 +48,8 @@ class PredictionFiles:
         if not (self.plot or (self.samples and answered)):
             return []
         place = os.fsencode(os.path.abspath(source))  # noqa: PTH100  (it need not be a file's name)
-        signature = sign(self._weights, place, maps.tobytes(), bytes([answered]))
+        shown = bytes([answered, self.model.fault is None])
+        signature = sign(self._weights, place, maps.tobytes(), shown)
         chain = _chain(self.model, maps, signature) if self.samples and answered else None
         picture = _figure(self.model, maps, signature, classical) if self.plot else None
         while not self._add(root := self._root(source, signature), chain, picture):

@@ -1,5 +1,6 @@
 import shutil
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -112,3 +113,12 @@ def test_two_commands_at_once_take_different_names(model, save, tmp_path, place)
     nilc = (out / "map.txt").read_bytes()
     next(slow)
     assert (out / "map.txt").read_bytes() == nilc != (out / "map-2.txt").read_bytes()
+
+
+def test_a_figure_with_no_posterior_does_not_pass_for_that_of_the_checked_model(
+    model, save, tmp_path
+):
+    path = save("sky.npy")
+    predict(replace(model, fault="It is unchecked."), path, OPTIONS, plot=tmp_path / "plots")
+    (found,) = predict(model, path, OPTIONS, plot=tmp_path / "plots")
+    assert (tmp_path / "plots" / "sky-2.png").is_file() and "named sky-2" in found.messages[-1]
