@@ -1,5 +1,3 @@
-"""Torch's switches can be read without a GPU. What cuDNN then does has not been run."""
-
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -81,3 +79,15 @@ def test_a_thread_that_ends_leaves_the_others_their_precision():
         watched_network(start_the_slow_one).estimate(MAPS)
         other_ended.set()
     assert (seen, may_round()) == ([[False] * 3], [True, False, False])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["nnhealpix", "resnet", "graph", "planar"])
+def test_a_gpu_keeps_the_digits_of_float32(name, rng):
+    torch.manual_seed(0)
+    estimator = Estimator(Design(name, 16, "QU", 2, {"level": (-2, 2)}, "mse"))
+    maps = rng.standard_normal((64, 2, 3072), np.float32)
+    on_cpu = estimator.estimate(maps)
+    with by_the_old_switch():
+        on_gpu = estimator.cuda().estimate(maps)
+    assert np.abs(on_gpu - on_cpu).max() < 1e-5 * np.abs(on_cpu).max()
