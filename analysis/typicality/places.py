@@ -33,7 +33,7 @@ class _Places(ABC):
     starts: Array
     """Where each zone begins among them."""
     weights: Array
-    """They take a zone's power to its number of cells, on average: `(filter, channel, zone)`."""
+    """They take each zone's power to its cell count on average: `(filter, channel, part, zone)`."""
     windows: Array
     """Whether each window holds each zone, `(zone, window)`."""
     places: Array
@@ -62,8 +62,9 @@ class _Places(ABC):
 
     def measure(self, view: View) -> Array:
         zones = self._zones(view)
-        if view.channels > 1:
-            zones = np.concatenate([zones, zones.mean(axis=2, keepdims=True)], axis=2)
+        for axis in (2, 3):  # all channels together, and both parts
+            if zones.shape[axis] > 1:
+                zones = np.concatenate([zones, zones.mean(axis, keepdims=True)], axis)
         zones, sizes = zones.reshape(-1, len(self.starts)), np.diff([*self.starts, len(self.cells)])
         inside, area = zones @ self.windows.astype(np.float32), sizes @ self.windows
         outside = zones.sum(axis=1, keepdims=True) - inside
@@ -73,9 +74,11 @@ class _Places(ABC):
     def describe(self, features: Array, usual: Envelope, view: View) -> str:
         worst = usual.strangest(features)
         row, window = divmod(worst, len(self.places))
+        parts = ["T power", "polarised power", "power"] if view.fields == "TQU" else ["power"]
+        row, part = divmod(row, len(parts))
         factor = (features[worst] / usual.centre[worst]) ** 4
         return (
-            f"its power {self.name(self.places[window])}"
+            f"its {parts[part]} {self.name(self.places[window])}"
             f"{in_channel(row % (view.channels + 1), view)}, against that elsewhere, is "
             f"{times(factor)} the training maps' (was it tapered, weighted or masked, or has it "
             "foregrounds or another pattern of noise?)"

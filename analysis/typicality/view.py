@@ -68,8 +68,14 @@ class View:
 
     @cached_property
     def power(self) -> Array:
-        """Of the flattened maps in each cell, `(sample, filter, channel, cell)`."""
-        power: Array = np.einsum("...fc,...fc->...c", self.flattened, self.flattened)
+        """Of the flattened maps in each cell, `(sample, filter, channel, part, cell)`.
+
+        The parts are T, and Q with U, as each often has a mask of its own.
+        """
+        parts = np.split(self.flattened, [1] if self.fields == "TQU" else [], axis=-2)
+        power = np.empty_like(self.flattened[..., : len(parts), :], order="C")
+        for number, part in enumerate(parts):
+            np.einsum("...fc,...fc->...c", part, part, out=power[..., number, :])
         return power
 
 

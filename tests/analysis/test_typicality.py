@@ -101,6 +101,25 @@ def test_mixed_up_polarisation_is_refused_where_noise_hides_it(noisy, rng, mix_u
     assert share(noisy.objections(mix_up(noisy.skies(200, rng, amplitude=0.5)[0]))) > 0.95
 
 
+def test_a_taper_of_t_alone_or_of_polarisation_alone_is_refused(rng):
+    def weigh(maps):
+        return adjoint(maps, 23)
+
+    def skies(count):
+        return (rng.standard_normal((count, 3, MASK.size)) * MASK).astype(np.float32)
+
+    maps = skies(3000)
+    examples = Samples(maps[:500], rng.random((500, 1)), np.arange(500))
+    typicality = Typicality.fit(
+        examples, [maps[:1000]], [maps[1000:]], Preparation("TQU", MASK), ["x"], weigh
+    )
+    for field, words in [(slice(1), "its T power within"), (slice(1, 3), "its polarised power")]:
+        maps = skies(100)
+        maps[:, field] *= np.where(Y + Z > 1.0, 0.4, 1)
+        objections = typicality.objections(maps, weigh(maps))
+        assert share(objections) > 0.9 and share(objections, words) > 0.5
+
+
 def test_a_noise_level_that_is_a_little_off_is_refused(noisy, rng):
     assert share(noisy.objections(noisy.skies(200, rng, noise=1.3)[0])) > 0.9
 
