@@ -1,6 +1,6 @@
 """Whether a sky lies so far beyond the prior that its posterior would be a sliver at the edge."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -12,13 +12,23 @@ from cmbforge.analysis.typicality.view import View
 from cmbforge.simulations.conventions import Array
 
 OUTER_SHARE = 0.1  # of the training maps, on either side
+FEWEST_HELD_OUT = 50
+
+
+class _OuterBox(Box):
+    """Most maps measure zero here, so a few dozen may show no tail, and then set no limit."""
+
+    @classmethod
+    def fit(cls, fitted: Array, held_out: Array, false_alarm_rate: float) -> Self:
+        box = super().fit(fitted, held_out, false_alarm_rate)
+        return box if len(held_out) >= FEWEST_HELD_OUT else replace(box, threshold=np.array(np.inf))
 
 
 @dataclass(frozen=True)
 class BeyondPrior:
     """How far a linear fit of each parameter, which knows no edge, is below and above the usual."""
 
-    envelope: ClassVar[type[Envelope]] = Box
+    envelope: ClassVar[type[Envelope]] = _OuterBox
 
     weights: Array
     """Of the `Combinations`."""

@@ -25,15 +25,16 @@ def weigh(maps):
 class Survey:
     """E modes of an uncertain amplitude, in some channels with white noise, behind rigid dust."""
 
-    def __init__(self, noise, colours=None):
+    def __init__(self, noise, colours=None, count=6000, seed=0):
         self.noise, self.colours = np.array(noise), colours
-        rng = np.random.default_rng(0)
-        maps, amplitudes = self.skies(6000, rng)
+        rng = np.random.default_rng(seed)
+        maps, amplitudes = self.skies(count, rng)
+        few, third = count // 6, count // 3
         templates = None if colours is None else self.dust(colours).reshape(1, -1, MASK.size) * MASK
         fitted = Typicality.fit(
-            Samples(maps[:1000], amplitudes[:1000], np.arange(1000)),
-            np.split(maps[:2000], 4),
-            np.split(maps[2000:], 8),
+            Samples(maps[:few], amplitudes[:few], np.arange(few)),
+            np.array_split(maps[:third], 4),
+            np.array_split(maps[third:], 8),
             Preparation("QU", MASK),
             ["amplitude"],
             weigh,
@@ -78,6 +79,12 @@ def share(objections, words=""):
 def test_about_one_good_map_in_a_thousand_is_refused(survey, rng, request):
     survey = request.getfixturevalue(survey)
     assert 0 < share(survey.objections(survey.skies(6000, rng)[0])) < 3e-3
+
+
+def test_a_few_dozen_training_maps_put_no_good_map_beyond_the_prior(rng):
+    for seed in range(8):
+        survey = Survey([1.5], count=24, seed=seed)
+        assert share(survey.objections(survey.skies(100, rng)[0]), "the prior") == 0
 
 
 @pytest.mark.parametrize(
