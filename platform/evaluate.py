@@ -19,7 +19,13 @@ from cmbforge.platform.progress import progress
 from cmbforge.platform.report import render_report
 from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
 from cmbforge.platform.search.ledger import Ledger
-from cmbforge.platform.standing import UNCHECKED, judge, noise_map_counts, write_standing
+from cmbforge.platform.standing import (
+    UNCHECKED,
+    fault_of_old_store,
+    judge,
+    noise_map_counts,
+    write_standing,
+)
 from cmbforge.platform.store import Store, open_store
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
@@ -75,6 +81,9 @@ def evaluate(
         miscalibration = _miscalibration(evaluation, model, store) if is_own else None
         fault = evaluation.leak or miscalibration
         if is_own:
+            is_partial = not experiment.evaluation.classical or experiment.evaluation.subset
+            if is_partial and model.has_failed:  # perhaps in a comparison that was now left out
+                fault = fault or model.fault
             write_standing(folder.model, fault)
         metrics = evaluation.metrics() | {"miscalibration": miscalibration}
         write_atomically(out / "metrics.json", json.dumps(metrics, indent=2).encode())
@@ -98,9 +107,10 @@ def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
     """Of an evaluation, only what a newly trained model needs before it may quote error bars."""
     model = load_model(run.path, allow=allow)
     if (fault := model.fault) == UNCHECKED:
-        fault = None
         if model.has_posterior:
             fault = _miscalibration(_compare(model, store, None), model, store)
+        else:
+            fault = fault_of_old_store(store)
         write_standing(run.model, fault)
     if fault:
         raise InputError(fault)
@@ -110,7 +120,7 @@ def _miscalibration(
     evaluation: analysis.Evaluation | Classification, model: Model, store: Store
 ) -> str | None:
     if isinstance(evaluation, Classification):
-        return None
+        return fault_of_old_store(store)
     return judge(evaluation.trial("network"), store, model.estimator.estimate)
 
 

@@ -53,6 +53,10 @@ class Model:
     """Why it may quote no error bar, as a sentence; None if it has passed its checks."""
 
     @property
+    def has_failed(self) -> bool:
+        return self.fault not in (None, UNCHECKED)
+
+    @property
     def has_posterior(self) -> bool:
         return self.experiment.training.loss == "posterior" and not self.experiment.sky.has_classes
 

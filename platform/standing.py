@@ -31,7 +31,7 @@ def judge(network: Trial, store: Store, estimate: Callable[[Array], Array]) -> s
 
     `network` has the answers that `estimate` gave for those maps.
     """
-    if store.record.files is None and (fault := _fault_of_old_store(store)):
+    if fault := fault_of_old_store(store):
         return fault
     groups = {"skies": store.split("test").skies()}
     cure, fault = "train for longer, or with more validation maps", None
@@ -41,8 +41,9 @@ def judge(network: Trial, store: Store, estimate: Callable[[Array], Array]) -> s
         cure = "give more noise maps, or describe the noise by its spectrum or variance"
         share = divide(min(counts.values()))["test"]
         unseen = share.stop - share.start
-        groups["noise maps"] = np.arange(len(network.truth)) % unseen
-        if unseen < FEWEST_NOISE_MAPS and _noise_maps_matter(network, store, estimate):
+        if unseen >= FEWEST_NOISE_MAPS:
+            groups["noise maps"] = np.arange(len(network.truth)) % unseen
+        elif _noise_maps_matter(network, store, estimate):
             fault = f"its answers depend on the noise, and only {unseen} noise map(s) can test them"
     fault = miscalibration(network, groups) or fault
     return fault and f"The network cannot be trusted, as {fault}: {cure}."
@@ -66,8 +67,10 @@ def _noise_maps_matter(network: Trial, store: Store, estimate: Callable[[Array],
     return bool(np.any(np.mean((shifts / sigma) ** 2, axis=0) > NEGLIGIBLE_SHIFT**2))
 
 
-def _fault_of_old_store(store: Store) -> str | None:
+def fault_of_old_store(store: Store) -> str | None:
     """What 0.1.0 got wrong in a store, and its test maps cannot show."""
+    if store.record.files is not None:
+        return None
     if not store.imported:
         return misplaced_galaxy(store.experiment, store.tables)
     from cmbforge.platform import seen_skies
@@ -114,7 +117,9 @@ def read_standing(model: UPath, format_version: int) -> str | None:
     if format_version > 1:
         return UNCHECKED
     metrics = model.parent / "metrics.json"  # where format 1 has its record, if within its run
-    return _from_metrics(json.loads(metrics.read_bytes())) if metrics.is_file() else None
+    if not (metrics.is_file() and (model.parent / "store.json").is_file()):
+        return None
+    return _from_metrics(json.loads(metrics.read_bytes()))
 
 
 def _from_metrics(metrics: Mapping[str, Any]) -> str | None:

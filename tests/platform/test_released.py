@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from cmbforge.platform.evaluate import evaluate
+from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.maps import MapOptions
 from cmbforge.platform.model import load_model
@@ -99,6 +100,12 @@ def test_an_old_run_whose_intervals_failed_quotes_none(runs):
     assert "only 42% and 80%" in found.messages[0]
 
 
+def test_an_old_model_copied_beside_the_users_own_metrics_opens(runs):
+    shutil.copytree("simulated/model", "model")
+    (runs / "metrics.json").write_text('{"accuracy": 0.9}')
+    assert load_model("model").fault is None
+
+
 def test_an_old_run_with_a_galaxy_masked_before_its_beam_quotes_no_error_bar(runs, monkeypatch):
     monkeypatch.setattr("cmbforge.platform.assembly.instrument.NARROW_BEAM", 0.99)
     assert "masked its foregrounds before" in load_model("simulated").fault
@@ -106,10 +113,13 @@ def test_an_old_run_with_a_galaxy_masked_before_its_beam_quotes_no_error_bar(run
         evaluate("simulated")
 
 
-def test_an_old_import_with_one_sky_in_two_splits_fails_its_run(runs):
+def test_an_old_import_with_one_sky_in_two_splits_fails_its_run(runs, without_ray):
     store = open_store("imported/data.zarr")
     test, seen = store.split("test"), store.split("train").read(0)
     own = test.read(0)
     test.write(0, replace(own, maps=seen.maps[: len(own.maps)]))
     with pytest.raises(InputError, match="same skies in several splits"):
         evaluate("imported")
+    of_points = load_experiment(store.experiment, ["training={loss: mse, epochs: 1}"])
+    with pytest.raises(InputError, match="same skies in several splits"):
+        train(of_points, store.path, "points")
