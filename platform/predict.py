@@ -17,9 +17,7 @@ from cmbforge.platform.folders import Location
 from cmbforge.platform.model import Model, load_model
 from cmbforge.platform.plugins import Allowed, require_allowed
 from cmbforge.platform.prediction_files import PredictionFiles
-from cmbforge.platform.standing import UNCHECKED
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.memory import reuse_freed_memory
 from cmbforge.simulations.priors import Priors
 from cmbforge.training.threads import side_by_side
@@ -32,6 +30,7 @@ NOISE_SEED = 0
 BATCH_VALUES = 2**20
 # A normal cut at its peak has its mean 1.32 σ from the cut; a flat posterior has it at 1.73 σ.
 PILED_WITHIN_SIGMAS = 1.6
+NARROWEST = 1e-6  # of the prior: a posterior far beyond an edge has no width at all
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,6 @@ def predict_each(
     """`predict`, one map after another, in memory that does not grow with their number."""
     reuse_freed_memory()
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
-    if samples and model.has_posterior and model.fault:
-        raise InputError(f"This model gives no posterior samples. {model.fault}")
     files = PredictionFiles(model, samples, plot)
     others = _baselines(model, allow) if classical or plot else None
     for maps, found in _read_off(model, _joined(_prepared_maps(model, paths, options)), force):
@@ -101,7 +98,7 @@ def predict_each(
         for own, prediction in zip(maps, found, strict=True):
             drawn = None
             if prediction.parameters is not None:
-                drawn = others.estimates(own[:1]) if others and plot else {}
+                drawn = others.estimates(own) if others and plot else {}
             prediction.messages.extend(files.write(prediction.source, own, drawn))
             yield prediction
 
@@ -186,9 +183,11 @@ def _predictions(
     for row, (source, objection) in enumerate(zip(sources, objections, strict=True)):
         messages = [f"{source} is unlike the training maps: {objection}."] if objection else []
         parameters = summaries[row] if (force or not objection) and row in answered else None
-        if parameters and withheld:
+        if (force or not objection) and not parameters:
+            messages.append(f"{source}: the network has no finite answer for it.")
+        elif parameters and withheld:
             messages.append(f"{source} gets no error bar from this model. {model.fault}")
-        elif parameters and model.fault not in (None, UNCHECKED):
+        elif parameters and model.has_failed:
             messages.append(f"{source}: {model.fault}")
         if parameters and not classes:
             messages += [f"{source}: {remark}" for remark in _edge_remarks(parameters, priors)]
@@ -205,9 +204,11 @@ def _add_classical(
         summaries = _summaries(found, priors)
         for row in found.answered:
             predictions[row].classical[name] = summaries[row]
+    applies = any(estimator.valid for estimator in others.estimators.values())
+    lack = "could fit it" if applies else "applies"
     for prediction in predictions:
         if not prediction.classical:
-            message = f"{prediction.source}: no classical estimator applies{reasons}."
+            message = f"{prediction.source}: no classical estimator {lack}{reasons}."
             prediction.messages.append(message)
 
 
@@ -237,6 +238,7 @@ def _edge_remarks(parameters: dict[str, dict[str, Any]], priors: Priors) -> Iter
     for name, (low, high) in priors.bounds.items():
         mean, sigma = parameters[name]["mean"], parameters[name]["sigma"]
         margin = 0.02 * (high - low) if sigma is None else PILED_WITHIN_SIGMAS * sigma
+        margin = max(margin, NARROWEST * (high - low))
         for edge, distance in [(low, mean - low), (high, high - mean)]:
             if distance >= margin:
                 continue

@@ -31,6 +31,13 @@ class PredictionFiles:
     """
 
     def __init__(self, model: Model, samples: Location | None, plot: Location | None) -> None:
+        if samples and not model.has_posterior:
+            raise InputError(
+                "This network gives no posterior to draw from: that takes a parameter that is no "
+                "class, and training.loss=posterior."
+            )
+        if samples and model.fault:
+            raise InputError(f"This model gives no posterior samples. {model.fault}")
         self.model = model
         self.samples = ResultFolder(samples) if samples else None
         self.plot = ResultFolder(plot) if plot else None
@@ -42,7 +49,7 @@ class PredictionFiles:
     ) -> list[str]:
         """Write the files of the sky `(fill, field, cell)` from `source`, and return any remark.
 
-        With None for the `classical` estimates, the map gets no estimate, and so no samples.
+        `classical` has a row for each fill. With None, the map gets no estimate and no samples.
         """
         answered = classical is not None
         if not (self.plot or (self.samples and answered)):
@@ -94,11 +101,6 @@ class PredictionFiles:
 def _chain(model: Model, maps: Array, signature: str) -> bytes:
     """One map's posterior in GetDist's format: weight, −ln L (0), then the parameters."""
     draws = model.answers(maps[None], DRAWS // len(maps))[0]
-    if draws.ndim == 1:
-        raise InputError(
-            "This network gives no posterior to draw from: that takes a parameter that is no "
-            "class, and training.loss=posterior."
-        )
     columns = " ".join(["weight", "minuslogpost", *model.estimator.priors.names])
     table = io.BytesIO()
     rows = np.column_stack([np.ones(len(draws)), np.zeros(len(draws)), draws])
@@ -122,8 +124,8 @@ def _figure(
         draws = np.atleast_2d(model.answers(maps[None], DRAWS // len(maps))[0])
         posteriors["network"] = draws.mean(axis=0, keepdims=True) if model.fault else draws
         for name, found in classical.items():
-            if found.samples is not None and len(found.answered):
-                posteriors[name] = found.samples[0]
+            if found.samples is not None and len(found.answered) == len(maps):
+                posteriors[name] = np.concatenate(found.samples)
     band_centres, spectrum, band_low, band_high = model.inspector.typicality.spectra(maps[:1])
     figure = prediction_figure(
         maps=maps[0],

@@ -110,10 +110,11 @@ class Typicality:
         """The centres of the bands; then the pseudo-C_ℓ of one map, and the least and the most of
         the training maps, each `(channel × field, band)` in µK² and without the templates."""
         view, (aspect, usual) = self._view(maps, None), self.checks["spectrum"]
-        own, low, high = (
-            np.exp(features.reshape(maps.shape[1], -1)[:, :-1])
-            for features in (aspect.measure(view), usual.low, usual.high)
-        )
+        with np.errstate(all="ignore"):
+            own, low, high = (
+                np.exp(features.reshape(maps.shape[1], -1)[:, :-1])
+                for features in (aspect.measure(view), usual.low, usual.high)
+            )
         edges = Spectrum.edges(view.nside)
         return (edges[:-1] + edges[1:] - 1) / 2, own, low, high
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from getdist import loadMCSamples
 
+from cmbforge.analysis.estimates import Estimates
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.folders import MARKER, as_path
 from cmbforge.platform.model import load_model
 from cmbforge.platform.predict import predict, predict_each
-from cmbforge.platform.prediction_files import DRAWS
+from cmbforge.platform.prediction_files import DRAWS, PredictionFiles
 from cmbforge.platform.store import open_store
 
 OPTIONS = MapOptions("uK", "nested")
@@ -122,3 +123,16 @@ def test_a_figure_with_no_posterior_does_not_pass_for_that_of_the_checked_model(
     predict(replace(model, fault="It is unchecked."), path, OPTIONS, plot=tmp_path / "plots")
     (found,) = predict(model, path, OPTIONS, plot=tmp_path / "plots")
     assert (tmp_path / "plots" / "sky-2.png").is_file() and "named sky-2" in found.messages[-1]
+
+
+def test_a_figure_pools_the_classical_posteriors_of_all_fills(model, save, tmp_path, monkeypatch):
+    shown = {}
+    monkeypatch.setattr(
+        "cmbforge.analysis.figures.prediction.draw_density",
+        lambda panel, values, number, label: shown.update({label.partition(":")[0]: values}),
+    )
+    monkeypatch.setattr("cmbforge.analysis.figures.prediction.legend", lambda panel: None)
+    fills, shape = np.load(save("sky.npy", 2)), (1, 10, len(model.estimator.priors.names))
+    exact = Estimates.of(np.concatenate([np.zeros(shape), np.ones(shape)]))
+    PredictionFiles(model, None, tmp_path / "plots").write("sky.npy", fills, {"exact": exact})
+    assert shown["exact"].std() == 0.5

@@ -210,6 +210,40 @@ def test_a_few_noise_maps_do_no_harm_where_the_noise_is_slight(rng):
     assert load_model("run").fault is None
 
 
+def test_nor_do_they_where_the_intervals_are_wider_than_they_need_be(rng, monkeypatch):
+    monkeypatch.setattr(
+        "cmbforge.platform.evaluate.load_model", lambda *a, **k: widened(load_model(*a, **k))
+    )
+    experiment = with_noise_maps(0.05 * rng.standard_normal((5, 1, 192)))
+    scores = run(load_experiment(experiment, ["training.epochs=10"]), "run").evaluation.metrics()
+    assert scores["estimators"]["network"]["ell_p"]["coverage_68"] > 0.76
+
+
+def widened(model):
+    model.estimator.widening += 0.5
+    return model
+
+
+@pytest.mark.parametrize("lesser", [["classical=false"], ["classical=true", "subset=2"]])
+def test_a_lesser_evaluation_does_not_clear_a_failed_model(trained, lesser):
+    write_standing(as_path(trained / "model"), "It beat the exact likelihood.")
+    with pytest.raises(InputError, match="beat the exact"):
+        evaluate(trained, overrides=tuple(f"evaluation.{setting}" for setting in lesser))
+    assert load_model(trained).has_failed
+    evaluate(trained, overrides=("evaluation.classical=true",))
+    assert load_model(trained).fault is None
+
+
+def test_a_forced_estimate_with_no_width_or_no_value_gets_a_remark(trained, monkeypatch):
+    def forced(value):
+        draws = np.full((1, 64, 1), value)
+        monkeypatch.setattr("cmbforge.platform.model.Model.answers", lambda *_: draws)
+        return predict(trained, a_test_map(trained), ARRAY, force=True)[0].messages
+
+    assert "piled against the prior's edge at 8" in forced(8.0)[0]
+    assert forced(np.nan) == ["map.npy: the network has no finite answer for it."]
+
+
 @pytest.mark.parametrize("count", [5, 30])
 def test_a_few_noise_maps_fail_the_run_and_leave_no_error_bar(tmp_path, count):
     noise = 3 * np.random.default_rng(0).standard_normal((count, 1, 768))
