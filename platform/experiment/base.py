@@ -1,5 +1,6 @@
 """What the sections of an experiment file share."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -114,5 +115,6 @@ class SpectrumFile(TableFile):
         if isinstance(given, str) or (isinstance(given, dict) and given.get("kind") is None):
             raise ValueError("say what the table holds, as {path: FILE, kind: Cl} or kind: Dl")
         if isinstance(given, dict):
-            return given | {"kind": str(given["kind"]).replace("_", "").capitalize()}
+            kind = re.sub(r"(?i)_?(ell|l|ℓ)$", "l", str(given["kind"]))
+            return given | {"kind": kind.capitalize()}
         return given

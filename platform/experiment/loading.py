@@ -21,6 +21,7 @@ from cmbforge.simulations.plugins import nearest
 # Their keys are the user's own.
 FREE_SECTIONS = ("sky.priors", "sky.cosmology", "sky.options", "sky.images.merge", "model")
 _DEEPEST_KEY = 50
+_NULLS = ("null", "~")
 _FREE_KEYS = {section.rpartition(".")[2] for section in FREE_SECTIONS}
 
 
@@ -105,7 +106,7 @@ def _parse_override(override: str) -> Any:
             f"'{override}' sets nothing: write --set key.path=value, with null to unset it."
         )
     names = key.split(".", _DEEPEST_KEY)
-    literal = names[-1] in PATH_KEYS and not text.startswith(("{", "[", "null"))
+    literal = names[-1] in PATH_KEYS and text[0] not in "{['\"" and text.lower() not in _NULLS
     value = text if literal else parse_yaml(text, f"--set {key}", names[-1])
     for name in reversed(names):
         value = {name: value}

@@ -17,7 +17,8 @@ Doubt = Callable[[Spectra], str | None]
 _CHOICES = "K^2, mK^2, uK^2 or dimensionless, which is (ΔT/T)²"
 _DIMENSIONLESS = re.compile(r"(?i)dimensionless|\(?(d|Δ|delta ?)T/T\)?(\^?2|²)?")
 _SQUARED_UNIT = re.compile(
-    r"(?<!from )\b(?:(?:mu|micro|milli|[uµμ])[ ,-]*|[mn])?K(?:_?CMB)?[\])]?(?:\^|\*\*)?[2²](?!\w)"
+    r"(?<!from )(?<![^\W_])(?:(?:mu|micro|milli|[uµμ])[ ,-]*|[mn])?K(?:_?CMB)?"
+    r"[\])]?(?:\^|\*\*)?[2²](?!\w)"
 )
 _LATEX = re.compile(r"\\(?:rm|mathrm|text) *|[${}\\]")
 

@@ -1,5 +1,6 @@
 """Tables from text and FITS files."""
 
+import codecs
 import csv
 import re
 from collections.abc import Iterator
@@ -68,14 +69,14 @@ def _bracketed(unit: str | None) -> str:
 
 
 def _read_text(path: Path) -> Table:
-    """A UTF-8 table, parted by spaces, tabs, commas, semicolons or bars.
+    """A table of text, parted by spaces, tabs, commas, semicolons or bars.
 
     The header stands before the first row of data and has a name for each column, whether or not
     it starts with #. Titles above it are skipped; below it, only comments are.
     """
     check_file(path, MAX_TABLE_BYTES)
     try:
-        lines = dict(_records(path.read_text(encoding="utf-8-sig")))
+        lines = dict(_records(_text_of(path)))
     except (UnicodeDecodeError, OSError) as error:
         raise InputError(f"{path} cannot be read as text; save it as UTF-8 text or CSV.") from error
     body = {number: line for number, line in lines.items() if not line.lstrip().startswith("#")}
@@ -92,13 +93,34 @@ def _read_text(path: Path) -> Table:
     return _squared(readings[delimiter], delimiter)
 
 
+def _text_of(path: Path) -> str:
+    """UTF-8, or what spreadsheets save on Windows: UTF-16 with its mark, or code page 1252."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        content = path.read_bytes()
+        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return path.read_text(encoding="utf-16")
+        if b"\0" in content:
+            raise
+        return path.read_text(encoding="cp1252")
+
+
 def _records(text: str) -> Iterator[tuple[int, str]]:
     """The lines that say something, by number. A quoted cell may run over several."""
     number = 1
     for match in _RECORD.finditer(text):
-        if match[0].strip().strip(_DELIMITERS + '" -=:+`'):
-            yield number, match[0].rstrip("\n").replace("\n", " ")
+        lines = match[0].rstrip("\n").split("\n")
+        if len(lines) > 1 and all(map(_lists_a_map, lines)):  # rows between two stray quotes
+            yield from enumerate(lines, number)
+        elif match[0].strip().strip(_DELIMITERS + '" -=:+`'):
+            yield number, " ".join(lines)
         number += match[0].count("\n")
+
+
+def _lists_a_map(line: str) -> bool:
+    cells = re.split(rf'[{_DELIMITERS}\s"]', line)
+    return any(map(is_map_name, cells)) and any(parse_number(c, False) is not None for c in cells)
 
 
 def _delimiters(body: Lines) -> list[str | None]:
@@ -113,7 +135,8 @@ def _delimiters(body: Lines) -> list[str | None]:
 def _parse(path: Path, lines: Lines, body: Lines, delimiter: str | None) -> Table:
     """The header and the rows under one delimiter. The rows may still differ in length."""
     cells = {number: _split(line, delimiter) for number, line in body.items()}
-    typical = list(cells.values())[len(cells) // 2]
+    middle = list(body)[len(body) // 2]
+    typical = cells[middle]
     start = _first_row(cells, len(typical))
     if start is None:
         return Table(path, None, [], [])
@@ -123,6 +146,7 @@ def _parse(path: Path, lines: Lines, body: Lines, delimiter: str | None) -> Tabl
         for number in reversed(above)
         for names in _as_headers(above[number], delimiter)
         if len(_fitted(typical, names, delimiter)) == len(names)
+        or (delimiter and len(_cells(body[middle], delimiter)) == len(names))
     ]
     place, header = max(headers, key=lambda pair: header_likeness(pair[1]), default=(0, None))
     numbers = [number for number in body if number >= (place + 1 if header else start)]

@@ -14,6 +14,14 @@ MAP_ENDINGS = (".fits", ".fits.gz", ".fit", ".fts", ".npy")
 BRACKETED = re.compile(r"[\[(](?!(?:[TEB]{2}|l|ell|ℓ)[\])])(.*)[\])]\s*$")
 
 _POWERS = ("cl", "dl", "nl", "cell", "dell", "nell")
+# ℓ(ℓ + 1) ... / 2π, however it is typed.
+_DL_FACTOR = re.compile(
+    r"[\[(]?\\?(?:ell|[lLℓ])\*?\(\\?(?:ell|[lLℓ]) ?\+ ?1\)(?![\])]?(?:\^|\*\*|²))"
+    r"(.{0,20}?)/ ?\(?2[ */\\]?(?:pi|π)[\])]*"
+)
+_HEDGED = re.compile(
+    r"(?i)\b(not?\b|without|raw|remov|divide|multiply|convert|get\b)|\bC_?(l|ell)[ ,;].*\+ ?1\)"
+)
 _UNCERTAINTY = re.compile(r"err|sig|std|var|cov|delta|unc|low|high|upper|min|max")
 
 
@@ -91,4 +99,18 @@ def stated_kind(name: str) -> str | None:
     """Whether a name such as Dl_TT says that its column is "Cl" or "Dl"."""
     field = "(?:[teb]{2}|temperature|[eb]mode)?"
     letter = re.fullmatch(rf"(?=..){field}([cd])(?:l|ell)?{field}", plain_name(name))
+    if not letter and re.fullmatch(r"[\w^ -]+", BRACKETED.sub("", name)):  # words, and no formula
+        letter = re.search(r"(?<![a-z])([cd])_?(?:l|ell)(?![a-z])", name.lower())
     return f"{letter[1].upper()}l" if letter else None
+
+
+def as_dl(name: str) -> str:
+    """A name such as l(l+1)C_l^TT/2pi, as Dl_TT. Any other is left as it is."""
+    rest, count = _DL_FACTOR.subn(r"\1", name)
+    rest = re.sub(r"^[ *$]*(C_?\\?(ell|l|ℓ))?[_^]?", "", rest)
+    return f"Dl_{rest}".rstrip("_$") if count else name
+
+
+def says_dl(remark: str) -> bool:
+    """Whether a line above a table says that its values are ℓ(ℓ + 1) C_ℓ / 2π."""
+    return bool(_DL_FACTOR.search(remark)) and not _HEDGED.search(remark)

@@ -25,6 +25,8 @@ from cmbforge.platform.files.table_names import (
     MULTIPOLE,
     SPECTRA,
     Quantity,
+    as_dl,
+    says_dl,
     stated_kind,
     words_of,
 )
@@ -34,7 +36,6 @@ from cmbforge.simulations.errors import InputError
 
 Kind = Literal["Cl", "Dl"]
 
-_CLASS_KIND = "[l(l+1)/2pi] C_l"
 # In µK·arcmin. healpy writes FITS with no unit, and WMAP's noise in mK² looks like 0.5.
 _DEEPEST_IN_TEXT, _DEEPEST_IN_FITS = 0.09, 0.9
 
@@ -69,11 +70,11 @@ def read_noise_spectra(
     columns: Sequence[str] | None = None,
     needed: Collection[str] = (),
 ) -> Spectra:
-    """As `read_spectra`, for N_ℓ: it may be far fainter than a sky, but not absent at low ℓ."""
+    """As `read_spectra`, for N_ℓ: it may be far fainter than a sky, but not absent at any ℓ."""
     table = _open(path, columns)
     found = _spectrum_columns(table, needed)
-    if "BB" in needed and "BB" not in found and "EE" in found:
-        names = [name or SKIP for name in table.names]
+    if "BB" in needed and "EE" in found and _lacks_bb(table, found):
+        names = [SKIP if n == found.get("BB") else x or SKIP for n, x in enumerate(table.names)]
         names[found["EE"]] = "EE=BB"
         raise InputError(
             f"{path} has no BB, which the noise of Q and U needs; add that column or, if B is as "
@@ -89,7 +90,18 @@ def read_noise_spectra(
                 f"{name} in {path} is zero below ℓ = {first}, which would leave the largest scales "
                 "free of noise; give their noise, or a large value if they are not measured."
             )
+        if not spectra[name][2:].all() and any(spectra[other][2:].any() for other in needed):
+            raise InputError(
+                f"{name} in {path} is zero at ℓ = {2 + spectra[name][2:].argmin()}, which would be "
+                "free of noise; give its noise, or a large value if it is not measured."
+            )
     return spectra
+
+
+def _lacks_bb(table: Table, found: Mapping[str, int]) -> bool:
+    return "BB" not in found or (
+        not table.glance(found["BB"]).any() and bool(table.glance(found["EE"]).any())
+    )
 
 
 def read_beam(path: Path | str, lmax: int, *, columns: Sequence[str] | None = None) -> Array:
@@ -106,7 +118,7 @@ def read_beam(path: Path | str, lmax: int, *, columns: Sequence[str] | None = No
     found = _find(table, BEAMS)
     if not found:
         raise _unnamed(table, "[ell, T, P], where T and P are b_ℓ and not its square")
-    first = _first_multipole(table, lmax)
+    first = _first_multipole(table, lmax, at_zero=table.glance(min(found.values()))[0] == 1)
     read = [table.numbers(column, lmax + 1 - first) for column in found.values()]
     beams = [values for values in read if values.any()] or read  # an unused column holds zeros
     if not all(_starts_near_one(values[:3]) and np.abs(values).max() < 1.5 for values in beams):
@@ -120,6 +132,7 @@ def _starts_near_one(values: Array) -> bool:
 
 def _open(path: Path | str, columns: Sequence[str] | None) -> Table:
     table = read_table(Path(path))
+    table = replace(table, header=table.header and [*map(as_dl, table.header)])
     if table.header_is_comment:
         # A comment can have as many words as there are columns, and yet name none of them.
         multipoles = [table.glance(column) for column in MULTIPOLE.among(table.names)]
@@ -147,7 +160,9 @@ def _spectrum_columns(table: Table, needed: Collection[str]) -> dict[str, int]:
     if found:
         return found
     # Beyond one column of values, CAMB, CLASS, healpy and Planck each have their own order.
-    lone = [1] if table.width == 2 and not any(table.names) else ANY_SPECTRUM.among(table.names)
+    lone = ANY_SPECTRUM.among(table.names)
+    if table.width <= 2 and not any(table.names):
+        lone = [table.width - 1]
     said = words_of(table.preamble)
     if len(lone) != 1 or ("tt" not in said and said & {"ee", "bb", "te"}):
         raise _unnamed(table, "[ell, TT, EE, BB, TE] for CAMB's total or lensed spectra")
@@ -173,28 +188,37 @@ def _require(table: Table, found: Mapping[str, int], needed: Collection[str]) ->
 def _spectra(
     table: Table, found: Mapping[str, int], kind: Kind, lmax: int, unit: str | None, doubt: Doubt
 ) -> Spectra:
-    first = _first_multipole(table, lmax)
+    held = np.any([np.nan_to_num(table.glance(column), posinf=0) for column in found.values()], 0)
+    first = _first_multipole(table, lmax, at_zero=held.tolist() == [False, False, True])
     _check_kind(table, found.values(), kind)
     ell = np.arange(lmax + 1)
     to_cl = np.ones(lmax + 1)
     if kind == "Dl":
         to_cl = np.divide(2 * np.pi, ell * (ell + 1), out=np.zeros(lmax + 1), where=ell > 0)
-    spectra = {
-        name: to_cl * np.pad(table.numbers(column, lmax + 1 - first), (first, 0))
-        for name, column in found.items()
-    }
+    spectra = {name: to_cl * _values(table, column, first, lmax) for name, column in found.items()}
     _check_signs(spectra, table.path)
     spectra = in_microkelvin(spectra, table, found, unit, doubt)
     _check_correlation(spectra, table.path)
     return spectra
 
 
-def _first_multipole(table: Table, lmax: int) -> int:
-    """It is 0, 1 or 2, and the rows go on from it to `lmax`."""
+def _values(table: Table, column: int, first: int, lmax: int) -> Array:
+    """From ℓ = 0. Dividing by ℓ(ℓ + 1) often leaves NaN below ℓ = 2, where no sky is drawn."""
+    start = 2 - first
+    lowest = np.nan_to_num(table.glance(column)[:start], posinf=0).clip(0)
+    rest = replace(table, rows=table.rows[start:], lines=table.lines[start:])
+    return np.concatenate([np.zeros(first), lowest, rest.numbers(column, lmax - 1)])[: lmax + 1]
+
+
+def _first_multipole(table: Table, lmax: int, *, at_zero: bool) -> int:
+    """It is 0, 1 or 2, and the rows go on from it to `lmax`.
+
+    `at_zero` says that the values look as they do from ℓ = 0, for a table that has no multipoles.
+    """
     check_lmax(lmax)
     unnamed_pair = table.width == 2 and not any(table.names)
     column = 0 if unnamed_pair else table.only(MULTIPOLE.among(table.names))
-    if column is None and not is_fits(table.path):
+    if column is None and not (at_zero or is_fits(table.path)):
         raise InputError(
             f"{table.path} has no column of multipoles, so it could start at ℓ = 0, 1 or 2; "
             "add one named ell or, if it is there, name the columns in order with `columns`."
@@ -229,8 +253,8 @@ def _check_multipoles(table: Table, column: int, lmax: int) -> int:
 
 def _check_kind(table: Table, columns: Collection[int], kind: Kind) -> None:
     stated = {label: stated_kind(label) for column in columns for label in table.labels(column)}
-    if _CLASS_KIND in table.preamble:
-        stated[_CLASS_KIND] = "Dl"
+    if not any(stated.values()):
+        stated |= {line.strip("# "): "Dl" for line in table.preamble.splitlines() if says_dl(line)}
     for label, its_kind in stated.items():
         if its_kind not in (None, kind):
             raise InputError(

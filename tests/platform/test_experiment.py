@@ -240,3 +240,18 @@ def test_a_cosmological_parameter_replaces_its_inherited_rival(name, rival):
 def test_a_misspelt_cosmology_is_not_changed_into_the_default():
     with pytest.raises(InputError, match="no cosmology named 'wmap7'"):
         load_experiment("tau", ["sky.cosmology=wmap7", "sky.cosmology.ns=1"])
+
+
+def test_a_path_may_be_quoted_or_unset_in_an_override(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for text in ("null.txt", "'null.txt'", "{path: null.txt}"):
+        named = load_experiment("tau", [f"instrument.beam_table={text}"])
+        assert named.instrument.beam_table.path == str(tmp_path / "null.txt")
+    for text in ("null", "NULL", "~"):
+        assert not load_experiment(named, [f"instrument.beam_table={text}"]).instrument.beam_table
+
+
+@pytest.mark.parametrize("kind", ["dl", "D_l", "D_ell", "Dℓ"])
+def test_the_kind_of_a_spectrum_as_it_is_spelled(kind):
+    noise = f"instrument.noise.spectrum={{path: n.txt, kind: {kind}}}"
+    assert load_experiment("tau", [noise]).instrument.noise.spectrum.kind == "Dl"

@@ -150,6 +150,7 @@ def as_dl(values):
         ("# in $\\mu{\\rm K}^2$, converted from mK^2\n# l TT EE BB TE", None, 1),
         ("# D_l in mK^2\n# l TT EE BB TE", None, 1e-6),
         ("l TT[K^2] EE BB TE", None, 1e-12),
+        ("l TT_mK2 EE_mK2 BB_mK2 TE_mK2", None, 1e-6),
         ("l TT EE BB TE", "mK^2", 1e-6),
         ("l TT EE BB TE", "K_CMB", 1e-12),
         ("# ell | D_ell_TT | D_ell_EE | D_ell_BB | D_ell_TE", None, 1),
@@ -296,3 +297,70 @@ def test_a_doubtful_name_matters_only_if_its_spectrum_is_used(save_table):
     assert read_spectra(path, "Cl", 2, needed=["TT"])["TT"][2] == 900
     with pytest.raises(InputError, match=r"named 'E'.* that one EE"):
         read_spectra(path, "Cl", 2, needed=["EE"])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_text_as_windows_saves_it(tmp_path, encoding):
+    (tmp_path / "cl.txt").write_text("l\tTT [µK²]\r\n2\t1.5\r\n3\t2.5\r\n", encoding)
+    assert read_spectra(tmp_path / "cl.txt", "Cl", 3)["TT"].tolist() == [0, 0, 1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "l l(l+1)C_l/2pi",
+        "ell ell*(ell+1)*C_ell^TT/(2*pi)",
+        "l l(l+1)/2pi*TT[uK^2]",
+        r"$\ell$ $\ell(\ell+1)C_\ell/2\pi$",
+        "l Dl_TT_lensed",
+        "# D_l = l(l+1) C_l / 2pi, in uK^2\n# l TT",
+        "# dimensionless spectrum, times l(l+1)/2pi",
+    ],
+)
+def test_a_header_says_dl_in_any_spelling(save_table, header):
+    path = save_table(f"{header}\n2 900")
+    assert read_spectra(path, "Dl", 2)["TT"][2] == pytest.approx(300 * np.pi)
+    with pytest.raises(InputError, match="said to hold Cl"):
+        read_spectra(path, "Cl", 2)
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "# C_l, not l(l+1)C_l/2pi",
+        "# the factor l(l+1)/2pi is not included",
+        "# C_l in uK^2, where D_l = l(l+1)C_l/2pi",
+        "# PP is [L(L+1)]^2 C_L/2pi",
+        "# D_l = l(l+1)C_l/2pi\n# l Cl_TT",
+        "l C_l_TT_lensed",
+    ],
+)
+def test_a_remark_on_dl_need_not_be_about_the_values(save_table, header):
+    assert read_spectra(save_table(f"{header}\n2 900"), "Cl", 2)["TT"][2] == 900
+
+
+@pytest.mark.parametrize(
+    "text", ["0 nan\n1 inf\n2 5\n3 4", "1 -1e-20\n2 5\n3 4", "0\n0\n5\n4", "TT\nnan\n0\n5\n4"]
+)
+def test_the_monopole_and_dipole_may_be_undefined_and_show_where_rows_start(save_table, text):
+    assert read_spectra(save_table(text), "Cl", 3)["TT"].tolist() == [0, 0, 5, 4]
+
+
+def test_a_beam_with_no_multipoles_starts_at_its_one(tmp_path):
+    beams = hp.gauss_beam(0.1, 8, pol=True)
+    np.savetxt(tmp_path / "beam.txt", beams[:, 0])
+    np.testing.assert_allclose(read_beam(tmp_path / "beam.txt", 8), beams.T[[0, 0]])
+    np.savetxt(tmp_path / "beam.txt", beams[2:, 0])
+    with pytest.raises(InputError, match="no column of multipoles"):
+        read_beam(tmp_path / "beam.txt", 4)
+
+
+def test_zeros_are_no_noise_level(save_table):
+    path = save_table("ell EE BB\n2 3e-5 0\n3 2e-5 0")
+    with pytest.raises(InputError, match="has no BB") as refusal:
+        read_noise_spectra(path, "Cl", 3, needed=["EE", "BB"])
+    cure = parse_yaml(str(refusal.value).split("`")[1], "the message")
+    assert read_noise_spectra(path, "Cl", 3, needed=["EE", "BB"], **cure)["BB"][3] == 2e-5
+    with pytest.raises(InputError, match="zero at ℓ = 4"):
+        read_noise_spectra(save_table("2 1\n3 1\n4 0"), "Cl", 4, needed=["TT"])
+    assert not read_noise_spectra(save_table("2 0\n3 0"), "Cl", 3, needed=["TT"])["TT"].any()
