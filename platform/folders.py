@@ -41,7 +41,7 @@ def as_path(location: Location) -> UPath:
         ) from None
     if path.protocol in BUCKET_PROTOCOLS and isinstance(location, str):
         _require_bucket(path)
-    return UPath(_resolved(path.path)) if is_local(path) else path
+    return UPath(resolved(path.path)) if is_local(path) else path
 
 
 def is_local(path: UPath) -> bool:
@@ -128,7 +128,7 @@ def _require_bucket(path: UPath) -> None:
         ) from None
 
 
-def _resolved(location: str) -> Path:
+def resolved(location: str) -> Path:
     path = Path(os.path.realpath(os.path.expanduser(location)))  # noqa: PTH111  (keeps ~nobody)
     try:
         path.stat()

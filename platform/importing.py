@@ -12,7 +12,7 @@ from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import DataSettings, Experiment
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.parameter_table import ParameterTable, read_parameters
-from cmbforge.platform.folders import Location, as_path
+from cmbforge.platform.folders import Location, as_path, resolved
 from cmbforge.platform.import_checks import ImportChecks
 from cmbforge.platform.import_source import FOUND_SKIES, Files
 from cmbforge.platform.progress import note
@@ -59,7 +59,7 @@ def import_maps(
     _require_channels(listed, experiment, table)
     listed = replace(listed, values=_parameters(listed, experiment, table))
     checks = ImportChecks(str(table), listed, experiment.sky)
-    divide = partial(_files, experiment, Path(folder).expanduser().resolve(), listed, options)
+    divide = partial(_files, experiment, resolved(str(folder)), listed, options)
     stated, earlier = divide(), Record.read(as_path(out))
     was_complete = earlier is not None and earlier.complete and earlier.inputs == stated.inputs
     if not was_complete:

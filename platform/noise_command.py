@@ -43,7 +43,7 @@ def measure_noise(
     `mask_columns` picks among the masks of one file. No file is replaced but an earlier result for
     the same two halves.
     """
-    table = Path(out)
+    table = Path(os.path.expanduser(out))  # noqa: PTH111  (keeps ~nobody)
     if not is_local(as_path(out)):
         raise InputError(f"{out} is not on this machine; give a file name such as noise.txt.")
     if table.is_dir() or table.suffix.lower() in (".png", ".npy", ".gz"):

@@ -72,10 +72,12 @@ def resolve_cosmology(cosmology: Cosmology) -> dict[str, float]:
     by_lower_case = {name.lower(): name for name in sorted(known)}
     for name in cosmology:
         if name not in known:
-            nearest = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)[0]
-            raise InputError(
-                f"CAMB has no parameter {name!r}: did you mean {by_lower_case[nearest]!r}?"
-            )
+            # A far match, as omk for Omega_m, is another quantity.
+            close = get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.8)
+            cure = f"convert it to {', '.join(COSMOLOGIES['planck2018'])} or another of CAMB's."
+            if close:
+                cure = f"did you mean {by_lower_case[close[0]]!r}?"
+            raise InputError(f"CAMB has no parameter {name!r}: {cure}")
     inherited = dict(COSMOLOGIES["planck2018"])
     for name, stand_ins in STAND_INS.items():
         given = [key for key in (name, *stand_ins) if key in cosmology]
@@ -159,6 +161,8 @@ def _check(settings: Mapping[str, float], *, reionised: bool = False) -> None:
             raise _unsolvable(settings, f"that {name} is not physical")
         if name in STAND_INS["H0"] and not 0.001 < value < 0.1:
             raise InputError(f"{name} = {value:g} is no angle θ: give about 0.0104, and not 100 θ.")
+        if name == "As" and value > 1e-6:
+            raise InputError(f"As = {value:g} is no amplitude: give about 2.1e-9, unscaled.")
 
     model = camb.reionization.TanhReionization()
     latest = settings.get("deltazrei", model.delta_redshift)

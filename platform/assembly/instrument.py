@@ -1,5 +1,6 @@
 """The instrument that an experiment describes."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +12,7 @@ from cmbforge.platform.assembly.tables import Tables, keep
 from cmbforge.platform.experiment.instrument import ChannelSettings, ForegroundSettings
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.conform import MapTarget, conform
+from cmbforge.platform.files.map_options import SAME_BAND, check_frequency
 from cmbforge.platform.files.maps import read_maps, read_mask
 from cmbforge.platform.files.tables import read_beam
 from cmbforge.simulations.beams import gaussian_beam
@@ -102,9 +104,21 @@ def _template(settings: ForegroundSettings, experiment: Experiment, target: MapT
     """A foreground at each channel's frequency and through its beam, `(channel × field, cell)`."""
     sky = read_maps(settings.path, experiment.sky.fields, options_of(settings))
     sky = replace(sky, beam_arcmin=sky.beam_arcmin or 0.0)
+    stated, given = sky.frequency_ghz, settings.frequency_ghz
+    if stated and given and not math.isclose(stated, given, rel_tol=SAME_BAND):
+        raise InputError(
+            f"The header of {settings.path} says {stated:g} GHz, but its frequency_ghz says "
+            f"{given:g}: give the frequency that the template is at, or correct the header."
+        )
+    if settings.emission == "dust" and (settings.index or 0) < 0:
+        raise InputError(
+            f"{settings.path} is scaled as dust, whose index is about 1.5, not {settings.index:g}: "
+            "for a power law, give it `emission: synchrotron`."
+        )
     seen = []
     for channel, transfer in zip(experiment.instrument.all_channels, target.transfer, strict=True):
         assert settings.frequency_ghz and channel.frequency_ghz  # the schema has seen to it
+        check_frequency(channel.frequency_ghz)
         frequencies = settings.frequency_ghz, channel.frequency_ghz
         scaling = frequency_scaling(settings.emission, *frequencies, settings.index)
         seen.append(scaling * conform(sky, replace(target, transfer=transfer))[0])

@@ -29,7 +29,7 @@ _DIAGONAL = {
 _QUANTITIES: dict[Quantity, str] = {  # the first that matches
     "inverse variances": r"INV(?!ERTED)|IVAR|ICOV|WEIGHT|PRECISION",
     "hit counts": r"(?<!W)HIT|N_?OBS|COUNT",
-    "variances": r"COV(?!ER)|VAR",
+    "variances": r"COV(?!ER)|VAR|(RMS|SIGMA)_?(2$|\^2|SQ)",
     "standard deviations": r"RMS|ERR|SIGMA|STD",
 }
 _MASK = r"MASK(?!ED)|^MASKED$"
@@ -74,6 +74,11 @@ def picked_fields(names: list[str], columns: tuple[str | int, ...], path: Path) 
 def quantity_in(name: str) -> Quantity | None:
     """The measure of noise that a column's name says it holds."""
     return next((kind for kind, words in _QUANTITIES.items() if re.search(words, name)), None)
+
+
+def names_a_square(name: str) -> bool:
+    """Whether a column's name shows variances or their inverse, and not their square root."""
+    return bool(re.search(r"COV|VAR|WEIGHT|PRECISION|(^|_)(II|TT|QQ|UU)($|_)", name))
 
 
 def stokes_columns(names: list[str], path: Path) -> dict[str, str]:

@@ -16,6 +16,9 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.half_rings import noise_spectra
 from cmbforge.simulations.regrid import mask_in_frame
 
+_FEWEST_AT_AN_EDGE = 30
+_TAPERED = 0.3  # the noise at an edge, against that of the rest
+
 
 def half_ring_spectra(
     half1: Path | str,
@@ -68,6 +71,7 @@ def half_difference(
     first = _without_empty_fields(first)
     difference = first.maps[0]
     kept = ~np.isnan(difference).any(axis=0)
+    edge = np.repeat(~kept.reshape(-1, 4).all(axis=1), 4)
     if mask is not None:
         # A FITS mask has its own header; a bare array is taken to be laid out like the maps.
         layout = MapOptions(ordering=options.ordering, frame=options.frame)
@@ -79,10 +83,23 @@ def half_difference(
         raise InputError(
             f"{half1} and {half2} differ nowhere on the kept sky; give two different halves."
         )
+    if _is_tapered(difference[0], kept, edge & kept):
+        raise InputError(
+            f"the noise of {half1} and {half2} fades towards their unseen pixels, as under an "
+            "apodised mask; give the halves without it, or `cmbforge noise` that mask as --mask."
+        )
     if "T" in first.fields:
         offset = difference[0].sum(dtype=np.float64) / np.count_nonzero(kept)
         np.subtract(difference[0], np.float32(offset), out=difference[0], where=kept)
     return first, kept
+
+
+def _is_tapered(difference: Array, kept: Array, edge: Array) -> bool:
+    """A survey is noisiest at its edge, and a map that was apodised is quietest there."""
+    if np.count_nonzero(edge) < _FEWEST_AT_AN_EDGE:
+        return False
+    at_edge, everywhere = (np.median(np.abs(difference[cells])) for cells in (edge, kept))
+    return bool(at_edge < _TAPERED * everywhere)
 
 
 def _without_empty_fields(sky: SkyMaps) -> SkyMaps:

@@ -56,10 +56,8 @@ class MapOptions:
     def __post_init__(self) -> None:
         if self.beam_arcmin is not None and not 0 <= self.beam_arcmin < math.inf:
             raise InputError(f"a beam of {self.beam_arcmin}′ is impossible; give 0 or more.")
-        if self.frequency_ghz is not None and not 0 < self.frequency_ghz <= 10_000:
-            raise InputError(
-                f"a frequency of {self.frequency_ghz:g} GHz is outside 0 to 10,000; give it in GHz."
-            )
+        if self.frequency_ghz is not None:
+            check_frequency(self.frequency_ghz)
 
     @classmethod
     def from_lists(cls, **lists: Sequence[Any] | None) -> Self:
@@ -142,7 +140,13 @@ class MapOptions:
     ) -> float:
         """The factor to the power of µK_CMB that `quantity` has, which the unit may leave out."""
         for text in filter(None, (stated, self.unit)):
-            if (held := measured_in(text)[0]) not in (None, "brightness", quantity):
+            held = measured_in(text)[0]
+            if (held, quantity) == ("variances", "standard deviations"):
+                raise InputError(
+                    f"{path} has a column named as an rms, but the unit {text}; correct the unit "
+                    "or, if it holds variances, the name."
+                )
+            if held not in (None, "brightness", quantity):
                 raise other_quantity(path, held, f"its unit is {text}")
         unit = _reconcile("unit", stated, self.unit, lambda x: measured_in(x)[1], _UNITS, path)
         if unit is None:
@@ -164,6 +168,11 @@ class MapOptions:
 
 
 NO_OPTIONS = MapOptions()
+
+
+def check_frequency(ghz: float) -> None:
+    if not 0 < ghz <= 10_000:
+        raise InputError(f"a frequency of {ghz:g} GHz is outside 0 to 10,000; give it in GHz.")
 
 
 def setting(name: str) -> str:

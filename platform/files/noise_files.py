@@ -32,7 +32,11 @@ def read_covariance(path: Path, options: MapOptions, fields: Fields, nside: int)
         matrix = np.lib.format.open_memmap(path, mode="r")
     except ValueError:
         raise InputError(f"{path} is no .npy file: save the covariance with numpy.save.") from None
-    if matrix.shape != (rows, rows) or not np.isfinite(matrix).all():
+    if (
+        matrix.shape != (rows, rows)
+        or matrix.dtype.kind not in "fiu"
+        or not np.isfinite(matrix).all()
+    ):
         raise InputError(
             f"{path} has shape {matrix.shape}: {fields} at nside {nside} needs {rows} × {rows} "
             "finite values, one field after another, masked cells included."

@@ -1,11 +1,13 @@
 """Maps of how noisy each pixel is: variances, inverse variances and hit counts."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from cmbforge.platform.files.columns import (
     hits_column,
+    names_a_square,
     noise_columns,
     picked_columns,
     picked_fields,
@@ -30,8 +32,8 @@ def read_variance(
 ) -> Array:
     """Noise variances in µK² per pixel of `nside`, Galactic, `(field, cell)`.
 
-    The unit is squared whether or not it is written so. Where `mask` cuts the sky the file may
-    be unseen or zero, and the field's largest variance stands in.
+    Where `mask` cuts the sky the file may be unseen or zero, and the field's largest variance
+    stands in.
     """
     variance, frame = _read_fields(Path(path), fields, options, "variances")
     variance[variance <= 0] = np.nan
@@ -92,10 +94,24 @@ def _read_fields(
             raise other_quantity(path, held, f"its column is {first}")
         units = stated_units(table, columns)
         factors = {field: options.to_microkelvin(units[field], path, held) for field in columns}
+        if held == quantity and not names_a_square(first):
+            _require_a_square(next(iter(units.values())), options, path, quantity)
         require_fields("".join(columns), fields, path)
         values, frame = read_columns(table, [columns[field] for field in fields], options)
     values *= np.array([factors[field] for field in fields], np.float32)[:, None]
     return values if held == quantity else values * np.abs(values), frame
+
+
+def _require_a_square(
+    stated: str | None, options: MapOptions, path: Path, quantity: Quantity
+) -> None:
+    """A map of each pixel's rms has the sky's unit, and so have some maps of variances."""
+    if stated and measured_in(stated)[1] and not re.search("[2²]", f"{stated} {options.unit}"):
+        power = 2 if quantity == "variances" else -2
+        raise InputError(
+            f"{path} is in {stated}, so it may hold the square root of {quantity}; if so, save its "
+            f"square, and if not, give its `unit` to the power of {power}."
+        )
 
 
 def _summed(weights: Array, nside: int, frame: Frame, path: Path | str) -> Array:

@@ -148,3 +148,21 @@ def test_tables_rebuild_the_simulator_without_the_files(tmp_path):
 def test_mistakes_are_named(changes, message):
     with pytest.raises(InputError, match=message):
         simulator_with(*changes)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("foregrounds.0.frequency_ghz=150", "says 353 GHz"),
+        ("foregrounds.0.index=-3.1", "emission: synchrotron"),
+        ("frequency_ghz=150e9", "give it in GHz"),
+    ],
+)
+def test_a_foreground_that_would_be_scaled_wrongly_is_refused(tmp_path, change, message):
+    path = tmp_path / "dust.fits"
+    hp.write_map(path, RING_VARIANCE, column_units="uK", extra_header=[("FREQ", 353)])
+    dusty = (
+        f"instrument={{frequency_ghz: 150, foregrounds: [{{path: {path}, frequency_ghz: 353}}]}}"
+    )
+    with pytest.raises(InputError, match=message):
+        simulator_with(dusty, f"instrument.{change}")

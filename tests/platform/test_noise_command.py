@@ -141,3 +141,20 @@ def test_the_command_picks_one_of_several_masks(tmp_path, halves):
     assert "--mask-columns" in str(CliRunner().invoke(app, command).exception)
     assert CliRunner().invoke(app, [*command, "--mask-columns", "south"]).exit_code == 0
     assert np.loadtxt(out)[10:, 1].mean() == pytest.approx(4 * 4 * np.pi / 3072, rel=0.15)
+
+
+def test_apodised_halves_need_their_mask(tmp_path, rng):
+    taper = np.sin(np.pi / 2 * np.clip((np.abs(heights(32)) - 0.2) / 0.3, 0, 1)) ** 2
+    noises = rng.standard_normal((2, taper.size))
+    paths = [save(tmp_path / f"{i}.fits", taper * noises[i]) for i in range(2)]
+    hp.write_map(tmp_path / "mask.fits", taper, dtype=np.float32)
+    with pytest.raises(InputError, match="apodised"):
+        half_ring_spectra(*paths, "T", 60)
+    spectrum = half_ring_spectra(*paths, "T", 60, mask=tmp_path / "mask.fits")["TT"]
+    assert spectrum[10:].mean() == pytest.approx(2 * np.pi / taper.size, rel=0.1)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, halves, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert measure_noise(*halves, "~/noise.txt").table == tmp_path / "noise.txt"

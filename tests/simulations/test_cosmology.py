@@ -80,6 +80,8 @@ def test_the_damped_amplitude_is_held_as_the_densities_move_tau_at_a_fixed_redsh
         ({"cosmomc_theta": 0.0104}, {"H0": 70}, "H0 has a prior, but .* cosmomc_theta"),
         ({"zrei": 8}, {"tau": 0.05}, "tau has a prior, but .* zrei"),
         ({"cosmomc_theta": 1.04}, {}, "not 100 θ"),
+        ({"As": 3.044}, {}, "about 2.1e-9"),
+        ({"Omega_m": 0.31}, {}, "convert it to H0, ombh2, omch2"),
         ({"zrei": 0}, {}, "from 0.5 to 50"),
     ],
 )

@@ -20,7 +20,7 @@ def test_a_degraded_variance_is_that_of_degraded_noise(rng, save):
 
 def test_a_variance_may_be_unknown_only_under_the_mask(save):
     kept = np.arange(CELLS) >= 7
-    path = save(np.where(kept, 4.0, hp.UNSEEN))
+    path = save(np.where(kept, 4.0, hp.UNSEEN), column_units="uK^2")
     with pytest.raises(InputError, match="in 7 kept pixels"):
         read_variance(path, NSIDE, "T")
     np.testing.assert_array_equal(read_variance(path, NSIDE, "T", mask=kept), 4)
@@ -69,6 +69,8 @@ def test_a_column_of_standard_deviations_is_squared(save):
     path = save(np.outer([7, 8, 3], np.ones(CELLS)), column_names=["I_ML", "I_MEAN", "I_RMS"])
     for options in (MapOptions(), MapOptions(columns=("I_RMS",))):
         np.testing.assert_allclose(read_variance(path, NSIDE, "T", options), 9)
+    with pytest.raises(InputError, match="named as an rms"):
+        read_variance(path, NSIDE, "T", MapOptions("uK^2"))
 
 
 def test_hits_are_relative_and_may_be_zero_only_under_the_mask(rng, save):
@@ -89,4 +91,26 @@ def test_weights_with_no_unit_are_not_taken_for_variances(save):
     read = read_inverse_variance(path, NSIDE, "T", MapOptions("1/K^2"))
     np.testing.assert_allclose(read, 100, rtol=1e-6)
     with pytest.raises(InputError, match="`variance_map`"):
-        read_inverse_variance(save(np.full(CELLS, 1e-10), column_units="K"), NSIDE, "T")
+        read_inverse_variance(save(np.full(CELLS, 1e-10), column_units="K^-2"), NSIDE, "T")
+
+
+@pytest.mark.parametrize(
+    ("read", "name", "stated", "squared"),
+    [
+        (read_variance, "TEMPERATURE", "uK", "uK^2"),
+        (read_variance, "SIGMA2", "uK", "uK^2"),
+        (read_inverse_variance, "INV_SIGMA", "1/uK", "uK^-2"),
+        (read_inverse_variance, "TEMPERATURE", "uK", "1/uK²"),
+    ],
+)
+def test_what_may_be_an_rms_is_not_taken_for_its_square(save, read, name, stated, squared):
+    path = save(np.ones(CELLS), column_names=[name], column_units=stated)
+    with pytest.raises(InputError, match="square root"):
+        read(path, NSIDE, "T")
+    np.testing.assert_allclose(read(path, NSIDE, "T", MapOptions(squared)), 1)
+
+
+@pytest.mark.parametrize(("name", "unit"), [("II_COV", "uK"), ("II", "uK"), ("SIGMA2", "uK^2")])
+def test_a_name_or_a_unit_is_enough_to_show_variances(save, name, unit):
+    path = save(np.full(CELLS, 4), column_names=[name], column_units=unit)
+    np.testing.assert_allclose(read_variance(path, NSIDE, "T"), 4)
