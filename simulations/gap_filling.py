@@ -21,17 +21,20 @@ _TOLERANCE = 1e-4
 _MOST_ITERATIONS = 400
 
 
-def fill_gaps(maps: Array, kept: Array, white: Array, *, twice: bool = False) -> Array:
+def fill_gaps(
+    maps: Array, kept: Array, white: Array, *, twice: bool = False, dipole: bool = True
+) -> Array:
     """`(field, cell)` as `(fill, field, cell)`, with the cells that are not kept replaced unread.
 
     The fill is a draw from a Gaussian sky conditioned on the kept cells (Hoffman & Ribak 1991),
     made from the unit normal deviates `white`, `(field, mode)`, and band-limited as they are. Its
     spectrum is measured on the kept sky and then on the filled one until it settles, so it pulls
     toward no model. A Wiener fill would lack power and a zero fill would ring. With `twice` there
-    is a second fill, from the deviates' negatives.
+    is a second fill, from the deviates' negatives. Without `dipole` the sky is known to have no
+    ℓ < 2, and the fill adds none.
     """
     cut = np.where(kept, maps, 0)
-    groups = [_fill(cut[rows], kept, white[rows], twice) for rows in spin_groups(len(maps))]
+    groups = [_fill(cut[rows], kept, white[rows], twice, dipole) for rows in spin_groups(len(maps))]
     return np.concatenate(groups, axis=1)
 
 
@@ -44,14 +47,16 @@ def is_as_smooth(maps: Array, filled: Array, band: int) -> bool:
     )
 
 
-def _fill(cut: Array, kept: Array, white: Array, twice: bool) -> Array:
+def _fill(cut: Array, kept: Array, white: Array, twice: bool, dipole: bool) -> Array:
     if not cut.any():
         return np.array([cut] * (1 + twice))
-    offset = cut[:, kept].mean() if len(cut) == 1 else 0.0
+    offset = cut[:, kept].mean() if dipole and len(cut) == 1 else 0.0
     cut = np.where(kept, cut - offset, 0)
     band = lmax_of(white)
     spectrum = _smooth_spectrum(cut, band) / kept.mean()
     for _ in range(_MOST_PASSES):
+        if len(cut) == 1 and not dipole:
+            spectrum[:, :2] = spectrum[:, 2:].min()
         fills = [_constrained(cut, kept, white, spectrum)]
         used, spectrum = spectrum, _smooth_spectrum(fills[0], band)
         if np.abs(np.log(spectrum / used)[:, 2:]).max() < _SETTLED:

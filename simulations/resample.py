@@ -18,14 +18,22 @@ _ROWS = {1: [0], 2: [1, 1], 3: [0, 1, 1]}  # of a (temperature, polarisation) wi
 
 
 def resample(
-    maps: Array, kept: Array | None, frame: Frame, change: Array, nside: int, *, twice: bool = False
+    maps: Array,
+    kept: Array | None,
+    frame: Frame,
+    change: Array,
+    nside: int,
+    *,
+    twice: bool = False,
+    dipole: bool = True,
 ) -> Array:
     """One sky `(field, cell)` in `frame` as Galactic `(fill, field, cell)`, at no finer an `nside`.
 
     Its coefficients up to lmax are multiplied by `change`, `(2, lmax + 1)`, and the rest dropped.
     A finer map also loses its own pixel window. Cells that are not `kept` are filled with a sky
     that continues the kept one, so that the cut leaves no edge to ring. With `twice` they are
-    filled in two opposite ways, whose difference shows what that guess is worth.
+    filled in two opposite ways, whose difference shows what that guess is worth. Without
+    `dipole` they add no monopole or dipole, which a wide beam would spread into the kept sky.
 
     A pure rotation only interpolates, and takes from those cells no more than the cut's rim. There
     the map's own values beat any fill, and are used if they already continue the kept sky.
@@ -38,7 +46,9 @@ def resample(
     fills = maps[None]
     if kept is not None and not kept.all():
         band, kept = min(round(FILL_BAND * lmax), 3 * working - 1), mask_at(kept, working)
-        filled = fill_gaps(maps, kept, _deviates(maps, kept, frame, band), twice=twice)
+        filled = fill_gaps(
+            maps, kept, _deviates(maps, kept, frame, band), twice=twice, dipole=dipole
+        )
         only_rotated = own == nside and np.allclose(change, 1, atol=SAME_BEAM)
         if not (only_rotated and is_as_smooth(maps, filled[0], band)):
             fills = filled

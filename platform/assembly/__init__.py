@@ -10,6 +10,7 @@ from cmbforge.platform.assembly.instrument import (
     build_mask,
     build_preparation,
     map_target,
+    observed_target,
 )
 from cmbforge.platform.assembly.sky import build_sky
 from cmbforge.platform.assembly.tables import Tables
@@ -26,6 +27,7 @@ __all__ = [
     "build_sky",
     "input_digest",
     "map_target",
+    "observed_target",
 ]
 
 

@@ -68,6 +68,14 @@ def map_target(experiment: Experiment, tables: Tables) -> MapTarget:
     return MapTarget(sky.nside, sky.band_limit, kept, transfer, settings.pixel_window, sees_galaxy)
 
 
+def observed_target(experiment: Experiment, tables: Tables, *, imported: bool) -> MapTarget:
+    """What a map must be brought to, for a model of this experiment to read it."""
+    settings = experiment.instrument
+    only_cmb = experiment.sky.model in ("cmb", "fnl") and not (imported or settings.foregrounds)
+    allows_dipole = settings.remove_dipole or not only_cmb
+    return replace(map_target(experiment, tables), fills_twice=True, allows_dipole=allows_dipole)
+
+
 def _has_wide_beam(transfer: Array, experiment: Experiment) -> bool:
     """Whether a beam reaches across the mask's edge. If none does, all that the masked Galaxy could
     add to the kept sky is the ringing of the band limit, which no instrument sees."""

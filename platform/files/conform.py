@@ -33,6 +33,8 @@ class MapTarget:
     reads_under_mask: bool = False
     """Whether the model knows the Galaxy, and how its beams smooth that into the kept sky."""
     fills_twice: bool = False
+    allows_dipole: bool = True
+    """Whether the model removes T's monopole and dipole, or has seen maps with them."""
 
 
 def conform(sky: SkyMaps, target: MapTarget, *, blanks: bool = False) -> Array:
@@ -132,8 +134,9 @@ def _refuse_unseen(sky: SkyMaps, kept: Array | None) -> None:
 def _resample_each(sky: SkyMaps, kept: Array | None, change: Array, target: MapTarget) -> Array:
     channels = sky.maps.reshape(len(sky.maps), -1, len(sky.fields), sky.maps.shape[-1])
     changes = np.broadcast_to(change, (channels.shape[1], *change.shape[1:]))
+    fill = {"twice": target.fills_twice, "dipole": target.allows_dipole}
     resampled = [
-        resample(maps, kept, sky.frame, change, target.nside, twice=target.fills_twice)
+        resample(maps, kept, sky.frame, change, target.nside, **fill)
         for sample in channels
         for maps, change in zip(sample, changes, strict=True)
     ]

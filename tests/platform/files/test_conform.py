@@ -6,12 +6,15 @@ import numpy as np
 import pytest
 from scipy.linalg import null_space
 
+from cmbforge.platform.assembly import observed_target
+from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.conform import MapTarget, conform, conform_fills
 from cmbforge.platform.files.maps import MapOptions, SkyMaps, read_maps, read_mask
 from cmbforge.platform.files.tables import read_spectra
 from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.pixel_window import pixel_window
+from cmbforge.simulations.resample import resample
 
 NSIDE, LMAX, BEAM = 8, 23, 1200
 MASK = np.abs(hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2), nest=True)[2]) > 0.2
@@ -175,3 +178,26 @@ def test_smica_at_nside_128_gives_the_amplitude_of_smica_at_nside_16(public_data
     assert expected == pytest.approx(0.914, abs=0.04)
     # What the mask hides is unknown to the fill, and is worth 0.45 σ from one sky to another.
     assert estimate(conform(fine, target))[0] == pytest.approx(expected, abs=sigma)
+
+
+def test_a_fill_adds_no_dipole_for_a_model_that_has_seen_none(rng):
+    settings = [f"sky.nside={NSIDE}", f"instrument={{beam_arcmin: {BEAM}, remove_dipole: false}}"]
+    experiment = load_experiment("planck-amplitude", settings)
+    skies = [observe(draw_alm(rng), 16, 240) for _ in range(6)]
+
+    def spurious_power(imported):
+        target = observed_target(experiment, {}, imported=imported)
+        whole = [
+            resample(
+                sky.maps[0, :1],
+                ~under_the_mask(sky),
+                "galactic",
+                TRANSFER,
+                NSIDE,
+                dipole=target.allows_dipole,
+            )[0, 0]
+            for sky in skies
+        ]
+        return sum(hp.anafast(hp.reorder(each, n2r=True), lmax=1).sum() for each in whole)
+
+    assert spurious_power(imported=False) < 0.05 * spurious_power(imported=True)
