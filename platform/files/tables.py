@@ -36,6 +36,8 @@ from cmbforge.simulations.errors import InputError
 
 Kind = Literal["Cl", "Dl"]
 
+# Far more noise than that hides the other scales from a network too.
+_UNMEASURED = "about 10 times the sky's own power"
 # In µK·arcmin. healpy writes FITS with no unit, and WMAP's noise in mK² looks like 0.5.
 _DEEPEST_IN_TEXT, _DEEPEST_IN_FITS = 0.09, 0.9
 
@@ -88,12 +90,12 @@ def read_noise_spectra(
         if (first := 2 + np.argmax(spectra[name][2:] > 0)) > 2:
             raise InputError(
                 f"{name} in {path} is zero below ℓ = {first}, which would leave the largest scales "
-                "free of noise; give their noise, or a large value if they are not measured."
+                f"free of noise; give their noise or, if they are not measured, {_UNMEASURED}."
             )
         if not spectra[name][2:].all() and any(spectra[other][2:].any() for other in needed):
             raise InputError(
                 f"{name} in {path} is zero at ℓ = {2 + spectra[name][2:].argmin()}, which would be "
-                "free of noise; give its noise, or a large value if it is not measured."
+                f"free of noise; give its noise or, if it is not measured, {_UNMEASURED}."
             )
     return spectra
 
@@ -238,8 +240,8 @@ def _check_multipoles(table: Table, column: int, lmax: int) -> int:
         cure = "give every whole ℓ in rising order, from 0, 1 or 2"
         if first > 2 and first.is_integer():
             cure = (
-                f"the maps hold every ℓ from 2, so add rows for ℓ = 2 to {first - 1:g}, with a "
-                "large value for noise that is not measured there"
+                f"the maps hold every ℓ from 2, so add rows for ℓ = 2 to {first - 1:g}, with "
+                f"{_UNMEASURED} for noise that is not measured there"
             )
         raise InputError(f"{table.path} starts at ℓ = {first:g}; {cure}.")
     ell = table.numbers(column, lmax + 1 - int(first))
