@@ -88,6 +88,14 @@ def test_rounding_in_an_empty_b_mode_is_no_feature(rng):
     )
 
 
+@pytest.mark.parametrize("nside", [4, 32])
+def test_fields_that_are_always_empty_leave_the_others_readable(nside, rng):
+    maps = np.pad(flat_skies(nside, 16, rng, ("tt",)), [(0, 0), (0, 2), (0, 0)])
+    outputs = adapted(maps)(torch.as_tensor(maps))
+
+    assert outputs.isfinite().all() and outputs.std(0).min() > 0
+
+
 def test_a_known_contaminant_of_any_amplitude_changes_nothing(rng):
     template = 3 * flat_skies(4, 1, rng)
     clean = flat_skies(4, 64, rng)

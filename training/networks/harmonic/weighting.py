@@ -75,7 +75,8 @@ class WienerWeighting(Weighting):
         if survey.dipole_removed and "T" in self.fields:
             temperature = typical[:, :: len(self.fields)]
             temperature[..., :2] = 100 * temperature.max()
-        weights = survey.mask / (survey.variance + WHITE_FLOOR * _variance(survey, maps))
+        variance = _of_each_field(maps.square()) / survey.mask.mean()
+        weights = survey.mask / (survey.variance + WHITE_FLOOR * variance)
         self.cell_weights = torch.as_tensor(weights, dtype=torch.float32)
 
         roots = np.sqrt(typical[..., multipoles(self.lmax)]).reshape(len(typical), -1)
@@ -113,7 +114,7 @@ class InpaintingWeighting(Weighting):
     def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
         # A cell's weight falls once its noise exceeds the signal on the scale of a cell.
         siblings = maps[:64].unflatten(-1, (-1, 4))[:, :, survey.mask.reshape(-1, 4).all(axis=1)]
-        small_scales = siblings.var(-1).mean((0, 2)).nan_to_num(1).double().numpy()[:, None]
+        small_scales = _of_each_field(siblings.var(-1))
         noise = np.broadcast_to(survey.variance, maps.shape[1:])
         signal = small_scales - noise[:, survey.mask].mean(axis=1, keepdims=True)
         weights = survey.mask / (noise + np.maximum(signal, 0.01 * small_scales))
@@ -167,10 +168,10 @@ def _up_to(spectra: Array, lmax: int) -> Array:
     return np.pad(spectra[..., : lmax + 1], [(0, 0), (0, 0), (0, missing)])
 
 
-def _variance(survey: Survey, maps: Tensor) -> Array:
-    """Of each field on the kept sky, `(field, 1)`."""
-    variance: Array = maps.square().mean((0, 2)).double().numpy()[:, None] / survey.mask.mean()
-    return variance
+def _of_each_field(power: Tensor) -> Array:
+    """The mean of `(sample, field, cell)`, as `(field, 1)`; 1 for a field that is empty."""
+    mean = power.mean((0, 2)).double().numpy()[:, None]
+    return np.where(mean > 0, mean, 1)
 
 
 @lru_cache(maxsize=1)
