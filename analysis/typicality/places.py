@@ -19,7 +19,7 @@ FEWEST_CELLS = 8  # inside a window, and outside it
 DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16)  # in cells from the cut
 LATITUDES_DEG = (5, 10, 15, 20, 25, 30, 35, 40, 50, 60, 70)
 PATCH_NSIDE = 4
-DISCS = ((4, 8), (4, 22), (2, 36), (1, 60), (1, 90))  # the nside of the centres; the radius, °
+DISCS = ((4, 8), (4, 22), (2, 36), (2, 60), (2, 90))  # the nside of the centres; the radius, °
 
 
 @dataclass(frozen=True)
