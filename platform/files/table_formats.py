@@ -1,6 +1,5 @@
 """Tables from text and FITS files."""
 
-import codecs
 import csv
 import re
 from collections.abc import Iterator
@@ -69,14 +68,14 @@ def _bracketed(unit: str | None) -> str:
 
 
 def _read_text(path: Path) -> Table:
-    """A table of text, parted by spaces, tabs, commas, semicolons or bars.
+    """A UTF-8 table, parted by spaces, tabs, commas, semicolons or bars.
 
     The header stands before the first row of data and has a name for each column, whether or not
     it starts with #. Titles above it are skipped; below it, only comments are.
     """
     check_file(path, MAX_TABLE_BYTES)
     try:
-        lines = dict(_records(_text_of(path)))
+        lines = dict(_records(path.read_text(encoding="utf-8-sig")))
     except (UnicodeDecodeError, OSError) as error:
         raise InputError(f"{path} cannot be read as text; save it as UTF-8 text or CSV.") from error
     body = {number: line for number, line in lines.items() if not line.lstrip().startswith("#")}
@@ -91,19 +90,6 @@ def _read_text(path: Path) -> Table:
     if delimiter == "\t" and _is_ragged(readings["\t"]) and not _is_ragged(readings[None]):
         delimiter = None  # as many tabs as it takes to line the columns up
     return _squared(readings[delimiter], delimiter)
-
-
-def _text_of(path: Path) -> str:
-    """UTF-8, or what spreadsheets save on Windows: UTF-16 with its mark, or code page 1252."""
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        content = path.read_bytes()
-        if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return path.read_text(encoding="utf-16")
-        if b"\0" in content:
-            raise
-        return path.read_text(encoding="cp1252")
 
 
 def _records(text: str) -> Iterator[tuple[int, str]]:

@@ -300,9 +300,10 @@ def test_a_doubtful_name_matters_only_if_its_spectrum_is_used(save_table):
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_text_as_windows_saves_it(tmp_path, encoding):
+def test_text_in_another_encoding_is_told_how_to_be_saved(tmp_path, encoding):
     (tmp_path / "cl.txt").write_text("l\tTT [µK²]\r\n2\t1.5\r\n3\t2.5\r\n", encoding)
-    assert read_spectra(tmp_path / "cl.txt", "Cl", 3)["TT"].tolist() == [0, 0, 1.5, 2.5]
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        read_spectra(tmp_path / "cl.txt", "Cl", 3)
 
 
 @pytest.mark.parametrize(
