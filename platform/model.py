@@ -1,7 +1,8 @@
 """A trained model as a folder: safetensors and JSON, and all that `predict` needs."""
 
+import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -99,17 +100,20 @@ def save_model(model: Model, folder: UPath) -> None:
         name: tensor.detach().cpu().contiguous().clone()
         for name, tensor in model.estimator.state_dict().items()
     }
-    write_atomically(folder / WEIGHTS, safetensors.torch.save(weights))
+    files = {WEIGHTS: safetensors.torch.save(weights)}
     for name, arrays in [(TABLES, model.tables), (TYPICALITY, model.inspector.arrays())]:
         contiguous = {key: np.array(array, order="C") for key, array in arrays.items()}
-        write_atomically(folder / name, safetensors.numpy.save(contiguous))
-    description = {
+        files[name] = safetensors.numpy.save(contiguous)
+    description: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "cmbforge_version": __version__,
         "imported": model.imported,
         "experiment": model.experiment.resolved(),
     }
-    write_atomically(folder / DESCRIPTION, json.dumps(description, indent=2).encode())
+    description["sha256"] = _digests(description, files)
+    files[DESCRIPTION] = json.dumps(description, indent=2).encode()
+    for name, content in files.items():
+        write_atomically(folder / name, content)
 
 
 def copy_model(source: UPath, folder: UPath) -> None:
@@ -137,11 +141,13 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         if (version := description["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer cmbforge: upgrade to read it.")
         experiment, imported = _experiment(description["experiment"]), description["imported"]
-        weights = safetensors.torch.load((folder / WEIGHTS).read_bytes())
-        tables = safetensors.numpy.load((folder / TABLES).read_bytes())
-        checks = safetensors.numpy.load((folder / TYPICALITY).read_bytes())
+        files = {name: (folder / name).read_bytes() for name in (WEIGHTS, TABLES, TYPICALITY)}
+        weights = safetensors.torch.load(files[WEIGHTS])
+        tables, checks = (safetensors.numpy.load(files[name]) for name in (TABLES, TYPICALITY))
         if version == 1:
             checks = {f"spectrum/usual.{name}": array for name, array in checks.items()}
+        else:
+            _require_unchanged(description, files)
         mask = tables["mask"].astype(bool).reshape(cell_count(experiment.sky.nside))
         fault = read_standing(folder, version)
         if version == 1 and not imported:
@@ -158,6 +164,20 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
     with _explaining_damage(folder):
         inspector = Inspector.from_arrays(estimator, checks)
     return Model(experiment, estimator.eval(), inspector, tables, bool(imported), fault)
+
+
+def _digests(description: Mapping[str, Any], files: Mapping[str, bytes]) -> dict[str, str]:
+    """Of all that the answers rest on. A class of the user's own may move to another name."""
+    sky, instrument = (description["experiment"][key] for key in ("sky", "instrument"))
+    meaning = json.dumps([sky | {"model": None}, instrument], sort_keys=True).encode()
+    contents = {**files, DESCRIPTION: meaning}
+    return {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+
+
+def _require_unchanged(description: Mapping[str, Any], files: Mapping[str, bytes]) -> None:
+    for name, digest in _digests(description, files).items():
+        if digest != description["sha256"][name]:
+            raise ValueError(f"{name} has changed since the training")
 
 
 def _experiment(settings: dict[str, Any]) -> Experiment:

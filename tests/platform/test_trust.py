@@ -146,11 +146,23 @@ def test_a_network_of_ones_own_opens_once_it_is_allowed(tmp_path):
         lambda own: own["experiment"].pop("sky"),
         lambda own: own["experiment"].pop("instrument"),
         lambda own: own["experiment"]["sky"].update(nside=8),
+        lambda own: own["experiment"]["sky"]["priors"].update(ell_p=[5, 50]),
+        lambda own: own["experiment"]["instrument"].update(beam_arcmin=60),
     ],
 )
 def test_a_damaged_description_is_named(trained, damage):
     edit_model(trained, damage)
     with pytest.raises(InputError, match="is damaged"):
+        load_model(trained)
+
+
+@pytest.mark.parametrize("part", ["weights", "tables", "typicality"])
+def test_a_changed_bit_of_a_model_is_noticed(trained, part):
+    path = trained / "model" / f"{part}.safetensors"
+    content = bytearray(path.read_bytes())
+    content[-1] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match=f"damaged .{part}.safetensors has changed"):
         load_model(trained)
 
 
