@@ -1,7 +1,7 @@
 """`cmbforge predict`: the parameters of real maps. It needs a model's folder, and no Ray."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from cmbforge.analysis.estimates import Estimates
-from cmbforge.platform.assembly import build_preparation, build_simulator, map_target
+from cmbforge.platform.assembly import build_preparation, build_simulator, observed_target
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.skies import Batch, read_skies
 from cmbforge.platform.folders import Location
@@ -120,7 +120,7 @@ def _prepared_maps(
     Every map gets the same regularising noise, so that its estimate depends on it alone.
     """
     experiment = model.experiment
-    target = replace(map_target(experiment, model.tables), fills_twice=True)
+    target = observed_target(experiment, model.tables, imported=model.imported)
     prepare = build_preparation(experiment, model.tables)
     blank = np.zeros((1, experiment.channel_count, prepare.mask.size), np.float32)
     noise = prepare(blank, rng=np.random.default_rng(NOISE_SEED))

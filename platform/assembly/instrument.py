@@ -71,8 +71,8 @@ def map_target(experiment: Experiment, tables: Tables) -> MapTarget:
 def observed_target(experiment: Experiment, tables: Tables, *, imported: bool) -> MapTarget:
     """What a map must be brought to, for a model of this experiment to read it."""
     settings = experiment.instrument
-    only_cmb = experiment.sky.model in ("cmb", "fnl") and not (imported or settings.foregrounds)
-    allows_dipole = settings.remove_dipole or not only_cmb
+    has_seen_one = imported or bool(settings.foregrounds) or experiment.sky.may_have_dipole
+    allows_dipole = settings.remove_dipole or has_seen_one
     return replace(map_target(experiment, tables), fills_twice=True, allows_dipole=allows_dipole)
 
 

@@ -85,6 +85,11 @@ class SkySettings(Section):
         return self.model == "images"
 
     @property
+    def may_have_dipole(self) -> bool:
+        """The CMB's own skies begin at ℓ = 2."""
+        return self.model not in ("cmb", "fnl")
+
+    @property
     def band_limit(self) -> int:
         return self.lmax or 3 * self.nside - 1
 

@@ -58,7 +58,7 @@ def test_another_knee_or_a_taper_is_refused_or_covered(experiment):
 
 def test_the_error_bar_holds_for_a_finer_map_under_a_wide_beam(experiment, rng):
     wide = "instrument={beam_arcmin: 1200, mask: {galactic_cut_deg: 20}, regularising_noise: 0.1}"
-    run(load_experiment(experiment, [wide, "instrument.remove_dipole=true"]), "run")
+    run(load_experiment(experiment, [wide]), "run")
     truths = rng.uniform(0.5, 1.5, 120)
     ell, m = hp.Alm.getlm(47)
     real, imaginary = rng.standard_normal((2, len(truths), len(ell)))
