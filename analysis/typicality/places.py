@@ -35,7 +35,7 @@ class _Places(ABC):
     weights: Array
     """They take each zone's power to its cell count on average: `(filter, channel, part, zone)`."""
     windows: Array
-    """Whether each window holds each zone, `(zone, window)`."""
+    """How much each window holds of each zone, from 0 to 1: `(zone, window)`."""
     places: Array
     """What `name` needs to know of each window, `(window, ...)`."""
 
@@ -102,7 +102,7 @@ class Rim(_Places):
             )
             reached = reached[reached >= 0]
             depth[reached] = np.minimum(depth[reached], step)
-        return depth, np.arange(DEPTHS[-1] + 2)[:, None] <= DEPTHS, np.array(DEPTHS)
+        return depth, *_steps_and_ramps(np.arange(DEPTHS[-1] + 2) - 0.5, DEPTHS)
 
     def name(self, place: Array) -> str:
         return "next to the mask" if place == 1 else f"within {place} cells of the mask"
@@ -114,9 +114,9 @@ class Latitudes(_Places):
     @staticmethod
     def divide(mask: Array) -> tuple[Array, Array, Array]:
         latitude = np.degrees(np.arcsin(np.abs(directions(nside_of(mask))[2])))
-        bands = np.arange(len(LATITUDES_DEG))
-        windows = np.arange(len(bands) + 1)[:, None] <= bands
-        return np.digitize(latitude, LATITUDES_DEG), windows, np.array(LATITUDES_DEG)
+        edges = np.array([0, *LATITUDES_DEG, 90])
+        middles = (edges[:-1] + edges[1:]) / 2
+        return np.digitize(latitude, LATITUDES_DEG), *_steps_and_ramps(middles, LATITUDES_DEG)
 
     def name(self, place: Array) -> str:
         return f"within {place}° of the Galactic plane"
@@ -137,3 +137,9 @@ class Discs(_Places):
 
     def name(self, place: Array) -> str:
         return "within {:.0f}° of (l, b) = ({:.0f}°, {:.0f}°)".format(*place)
+
+
+def _steps_and_ramps(distances: Array, reaches: tuple[int, ...]) -> tuple[Array, Array]:
+    """`windows` and `places` for zones at these distances: sharp cuts, and gradual tapers."""
+    ramps = np.clip(1 - distances[:, None] / reaches, 0, 1)
+    return np.hstack([ramps > 0, ramps**2]), np.tile(reaches, 2)
