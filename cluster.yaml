@@ -68,7 +68,7 @@ rsync_exclude: [__pycache__, "*.egg-info"]
 
 setup_commands:
   - test -x ~/.local/bin/uv || python3 -m pip install --quiet --user uv
-  - test -d ~/cmbforge/.venv || ~/.local/bin/uv venv --python 3.11 ~/cmbforge/.venv
+  - test -d ~/cmbforge/.venv || ~/.local/bin/uv venv --python 3.14 ~/cmbforge/.venv
   - >-
     cd ~/cmbforge &&
     ~/.local/bin/uv pip install --python .venv --constraint constraints.txt --editable '.[cloud]'

@@ -42,7 +42,7 @@ def _switch_off(undo: ExitStack) -> None:
         (cpu, "conv"),
         (cpu, "rnn"),
     ]
-    operations = [getattr(*name) for name in named] if torch.__version__ >= "2.9" else []
+    operations = [getattr(*name) for name in named]
     for operation in operations:
         undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
     with suppress(RuntimeError):

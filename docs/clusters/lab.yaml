@@ -34,7 +34,7 @@ rsync_exclude: [__pycache__, "*.egg-info"]
 setup_commands:
   # Under a lock, as hosts may share a home folder.
   - >-
-    cd ~/cmbforge-node && flock install.lock sh -c "python3.11 -m venv .venv &&
+    cd ~/cmbforge-node && flock install.lock sh -c "python3.14 -m venv .venv &&
     .venv/bin/pip install --quiet --constraint constraints.txt --editable '.[cloud]'"
   - >-
     grep -q cmbforge-node/.venv ~/.bashrc ||

@@ -190,8 +190,7 @@ def _join_process_group(device: "torch.device") -> None:
         listener = socket.create_server((host, 0), family=family) if rank == 0 else None
         host, port = broadcast_from_rank_zero(listener.getsockname()[:2] if listener else None)
         descriptor = listener.detach() if listener else None
-        # In torch 2.6, libuv's server takes no socket that is open already.
-        store = TCPStore(host, port, size, rank == 0, master_listen_fd=descriptor, use_libuv=False)
+        store = TCPStore(host, port, size, rank == 0, master_listen_fd=descriptor)
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     init_process_group(backend, store=store, rank=rank, world_size=size)
 
