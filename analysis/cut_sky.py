@@ -41,7 +41,7 @@ class Modes:
     ell: Array
     order: Array
 
-    def __getitem__(self, rows: Array) -> "Modes":
+    def __getitem__(self, rows: Array) -> Modes:
         return Modes(self.field[rows], self.ell[rows], self.order[rows])
 
     def expand(self, spectra: Array) -> csr_array:

@@ -28,7 +28,7 @@ class Estimates:
     """In place of the quantiles: how many of them lie below the truth, `(sample, parameter)`."""
 
     @classmethod
-    def of(cls, answers: Array) -> "Estimates":
+    def of(cls, answers: Array) -> Estimates:
         """From posterior draws, `(sample, draw, parameter)`, or points, `(sample, parameter)`."""
         answers = np.asarray(answers, np.float64)
         if answers.ndim == 2:
@@ -41,7 +41,7 @@ class Estimates:
         return cls(ordered.mean(-1), ordered.std(-1), quantiles, answers[:SAMPLED_MAPS].copy())
 
     @classmethod
-    def join(cls, parts: Sequence["Estimates"]) -> "Estimates":
+    def join(cls, parts: Sequence[Estimates]) -> Estimates:
         def joined(name: str, rows: int | None = None) -> Array | None:
             arrays = [getattr(part, name) for part in parts[:rows]]
             return None if arrays[0] is None else np.concatenate(arrays)[:rows]
@@ -50,7 +50,7 @@ class Estimates:
         return cls(mean, joined("sigma"), joined("quantiles"), joined("samples", SAMPLED_MAPS))
 
     @classmethod
-    def pool(cls, versions: Sequence["Estimates"]) -> "Estimates":
+    def pool(cls, versions: Sequence[Estimates]) -> Estimates:
         """Of several versions of the same maps: their mean, with their scatter added to its σ."""
         if len(versions) == 1:
             return versions[0]
@@ -62,14 +62,14 @@ class Estimates:
         quantiles = (mean[..., None] + offsets).clip(each.min(axis=0), each.max(axis=0))
         return cls(mean, sigma, quantiles)
 
-    def against(self, truth: Array) -> "Estimates":
+    def against(self, truth: Array) -> Estimates:
         """All that scoring needs, in a tenth of the memory."""
         return replace(self, quantiles=None, passed=self._passed(truth))
 
     def __len__(self) -> int:
         return len(self.mean)
 
-    def __getitem__(self, rows: Array | slice) -> "Estimates":
+    def __getitem__(self, rows: Array | slice) -> Estimates:
         """The summaries of some of the maps, without draws."""
         return Estimates(**{name: values[rows] for name, values in self.summaries.items()})
 

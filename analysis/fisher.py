@@ -102,7 +102,8 @@ def marginal_sigma(information: Array) -> Array:
     scale = np.sqrt(information.diagonal().clip(1e-300))
     strengths, axes = np.linalg.eigh(information / np.outer(scale, scale))
     inflation = axes**2 @ (1 / strengths.clip(1e-14))
-    return np.where(inflation < 1e9, np.sqrt(inflation) / scale, np.inf)
+    sigma: Array = np.where(inflation < 1e9, np.sqrt(inflation) / scale, np.inf)
+    return sigma
 
 
 def _aliasing_averages(spectra: SkySpectra, instrument: Instrument, sigma: Array) -> bool:

@@ -27,7 +27,8 @@ def resolved(model: FullSky) -> FullSky:
     points = spread(model.spectra.priors, PROBES)
     unevenness = noise_unevenness(model.instrument.nside, model.lmax, model.kept.shape[1])
     unstated = np.mean([_unstated(model, point, unevenness, rng) for point in points], axis=0)
-    return replace(model, highest=np.flatnonzero(unstated < TOLERATED_VARIANCE).max(initial=-1))
+    highest = np.flatnonzero(unstated < TOLERATED_VARIANCE).max(initial=-1)
+    return replace(model, highest=int(highest))
 
 
 def _unstated(

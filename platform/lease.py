@@ -85,7 +85,7 @@ def _read(path: UPath) -> dict[str, Any]:
     try:
         terms = json.loads(path.fs.cat_file(path.path))
         return {**terms, "until": float(terms["until"])}
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         return {"until": path.stat().st_mtime + LEASE_SECONDS}
 
 

@@ -103,7 +103,7 @@ def predict_each(
             yield prediction
 
 
-def _baselines(model: Model, allow: Allowed) -> "Baselines":
+def _baselines(model: Model, allow: Allowed) -> Baselines:
     from cmbforge.analysis.classical import baselines
 
     if model.imported or model.experiment.sky.has_classes:
@@ -195,7 +195,7 @@ def _predictions(
 
 
 def _add_classical(
-    predictions: list[Prediction], others: "Baselines", maps: Array, priors: Priors
+    predictions: list[Prediction], others: Baselines, maps: Array, priors: Priors
 ) -> None:
     reasons = "".join(f"; {name} is withheld, as {why}" for name, why in others.withheld.items())
     fills = [others.estimates(fill) for fill in maps.swapaxes(0, 1)]

@@ -21,7 +21,7 @@ class RunFolder:
     path: UPath
 
     @classmethod
-    def at(cls, location: Location) -> "RunFolder":
+    def at(cls, location: Location) -> RunFolder:
         return cls(as_path(location))
 
     @property
@@ -121,7 +121,7 @@ class RunFolder:
         try:
             content = json.loads(file.read_bytes())
             return {key: content[key] for key in keys}
-        except (FileNotFoundError, KeyError, TypeError, ValueError):
+        except FileNotFoundError, KeyError, TypeError, ValueError:
             raise InputError(
                 f"{file} is missing or damaged: restore it, or train again into a new folder."
             ) from None

@@ -54,8 +54,8 @@ def _separations(nside: int) -> tuple[Array, Array]:
     widest = 2 * hp.max_pixrad(nside)
     share, moment = np.zeros((2, SEPARATION_BINS))
     for face, x, y, copies in _distinct_cells(nside):
-        across, along = ((start + (nodes + 1) / 2) * FINEST_NSIDE / nside for start in (x, y))
-        across, along = np.meshgrid(across.astype(np.int64), along.astype(np.int64))
+        sides = ((start + (nodes + 1) / 2) * FINEST_NSIDE / nside for start in (x, y))
+        across, along = np.meshgrid(*(side.astype(np.int64) for side in sides))
         fine = hp.xyf2pix(FINEST_NSIDE, across.ravel(), along.ravel(), face, nest=True)
         points = np.array(hp.pix2vec(FINEST_NSIDE, fine, nest=True))
         angle = np.arccos(np.minimum(points.T @ points, 1)).ravel()

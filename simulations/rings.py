@@ -23,7 +23,7 @@ class Rings:
     first_longitude: Array
 
     @classmethod
-    def of(cls, nside: int) -> "Rings":
+    def of(cls, nside: int) -> Rings:
         number = np.arange(1, 4 * nside)
         from_pole = np.minimum(number, number[::-1])
         length = 4 * np.minimum(nside, from_pole)

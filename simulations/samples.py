@@ -21,11 +21,11 @@ class Samples:
     response: Array | None = None
     """The derivative of maps that are linear in their only parameter, shaped like them."""
 
-    def __getitem__(self, rows: slice | Array) -> "Samples":
+    def __getitem__(self, rows: slice | Array) -> Samples:
         response = None if self.response is None else self.response[rows]
         return Samples(self.maps[rows], self.parameters[rows], self.sky[rows], response)
 
-    def at(self, parameters: Array) -> "Samples":
+    def at(self, parameters: Array) -> Samples:
         """The same skies and noise at other values of the parameter. It needs a response."""
         assert self.response is not None
         parameters = np.broadcast_to(parameters, self.parameters.shape)
@@ -34,7 +34,7 @@ class Samples:
         return Samples(maps, parameters, self.sky, self.response)
 
     @staticmethod
-    def join(parts: Sequence["Samples"]) -> "Samples":
+    def join(parts: Sequence[Samples]) -> Samples:
         responses = [part.response for part in parts if part.response is not None]
         return Samples(
             np.concatenate([part.maps for part in parts]),

@@ -74,7 +74,7 @@ class SpectrumEmulator:
         )
 
     @classmethod
-    def _interpolate(cls, runs: "_Runs", terms: Array) -> Self:
+    def _interpolate(cls, runs: _Runs, terms: Array) -> Self:
         nodes = sparse_grid.nodes_of(terms)
         surfaces = runs.surfaces(_Chart(runs.names, runs.bounds).values(nodes))
         power = surfaces.diagonal(axis1=-2, axis2=-1)
@@ -208,7 +208,7 @@ def _between(bounds: Array, fractions: Array) -> Array:
 def _corners(dimensions: int) -> Array:
     if dimensions <= 3:
         return np.array(list(product((0.0, 1.0), repeat=dimensions)))
-    signs = hadamard(2 ** dimensions.bit_length())[:, 1 : dimensions + 1]
+    signs: Array = hadamard(2 ** dimensions.bit_length())[:, 1 : dimensions + 1]
     return np.where(signs > 0, 1.0, 0.0)
 
 

@@ -67,7 +67,7 @@ def build_tables(nside: int, lmax: int, field_count: int, dtype: np.dtype) -> Ta
     reach = _orders_in_reach(colatitude, lmax, dtype)
     belt_step = max(CELLS_PER_GROUP // (4 * nside), 1)
     starts = [*range(nside - 1), *range(nside - 1, 2 * nside, belt_step)]
-    members = map(slice, starts, [*starts[1:], 2 * nside])
+    members = map(slice, starts, [*starts[1:], 2 * nside], strict=True)
     groups = [ring_group(rings, own, int(reach[own].max()), dtype) for own in members]
     spins = [_spin_tables(own, lmax, colatitude, reach, dtype) for own in spin_groups(field_count)]
     pairs = [(rings.cells(ring), rings.cells(-1 - ring)) for ring in range(2 * nside)]

@@ -63,7 +63,7 @@ class Checkpoints:
             if random:
                 torch.set_rng_state(state["random"])
             return History(**state["history"]), state["best"]
-        except (MemoryError, torch.OutOfMemoryError):
+        except MemoryError, torch.OutOfMemoryError:
             raise
         except Exception as error:
             raise InputError(

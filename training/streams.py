@@ -4,7 +4,6 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import Chunks, Samples
 from cmbforge.simulations.symmetries import Symmetry, augment
 
-Item = TypeVar("Item")
 Batch = tuple[Array, Array]
 """Inputs and their parameters."""
 
@@ -46,13 +44,13 @@ class Share:
         return self.chunks.read(chunk)[rows]
 
 
-class Prefetch(Generic[Item]):
+class Prefetch[Item]:
     """Makes the next item in a thread while the last is in use, and counts the wait for it."""
 
     def __init__(self) -> None:
         self.waited = 0.0
 
-    def __call__(self, items: Iterable[Item]) -> Generator[Item, None, None]:
+    def __call__(self, items: Iterable[Item]) -> Generator[Item]:
         source = iter(items)
         with ThreadPoolExecutor(1) as thread:
             ahead = thread.submit(next, source, None)

@@ -55,7 +55,7 @@ def _transform(values: Tensor, tables: Tables, transposed: bool) -> Tensor:
     if dtype.itemsize < 4:
         raise InputError(f"The transform was cast to {dtype}: keep it float32 and use autocast.")
     values = values.to(dtype)
-    return cast(Tensor, _LinearTransform.apply(values, tables, transposed))  # type: ignore[no-untyped-call]
+    return cast(Tensor, _LinearTransform.apply(values, tables, transposed))
 
 
 class _LinearTransform(torch.autograd.Function):

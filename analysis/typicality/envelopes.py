@@ -61,7 +61,8 @@ class Ellipsoid(Envelope):
         covariance = deviations.T @ deviations / count
         # With few maps the correlations are mostly noise, and are shrunk away.
         ridge = np.diag(covariance) * (features / count) ** 2 + SPREAD_FLOOR**2
-        return np.linalg.inv(np.linalg.cholesky(covariance + np.diag(ridge))).T
+        whitening: Array = np.linalg.inv(np.linalg.cholesky(covariance + np.diag(ridge))).T
+        return whitening
 
     def distances(self, features: Array) -> Array:
         distances: Array = np.linalg.norm((features - self.centre) @ self.whitening, axis=1)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
-def _load(experiment: str, overrides: list[str] | None) -> "Experiment":
+def _load(experiment: str, overrides: list[str] | None) -> Experiment:
     from cmbforge.platform.experiment.loading import load_experiment
 
     return load_experiment(experiment, overrides or ())

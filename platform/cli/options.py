@@ -67,7 +67,7 @@ def map_options(
     frequency_ghz: Frequency,
     columns: Columns,
     polarisation: Polarisation,
-) -> "MapOptions":
+) -> MapOptions:
     from cmbforge.platform.files.map_options import MapOptions
 
     return MapOptions.from_lists(

@@ -38,12 +38,12 @@ def print_table(table: Table) -> None:
     Console(highlight=False, width=None if sys.stdout.isatty() else 200).print(shown)
 
 
-def print_evaluation(result: "Result") -> None:
+def print_evaluation(result: Result) -> None:
     print_table(brief_table(result.evaluation.metrics()))
     print(f"\n{result.evaluation.verdict}\nReport: {result.folder / 'report.html'}")
 
 
-def print_predictions(predictions: "Iterable[Prediction]", *, as_json: bool) -> bool:
+def print_predictions(predictions: Iterable[Prediction], *, as_json: bool) -> bool:
     """Say whether every map had an estimate. No result is printed unless all files can be read."""
     all_answered = True
     with SpooledTemporaryFile(HELD_BYTES, "w+", encoding="utf-8", errors="surrogateescape") as held:
@@ -64,7 +64,7 @@ def print_predictions(predictions: "Iterable[Prediction]", *, as_json: bool) -> 
     return all_answered
 
 
-def print_forecast(forecast: "Forecast") -> None:
+def print_forecast(forecast: Forecast) -> None:
     for name, sigma in forecast.fisher_sigma.items():
         print(f"σ({name}) ≥ {sigma:.4g}" if sigma else f"σ({name}): no bound is known")
     if forecast.withheld:
@@ -75,7 +75,7 @@ def print_forecast(forecast: "Forecast") -> None:
     print(f"Memory: roughly {forecast.memory_bytes / 1e9:,.1f} GB for each training worker")
 
 
-def _lines(prediction: "Prediction") -> Iterator[str]:
+def _lines(prediction: Prediction) -> Iterator[str]:
     for name, estimate in (prediction.parameters or {}).items():
         yield f"{prediction.source}: {name} = {_measurement(estimate)}\n"
     for estimator, parameters in prediction.classical.items():

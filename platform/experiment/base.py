@@ -38,9 +38,9 @@ def _as_columns(value: Any) -> Any:
 
 def _loses_a_boolean(given: Any, read: Any) -> bool:
     if isinstance(given, dict) and isinstance(read, dict):
-        return any(map(_loses_a_boolean, given.values(), read.values()))
+        return any(map(_loses_a_boolean, given.values(), read.values(), strict=False))
     if isinstance(given, list | tuple):
-        return any(map(_loses_a_boolean, given, read))
+        return any(map(_loses_a_boolean, given, read, strict=False))
     return isinstance(given, bool) and not isinstance(read, bool)
 
 

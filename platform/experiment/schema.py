@@ -186,7 +186,7 @@ class Experiment(Section):
         }
 
     def differences(
-        self, other: "Experiment", sections: tuple[str, ...], *, paths: bool = False
+        self, other: Experiment, sections: tuple[str, ...], *, paths: bool = False
     ) -> list[str]:
         """The settings that differ within `sections`, each as 'key (other's, now ours)'.
 

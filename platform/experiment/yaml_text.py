@@ -42,7 +42,7 @@ def parse_yaml(text: str | bytes, source: str, key: str = "") -> Any:
         line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = "indent with plain spaces, and put one after each colon"
         raise InputError(f"{source} is not valid YAML{line}: {error.problem}; {cure}.") from None
-    except (YAMLError, RecursionError):
+    except YAMLError, RecursionError:
         raise InputError(f"{source} is not YAML text: save it as plain UTF-8.") from None
     except (ValueError, LookupError, OverflowError, AssertionError) as error:
         raise InputError(f"{source} is not valid YAML ({error!s:.80}); correct that.") from None

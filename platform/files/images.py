@@ -98,7 +98,7 @@ def _read_idx(path: Path) -> Array:
             return np.frombuffer(file.read(prod(shape) * dtype.itemsize + 1), dtype).reshape(shape)
     except InputError:
         raise
-    except (ValueError, KeyError, EOFError, gzip.BadGzipFile, zlib.error):
+    except ValueError, KeyError, EOFError, gzip.BadGzipFile, zlib.error:
         raise InputError(f"{path} is cut short or is no IDX file: fetch it again.") from None
 
 
@@ -114,7 +114,7 @@ def _npz_sets(path: Path) -> list[Labelled]:
                     return [(arrays[keys[x]], arrays[keys[y]]) for x, y in pairs]
     except InputError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error):
+    except ValueError, EOFError, zipfile.BadZipFile, zlib.error:
         raise InputError(
             f"{path} is no .npz of plain arrays: give one, or the folder that holds the IDX files."
         ) from None

@@ -5,13 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from cmbforge.platform.files.map_units import Quantity, measured_in
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.frames import Frame
-
-Meaning = TypeVar("Meaning")
 
 SAME_BAND = 0.15  # a band's name and its centre differ by less than this, as 30 and 28.4 GHz
 
@@ -50,7 +48,7 @@ class MapOptions:
     """The columns of T, QU or TQU, or an array's rows: names, or numbers from 1."""
     polarisation: str | None = None
     """The convention for the sign of U: cosmo or iau."""
-    channels: tuple["MapOptions", ...] = ()
+    channels: tuple[MapOptions, ...] = ()
     """Where a sky's channels differ, the options of each, in place of all the above."""
 
     def __post_init__(self) -> None:
@@ -76,7 +74,7 @@ class MapOptions:
         )
         return cls(channels=channels) if count > 1 else channels[0]
 
-    def for_channels(self, count: int) -> Sequence["MapOptions"]:
+    def for_channels(self, count: int) -> Sequence[MapOptions]:
         if len(self.channels) not in (0, count):
             raise InputError(
                 f"options are given for {len(self.channels)} channels, but a sky here has {count}; "
@@ -211,7 +209,7 @@ def _parse_frame(text: str) -> Frame | None:
     return next((frame for frame, names in _FRAMES.items() if text.lower() in names), None)
 
 
-def _reconcile(
+def _reconcile[Meaning](
     name: str,
     stated: str | None,
     given: str | None,

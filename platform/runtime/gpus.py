@@ -33,7 +33,7 @@ def gpus_work() -> bool:
     return not fault
 
 
-def working_gpu(index: int) -> "torch.device":
+def working_gpu(index: int) -> torch.device:
     """Make that GPU this process's own. One node's may be at fault where another's work."""
     import torch
 

@@ -71,7 +71,7 @@ def _join(address: str, runtime_env: dict[str, Any]) -> None:
         raise InputError(
             f"The Ray cluster at {address} wants its token: set RAY_AUTH_TOKEN to it."
         ) from None
-    except (OSError, ValueError, OverflowError):
+    except OSError, ValueError, OverflowError:
         raise InputError(
             f"No Ray cluster answers at {address}: give its head's HOST:PORT, or leave out "
             "--address and RAY_ADDRESS to run on this machine."

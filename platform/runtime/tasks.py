@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import ray
 from ray import cloudpickle
@@ -20,9 +20,6 @@ from cmbforge.platform.runtime.resources import live_nodes, task_resources
 from cmbforge.platform.runtime.session import Session, ray_session
 from cmbforge.platform.whole_files import PARTIAL
 from cmbforge.simulations.errors import InputError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 RETRIES = 5
 GRACE_SECONDS = 2
@@ -53,7 +50,7 @@ class Parcel:
         return _opened[self.id]
 
 
-def bounded_map(
+def bounded_map[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], *, workers: int | None = None
 ) -> Iterator[Result]:
     """`map` on Ray, with one core for each call and `workers` calls at most at a time.
@@ -137,7 +134,7 @@ def _result(reference: Any) -> Any:
         if isinstance(error.cause, InputError):
             raise InputError(str(error.cause)) from None
         raise
-    except (WorkerCrashedError, OutOfMemoryError):
+    except WorkerCrashedError, OutOfMemoryError:
         raise InputError(
             "A worker kept dying, most likely for lack of memory: run again with fewer --workers."
         ) from None

@@ -5,14 +5,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from cmbforge.platform.runtime.cores import allowed_cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_THREADS = 4  # a chunk takes hundreds of short calls, each under Python's own lock
 TRIAL_SECONDS = 2.0
@@ -20,7 +16,7 @@ RAY_START_SECONDS = 4.0
 LONGEST_SECONDS = 60.0  # a longer job hardly notices Ray's start, and gains its retries
 
 
-def map_while_quicker(
+def map_while_quicker[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item]
 ) -> Iterator[Result]:
     """`map` in threads, which stops early once the rest would be better left to Ray.

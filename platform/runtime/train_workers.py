@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import ray
 from upath import UPath
@@ -27,7 +27,6 @@ from cmbforge.simulations.errors import InputError
 if TYPE_CHECKING:
     import torch
 
-Config = TypeVar("Config")
 
 ATTEMPTS = 4
 POLL_SECONDS = 1.0
@@ -48,8 +47,8 @@ class Team:
         return {"CPU": self.cores} | ({"GPU": 1} if self.use_gpu else {})
 
 
-def run_on_train_workers(
-    function: Callable[[Config, "torch.device"], object],
+def run_on_train_workers[Config](
+    function: Callable[[Config, torch.device], object],
     config: Config,
     *,
     workers: int | None,

@@ -169,7 +169,7 @@ def _work(parcel: Parcel, team: Team) -> None:
         raise
 
 
-def _join_process_group(device: "torch.device") -> None:
+def _join_process_group(device: torch.device) -> None:
     """Connect over the interface that Ray uses, which in a private Ray is loopback."""
     from torch.distributed import FileStore, TCPStore, init_process_group  # type: ignore[attr-defined]
 

@@ -91,7 +91,7 @@ class SearchSpace:
         known = {NETWORK: self.networks} | self.distributions(point[NETWORK])
         try:
             create_trial(value=0, params=point, distributions={name: known[name] for name in point})
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             return False
         return True
 

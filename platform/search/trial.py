@@ -26,7 +26,7 @@ Report = Callable[[dict[str, Any]], None]
 class TrialJob:
     job: TrainingJob
     team: Team
-    py_modules: "list[Path]"
+    py_modules: list[Path]
 
     def __call__(self, report: Report) -> None:
         """Each report has fields of the ledger's `Trial`, and ends the job if ASHA stops it."""

@@ -32,7 +32,7 @@ class ChunkedArray:
     rows: int
 
     @classmethod
-    def whole(cls, name: str, shape: tuple[int, ...], dtype: str) -> "ChunkedArray":
+    def whole(cls, name: str, shape: tuple[int, ...], dtype: str) -> ChunkedArray:
         """An array in a single chunk."""
         return cls(name, shape, dtype, max(1, shape[0]) if shape else 1)
 

@@ -43,7 +43,7 @@ def write_chunks(store: Store, source: Source, chunks: list[Chunk], workers: int
                 bar.advance(count)
 
 
-def _on_ray(writer: "_ChunkWriter", chunks: list[Chunk], workers: int | None) -> Iterator[int]:
+def _on_ray(writer: _ChunkWriter, chunks: list[Chunk], workers: int | None) -> Iterator[int]:
     from cmbforge.platform.runtime.tasks import bounded_map, require_shared
 
     require_shared(writer.store.path)

@@ -62,7 +62,7 @@ class Record:
         try:
             attributes = json.loads(root.fs.cat_file((root / ROOT_FILE).path))["attributes"]
             stored_version = attributes["cmbforge_format"]
-        except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
+        except FileNotFoundError, NotADirectoryError, KeyError, TypeError:
             return None
         except ValueError:
             raise _unreadable(root) from None

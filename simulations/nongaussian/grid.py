@@ -6,7 +6,7 @@ The order of the points is the grid's own affair: maps on it are for multiplying
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import hadamard
@@ -14,8 +14,6 @@ from scipy.special import roots_legendre, sph_legendre_p_all
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-
-Batch = TypeVar("Batch")
 
 MAX_TABLE_LMAX = 512  # the tables grow as ℓ³, and take 0.4 GB here
 _POINTS_IN_CACHE = 2**17
@@ -38,13 +36,13 @@ class GaussLegendreGrid(NamedTuple):
     signs: Any  # (octant, class)
     weights: Any  # (point,): solid angles, which sum to 4π
 
-    def synthesise(self, coefficients: Batch) -> Batch:
+    def synthesise[Batch](self, coefficients: Batch) -> Batch:
         """Maps `(point, batch)` from coefficients `(mode, batch)`."""
         source: Any = coefficients
         maps: Batch = self._on_rings(self.legendre @ source[self.modes])
         return maps
 
-    def strips(self, coefficients: Batch, values: int) -> Iterator[tuple[Batch, Batch]]:
+    def strips[Batch](self, coefficients: Batch, values: int) -> Iterator[tuple[Batch, Batch]]:
         """The same maps in parts of about so many `values`, each with its points' weights."""
         source: Any = coefficients
         rings = self.legendre @ source[self.modes]
@@ -54,7 +52,7 @@ class GaussLegendreGrid(NamedTuple):
         for strip in (slice(start, start + step) for start in range(0, latitudes, step)):
             yield self._on_rings(rings[..., strip, :]), weights[:, strip].reshape(-1)
 
-    def analyse(self, maps: Batch) -> Batch:
+    def analyse[Batch](self, maps: Batch) -> Batch:
         """Coefficients `(mode, batch)` of maps `(point, batch)`, by quadrature."""
         source: Any = maps
         latitudes, longitudes = self.legendre.shape[-2], self.fourier.shape[-2]

@@ -38,7 +38,7 @@ class Laplacian(nn.Module):
         self.register_buffer("weights", torch.as_tensor(weights).float().contiguous(), False)
 
     def forward(self, values: Tensor) -> Tensor:
-        return cast(Tensor, _SymmetricProduct.apply(values, self))  # type: ignore[no-untyped-call]
+        return cast(Tensor, _SymmetricProduct.apply(values, self))
 
 
 class _SymmetricProduct(torch.autograd.Function):

@@ -117,7 +117,7 @@ class _Gather(nn.Module):
             self.register_buffer(name, torch.from_numpy(table), persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return cast(Tensor, _GatherRows.apply(rows, self))  # type: ignore[no-untyped-call]
+        return cast(Tensor, _GatherRows.apply(rows, self))
 
 
 class _GatherRows(torch.autograd.Function):
