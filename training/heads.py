@@ -124,11 +124,16 @@ class PosteriorHead:
         values: list[Tensor] = []
         offsets: list[Tensor] = []
         for index in range(self.parameters):
-            own_mean = centre = mean[..., index].gather(1, component)
-            for earlier, offset in enumerate(offsets):
-                centre = centre + slopes[..., index, earlier].gather(1, component) * offset
-            sigma = log_sigma[..., index].exp().gather(1, component)
-            values.append(_truncated_normal(centre, sigma, uniform[:, index + 1]))
+            centre, sigma = mean[..., index], log_sigma[..., index].exp()
+            own_mean = centre.gather(1, component)
+            if offsets:
+                centre = own_mean
+                for earlier, offset in enumerate(offsets):
+                    centre = centre + slopes[..., index, earlier].gather(1, component) * offset
+                normal = _cut_normal(centre, sigma.gather(1, component))
+            else:  # the draws of a component share its cut, which is dear to find
+                normal = [part.gather(1, component) for part in _cut_normal(centre, sigma)]
+            values.append(_quantile(uniform[:, index + 1], *normal))
             offsets.append(values[-1] - own_mean)
         return torch.stack(values, dim=-1)
 
@@ -153,11 +158,17 @@ class PosteriorHead:
         return logits[..., 0], mean, log_sigma + widening, slopes
 
 
-def _truncated_normal(centre: Tensor, sigma: Tensor, uniform: Tensor) -> Tensor:
-    """The quantile `uniform` of a normal cut at ±BOUND, mirrored where its centre is negative."""
-    distance = centre.abs()
-    upper = torch.erfc((distance - BOUND) / (sigma * math.sqrt(2))) / 2
-    lower = torch.erfc((distance + BOUND) / (sigma * math.sqrt(2))) / 2
-    value = distance + sigma * torch.special.ndtri(lower + uniform * (upper - lower))
+def _cut_normal(centre: Tensor, sigma: Tensor) -> list[Tensor]:
+    """A normal, and its probabilities below ±BOUND once it is mirrored to a positive centre."""
+    distance, scale = centre.abs(), sigma * math.sqrt(2)
+    lower, upper = (torch.erfc((distance - edge) / scale) / 2 for edge in (-BOUND, BOUND))
+    return [centre, sigma, lower, upper]
+
+
+def _quantile(
+    uniform: Tensor, centre: Tensor, sigma: Tensor, lower: Tensor, upper: Tensor
+) -> Tensor:
+    """Of a `_cut_normal`."""
+    value = centre.abs() + sigma * torch.special.ndtri(lower + uniform * (upper - lower))
     value = torch.where(upper > 0, value, BOUND).clamp(-BOUND, BOUND)
     return torch.where(centre < 0, -value, value)
