@@ -109,12 +109,14 @@ class Inspector:
             restore(weigher.wiener, own)
         return cls(typicality, weigher)
 
-    def inspect(self, maps: Array) -> tuple[list[str | None], Tensor | None]:
-        """How each map differs from the training maps, if it does; and `Weigher.for_network`."""
-        if not self.weigher:
-            return self.typicality.objections(maps), None
-        weighted = self.weigher.for_network(maps)
-        return self.typicality.objections(maps, self.weigher(maps, weighted)), weighted
+    def for_network(self, maps: Array) -> Tensor | None:
+        """`Weigher.for_network`, which `objections` takes too."""
+        return self.weigher.for_network(maps) if self.weigher else None
+
+    def objections(self, maps: Array, weighted: Tensor | None) -> list[str | None]:
+        """How each map differs from the training maps, if it does."""
+        coefficients = self.weigher(maps, weighted) if self.weigher else None
+        return self.typicality.objections(maps, coefficients)
 
 
 def _maps(chunks: Chunks, start: int, stop: int) -> Iterator[Array]:

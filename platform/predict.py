@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
+from torch import Tensor
 
 from cmbforge.analysis.estimates import Estimates
 from cmbforge.platform.assembly import build_preparation, build_simulator, observed_target
@@ -17,8 +18,10 @@ from cmbforge.platform.folders import Location
 from cmbforge.platform.model import Model, load_model
 from cmbforge.platform.plugins import Allowed, require_allowed
 from cmbforge.platform.prediction_files import PredictionFiles
+from cmbforge.platform.regulariser import Regulariser
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.memory import reuse_freed_memory
+from cmbforge.simulations.preparation import Preparation
 from cmbforge.simulations.priors import Priors
 from cmbforge.training.threads import side_by_side
 
@@ -26,7 +29,6 @@ if TYPE_CHECKING:
     from cmbforge.analysis.classical import Baselines
 
 DRAWS = 1024
-NOISE_SEED = 0
 BATCH_VALUES = 2**20
 # A normal cut at its peak has its mean 1.32 σ from the cut; a flat posterior has it at 1.73 σ.
 PILED_WITHIN_SIGMAS = 1.6
@@ -90,7 +92,10 @@ def predict_each(
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
     files = PredictionFiles(model, samples, plot)
     others = _baselines(model, allow) if classical or plot else None
-    for maps, found in _read_off(model, _joined(_prepared_maps(model, paths, options)), force):
+    paths = [paths] if isinstance(paths, str | Path) else paths
+    prepare = build_preparation(model.experiment, model.tables)
+    batches = _joined(_prepared_maps(model, prepare, paths, options))
+    for maps, found in _read_off(model, prepare, batches, force):
         rows = [row for row, prediction in enumerate(found) if prediction.parameters]
         if others and classical and rows:
             chosen = [found[row] for row in rows]
@@ -113,21 +118,12 @@ def _baselines(model: Model, allow: Allowed) -> Baselines:
 
 
 def _prepared_maps(
-    model: Model, paths: Iterable[str | Path] | str | Path, options: MapOptions
+    model: Model, prepare: Preparation, paths: Iterable[str | Path], options: MapOptions
 ) -> Iterator[Batch]:
-    """Treated just as the training maps were.
-
-    Every map gets the same regularising noise, so that its estimate depends on it alone.
-    """
-    experiment = model.experiment
-    target = observed_target(experiment, model.tables, imported=model.imported)
-    prepare = build_preparation(experiment, model.tables)
-    blank = np.zeros((1, experiment.channel_count, prepare.mask.size), np.float32)
-    noise = prepare(blank, rng=np.random.default_rng(NOISE_SEED))
-    paths = [paths] if isinstance(paths, str | Path) else paths
-    for names, maps in read_skies(paths, experiment, target, options):
-        prepared = prepare.project(maps.reshape(-1, *maps.shape[2:]) + noise)
-        yield names, prepared.reshape(maps.shape)
+    """Treated as the training maps were, but for their regularising noise."""
+    target = observed_target(model.experiment, model.tables, imported=model.imported)
+    for names, maps in read_skies(paths, model.experiment, target, options):
+        yield names, prepare.project(maps.reshape(-1, *maps.shape[2:])).reshape(maps.shape)
 
 
 def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -148,12 +144,17 @@ def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _read_off(
-    model: Model, batches: Iterator[Batch], force: bool
+    model: Model, prepare: Preparation, batches: Iterator[Batch], force: bool
 ) -> Iterator[tuple[Array, list[Prediction]]]:
     """The first batch has all the threads, and builds the tables. Later ones have one each."""
+    regularise = Regulariser.of(model.inspector, prepare, model.experiment.channel_count)
 
     def answer(batch: Batch) -> tuple[Array, list[Prediction]]:
-        return batch[1], list(_predictions(model, *batch, force))
+        sources, maps = batch
+        weighted = model.inspector.for_network(maps[:, 0])
+        if regularise:
+            weighted = regularise(maps, weighted)
+        return maps, list(_predictions(model, sources, maps, weighted, force))
 
     yield from map(answer, islice(batches, 1))
     is_users_own = ":" in model.experiment.model.name  # which may not be safe in threads
@@ -167,9 +168,9 @@ def _read_off(
 
 
 def _predictions(
-    model: Model, sources: list[str], maps: Array, force: bool
+    model: Model, sources: list[str], maps: Array, weighted: Tensor | None, force: bool
 ) -> Iterator[Prediction]:
-    objections, weighted = model.inspector.inspect(maps[:, 0])
+    objections = model.inspector.objections(maps[:, 0], weighted)
     answers = model.answers(maps, DRAWS, weighted)
     estimates = Estimates.of(answers)
     if withheld := model.has_posterior and model.fault:

@@ -83,7 +83,7 @@ class Estimator(nn.Module):
     def weigh(self, maps: Array) -> Tensor:
         """The first step of a `Weighted` network, `(sample, weighting, channel × field, mode)`."""
         assert isinstance(self.network, Weighted)
-        return torch.cat([self.network.weighting(batch) for batch in self._batches(maps)])
+        return torch.cat([self.network.weigh(batch) for batch in self._batches(maps)])
 
     @true_float32()
     @torch.inference_mode()

@@ -106,6 +106,13 @@ class Typicality:
                 found[row] = found[row] or aspect.describe(features[row], usual, view)
         return found
 
+    def relative_power(self, maps: Array, coefficients: Array) -> Array:
+        """Over the training maps' mean, `(sample, channel, field, ℓ)`; 0 where they have none."""
+        view = self._view(maps, coefficients)
+        sums = np.einsum("slcfcf->scfl", view.products)
+        power: Array = sums * view.gains[0] ** 2 / (2 * np.arange(sums.shape[-1]) + 1)
+        return power
+
     def spectra(self, maps: Array) -> tuple[Array, Array, Array, Array]:
         """The centres of the bands; then the pseudo-C_ℓ of one map, and the least and the most of
         the training maps, each `(channel × field, band)` in µK² and without the templates."""

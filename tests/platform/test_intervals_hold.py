@@ -7,6 +7,7 @@ import pytest
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment, validate_experiment
 from cmbforge.platform.files.maps import MapOptions
+from cmbforge.platform.model import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.simulations.pixel_window import pixel_window
@@ -67,3 +68,18 @@ def test_the_error_bar_holds_for_a_finer_map_under_a_wide_beam(experiment, rng):
     maps = [[hp.alm2map(alm, 16, fwhm=np.radians(4))] for alm in alms]
     refused, missed = outcomes(maps, truths, MapOptions("uK", "ring", beam_arcmin=240))
     assert refused < 0.03 and missed < 0.1
+
+
+def test_a_map_gets_its_regularising_noise_once_and_is_weighted_once(experiment):
+    wide = load_experiment(experiment, ["instrument={beam_arcmin: 1500, regularising_noise: 0.3}"])
+    run(wide, "run")
+    for noise in (0, 0.3):
+        given = load_experiment(wide, [f"instrument.regularising_noise={noise}"])
+        samples = build_simulator(given).simulate(2, "test", range(300))
+        refused, missed = outcomes(samples.maps, samples.parameters.T, MapOptions("uK", "nested"))
+        assert refused < 0.02 and missed < 0.1
+
+    model, weighted = load_model("run"), []
+    model.estimator.network.weighting.register_forward_pre_hook(lambda _, x: weighted.extend(*x))
+    predict(model, "maps.npy", MapOptions("uK", "nested"))
+    assert len(weighted) == 301 and model.inspector.weigher.wiener is None  # with the noise itself

@@ -208,7 +208,7 @@ def test_a_template_with_nothing_in_the_models_fields_refuses_no_map():
     ]
     run(load_experiment(TINY, settings), "run")
     maps = open_store("run/data.zarr").split("test").read(0).maps
-    assert load_model("run").inspector.inspect(maps)[0].count(None) >= 19
+    assert load_model("run").inspector.objections(maps, None).count(None) >= 19
 
 
 def with_noise_maps(maps):

@@ -40,10 +40,12 @@ class Staged(Protocol):
 
 @runtime_checkable
 class Weighted(Protocol):
-    """A network that begins with a linear weighting, which the check for strange maps can share."""
+    """A network that begins with a linear weighting, which the check for strange maps can share.
 
-    @property
-    def weighting(self) -> nn.Module:
+    It has only methods, as `isinstance` does not see the modules within a module.
+    """
+
+    def weigh(self, maps: Tensor) -> Tensor:
         """From maps in µK to coefficients `(batch, weighting, channel × field, mode)`."""
 
     def after_weighting(self, maps: Tensor, weighted: Tensor) -> Tensor:

@@ -91,6 +91,10 @@ class Harmonic(nn.Module):
         outputs: Tensor = self.learned(self.fixed(maps))
         return outputs
 
+    def weigh(self, maps: Tensor) -> Tensor:
+        weighted: Tensor = self.weighting(maps)
+        return weighted
+
     def after_weighting(self, maps: Tensor, weighted: Tensor) -> Tensor:
         sums = self.sums(self.whitening(weighted))
         if self.scaled_maps:
