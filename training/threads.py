@@ -8,6 +8,7 @@ from itertools import islice
 import torch
 
 MOST_THREADS = 8  # beyond this, Python's own lock is the limit
+ROUNDS = 3  # items for each thread, before all wait for the slowest
 
 
 @contextmanager
@@ -28,7 +29,9 @@ def side_by_side[Item, Result](
     source = iter(items)
     threads = min(torch.get_num_threads(), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
-        while group := list(islice(source, threads)):
-            with one_thread():
-                results = list(pool.map(function, group))
+        while True:
+            with one_thread():  # work on an item begins while the next ones are being made
+                results = list(pool.map(function, islice(source, ROUNDS * threads)))
+            if not results:
+                return
             yield from results
