@@ -1,7 +1,5 @@
 """Gaps in a map filled with a constrained realisation of the map's own spectrum."""
 
-from functools import partial
-
 import numpy as np
 import scipy
 
@@ -17,8 +15,8 @@ _SMOOTHING = 1.5  # in ℓ
 _HIGHEST_DEGREE = 6
 _WORST_FIT = 1.6  # χ² for each multipole
 _DYNAMIC_RANGE = 1e8
-_TOLERANCE = 1e-4
-_MOST_ITERATIONS = 400
+_TOLERANCE = 0.003  # in σ of a mode. At 0.1 an amplitude comes out 1 σ high
+_MOST_ITERATIONS = 1000
 
 
 def fill_gaps(
@@ -110,26 +108,32 @@ def _smooth(ell: Array, power: Array) -> Array:
 
 
 def _wiener_filter(maps: Array, kept: Array, deviation: Array, noise: float) -> Array:
-    """The mean signal given the kept cells, for modes of these deviations under white noise."""
-    scale = (deviation / noise).astype(np.float32)
+    """The mean signal given the kept cells, for modes of these deviations under white noise.
+
+    Each mode is solved for in units of its own error. A tolerance relative to the whole would be
+    met by the strong modes alone, and leave a seam that outshines a smooth map's small scales.
+    """
+    prior = noise**2 / (noise**2 + deviation**2 * kept.sum() / (4 * np.pi))
+    scale = (deviation / noise * np.sqrt(prior)).astype(np.float32)
 
     def project(values: Array) -> Array:
         masked = (values * kept).astype(np.float32)
         return np.ravel(scale * adjoint(masked[None], lmax_of(scale))[0])
 
-    def to_map(whitened: Array) -> Array:
-        return _to_map((scale * whitened.reshape(scale.shape)).astype(np.float32), kept)
+    def to_map(unknowns: Array) -> Array:
+        return _to_map((scale * unknowns.reshape(scale.shape)).astype(np.float32), kept)
 
-    diagonal = 1 + scale.ravel() ** 2 * kept.sum() / (4 * np.pi)
-    operator = partial(scipy.sparse.linalg.LinearOperator, (scale.size,) * 2, dtype=np.float64)
-    whitened, _ = scipy.sparse.linalg.cg(
-        operator(lambda x: x + project(to_map(x))),
-        project(maps).astype(np.float64),
-        M=operator(lambda x: x / diagonal),
-        rtol=_TOLERANCE,
+    precision = scipy.sparse.linalg.LinearOperator(
+        (scale.size,) * 2, lambda x: prior.ravel() * x + project(to_map(x)), dtype=np.float64
+    )
+    unknowns, _ = scipy.sparse.linalg.cg(
+        precision,
+        project(maps / noise).astype(np.float64),
+        rtol=0,
+        atol=_TOLERANCE * np.sqrt(scale.size),
         maxiter=_MOST_ITERATIONS,
     )
-    return to_map(whitened)
+    return noise * to_map(unknowns)
 
 
 def _to_map(coefficients: Array, like: Array) -> Array:
