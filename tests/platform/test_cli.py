@@ -27,6 +27,11 @@ def test_presets_are_listed_and_printed(tmp_path):
     assert "priors: {tau: [0.03, 0.08]}" in cmbforge("presets", "tau", cwd=tmp_path).stdout
 
 
+def test_results_are_printed_where_the_locale_is_ascii(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert cmbforge("forecast", "peak-t", cwd=tmp_path).stdout.startswith("σ(ell_p) ≥ ")
+
+
 @pytest.mark.slow
 def test_the_forecast_is_the_closed_form(tmp_path):
     result = json.loads(cmbforge("forecast", "peak-t", "--json", cwd=tmp_path).stdout)
