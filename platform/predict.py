@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from cmbforge.analysis.estimates import Estimates
@@ -158,13 +157,7 @@ def _read_off(
 
     yield from map(answer, islice(batches, 1))
     is_users_own = ":" in model.experiment.model.name  # which may not be safe in threads
-    later = map(answer, batches) if is_users_own else side_by_side(answer, batches)
-    pools = ThreadpoolController()
-    while True:
-        with pools.limit(limits=1, user_api="blas"):
-            if (answered := next(later, None)) is None:
-                return
-        yield answered
+    yield from map(answer, batches) if is_users_own else side_by_side(answer, batches)
 
 
 def _predictions(

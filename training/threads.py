@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 MOST_THREADS = 8  # beyond this, Python's own lock is the limit
 ROUNDS = 3  # items for each thread, before all wait for the slowest
@@ -25,13 +26,21 @@ def one_thread() -> Iterator[None]:
 def side_by_side[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
-    """`map`, with torch's threads each taking an item of their own."""
-    source = iter(items)
+    """`map`, with torch's threads each taking an item of their own.
+
+    BLAS is held to one thread too: OpenBLAS can deadlock if two threads each share out a product.
+    """
+
+    def alone(item: Item) -> Result:
+        torch.get_num_threads()  # torch tells OpenMP of its limit only when a thread asks
+        return function(item)
+
+    source, pools = iter(items), ThreadpoolController()
     threads = min(torch.get_num_threads(), MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         while True:
-            with one_thread():  # work on an item begins while the next ones are being made
-                results = list(pool.map(function, islice(source, ROUNDS * threads)))
+            with one_thread(), pools.limit(limits=1, user_api="blas"):
+                results = list(pool.map(alone, islice(source, ROUNDS * threads)))
             if not results:
                 return
             yield from results
