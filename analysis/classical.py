@@ -7,27 +7,27 @@ from functools import partial
 
 import numpy as np
 
-from cmbforge.analysis.aliasing import is_aliased
-from cmbforge.analysis.cut_sky import CutSky
-from cmbforge.analysis.estimates import Estimates
-from cmbforge.analysis.estimators import Estimator, Posterior, SamplerName
-from cmbforge.analysis.fisher import FisherBound, calibration_variance, gaussian_bound
-from cmbforge.analysis.fnl import KswEstimator, fnl_bound
-from cmbforge.analysis.full_sky import FullSky, is_isotropic
+from cmbforge.analysis.bounds.fisher import FisherBound, calibration_variance, gaussian_bound
+from cmbforge.analysis.estimators import ClassicalEstimator, LikelihoodFit, SamplerName
+from cmbforge.analysis.estimators.ksw import KswEstimator, fnl_bound
+from cmbforge.analysis.gaussian.aliasing import is_aliased
+from cmbforge.analysis.gaussian.cut_sky import CutSky
+from cmbforge.analysis.gaussian.full_sky import FullSky, is_isotropic
+from cmbforge.analysis.gaussian.nuisances import at_mean_gain
+from cmbforge.analysis.gaussian.resolution import TOLERATED_VARIANCE, resolved
+from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
 from cmbforge.analysis.likelihoods import Likelihood, Withheld
 from cmbforge.analysis.likelihoods.chi2 import Chi2Likelihood
 from cmbforge.analysis.likelihoods.harmonic import HarmonicLikelihood
 from cmbforge.analysis.likelihoods.pixel import PixelLikelihood
-from cmbforge.analysis.nuisances import at_mean_gain
-from cmbforge.analysis.resolution import TOLERATED_VARIANCE, resolved
-from cmbforge.analysis.sky_spectra import SkySpectra
+from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.instrument import Instrument
-from cmbforge.simulations.memory import reuse_freed_memory
+from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import GaussianSky
 from cmbforge.simulations.skies.fnl import FnlSky
+from cmbforge.simulations.sphere.memory import reuse_freed_memory
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Baselines:
 
     bound: Callable[[], FisherBound | None] = lambda: None
     """Computed on request, as it takes seconds on a cut sky."""
-    estimators: dict[str, Estimator] = field(default_factory=dict)
+    estimators: dict[str, ClassicalEstimator] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)
     """The reason for each estimator that applies but cannot be given."""
 
@@ -97,7 +97,7 @@ def _gaussian(
         if sampler is not None and not found.withheld:
             _require_known_gains(spectra, instrument)
             for name, likelihood in _likelihoods(spectra, instrument, pixels).items():
-                found.estimators[name] = Posterior(likelihood, spectra.priors, sampler)
+                found.estimators[name] = LikelihoodFit(likelihood, spectra.priors, sampler)
     except Withheld as reason:
         found.withheld["exact"] = str(reason)
     return found

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from cmbforge.analysis.classical import baselines
-from cmbforge.analysis.comparison import Evaluation
-from cmbforge.analysis.estimates import Estimates, Tally
-from cmbforge.analysis.estimators import Estimator, SamplerName
-from cmbforge.analysis.examples import Example, example_of
+from cmbforge.analysis.estimators import ClassicalEstimator, SamplerName
 from cmbforge.analysis.likelihoods import Withheld
-from cmbforge.analysis.scores import Trial, paired_scatter_over_slope
+from cmbforge.analysis.scoring.comparison import Evaluation
+from cmbforge.analysis.scoring.examples import Example, example_of
+from cmbforge.analysis.scoring.marginals import Estimates, Tally
+from cmbforge.analysis.scoring.scores import Scorecard, paired_scatter_over_slope
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Priors
@@ -102,7 +102,7 @@ def evaluate(
     )
 
 
-def on_seen_skies(train: Chunks, priors: Priors, network: Network) -> Trial:
+def on_seen_skies(train: Chunks, priors: Priors, network: Network) -> Scorecard:
     """What a split that ignores the skies would score: training skies, at values not trained on."""
     fresh = AtFixedValues(train, priors, 1, seed=[2**63])
     truth, answers = [], []
@@ -110,7 +110,7 @@ def on_seen_skies(train: Chunks, priors: Priors, network: Network) -> Trial:
         samples = fresh.read(int(index))
         truth.append(samples.parameters)
         answers.append(Estimates.of(network(samples.maps)))
-    return Trial(Estimates.join(answers), np.concatenate(truth), priors)
+    return Scorecard(Estimates.join(answers), np.concatenate(truth), priors)
 
 
 def _checked(estimates: Estimates, truth: Array) -> Estimates:
@@ -127,7 +127,7 @@ def _checked(estimates: Estimates, truth: Array) -> Estimates:
 class _Queue:
     """Gathers measurements, as some estimators are far quicker on many maps at once."""
 
-    def __init__(self, estimator: Estimator, truth: Array) -> None:
+    def __init__(self, estimator: ClassicalEstimator, truth: Array) -> None:
         """`truth` has a row for each map that it is to fit, filled in before that map is added."""
         self.estimator, self.truth, self.remaining = estimator, truth, len(truth)
         self.waiting: list[Array] = []

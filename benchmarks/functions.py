@@ -17,7 +17,7 @@ RNG = np.random.default_rng(0)
 
 def maps(nside, fields, count, ours):
     """Ours is a whole job from a cold start, the set-up of its tables included."""
-    from cmbforge.simulations.gaussian import gaussian_maps
+    from cmbforge.simulations.skies.gaussian import gaussian_maps
 
     spectrum = plain.peak_spectrum(12, 3 * nside - 1)
     if not ours:
@@ -53,8 +53,8 @@ def pair_against_maps(ours):
 
 
 def projection(nside, count, ours):
-    from cmbforge.simulations.masks import directions
-    from cmbforge.simulations.projection import draw_rotations, project
+    from cmbforge.simulations.sphere.masks import directions
+    from cmbforge.simulations.sphere.projection import draw_rotations, project
 
     images, vectors = RNG.random((count, 28, 28), np.float32), directions(nside)
     if not ours:
@@ -67,8 +67,8 @@ def step(name, nside, channels, batch, fsky, ours):
     """Forward, backward and Adam, in float32, after two steps to warm up."""
     import torch
 
-    from cmbforge.simulations.masks import cap_mask
-    from cmbforge.simulations.memory import reuse_freed_memory
+    from cmbforge.simulations.sphere.masks import cap_mask
+    from cmbforge.simulations.sphere.memory import reuse_freed_memory
     from cmbforge.training import build_network
 
     import plain_networks

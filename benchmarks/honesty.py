@@ -16,11 +16,11 @@ import numpy as np
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.maps import MapOptions
-from cmbforge.platform.model import load_model
+from cmbforge.platform.models.saved import load_model
 from cmbforge.platform.predict import predict
-from cmbforge.simulations.cosmology import cmb_spectra
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.pixel_window import pixel_window
+from cmbforge.simulations.spectra.cosmology import cmb_spectra
+from cmbforge.simulations.sphere.pixel_window import pixel_window
 
 FINE_NSIDE, FINE_BEAM = 128, 60
 SPOILED_SKIES = 500

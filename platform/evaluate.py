@@ -7,25 +7,25 @@ import numpy as np
 from upath import UPath
 
 from cmbforge.analysis import evaluation as analysis
-from cmbforge.analysis.classification import Classification, evaluate_classes
-from cmbforge.platform import seen_skies
+from cmbforge.analysis.scoring.classification import Classification, evaluate_classes
 from cmbforge.platform.assembly import build_mask, build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
+from cmbforge.platform.experiment.own_code import Allowed, require_allowed
 from cmbforge.platform.experiment.schema import EvaluationSettings, Experiment
 from cmbforge.platform.folders import Location, locked, write_atomically
-from cmbforge.platform.model import Model, load_model
-from cmbforge.platform.plugins import Allowed, require_allowed
-from cmbforge.platform.progress import progress
-from cmbforge.platform.report import render_report
-from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
-from cmbforge.platform.search.ledger import Ledger
-from cmbforge.platform.standing import (
+from cmbforge.platform.models import seen_skies
+from cmbforge.platform.models.saved import Model, load_model
+from cmbforge.platform.models.standing import (
     UNCHECKED,
     fault_of_old_store,
     judge,
     noise_map_counts,
     write_standing,
 )
+from cmbforge.platform.reports.page import render_report
+from cmbforge.platform.runs.folder import TRAINED_SECTIONS, RunFolder
+from cmbforge.platform.runtime.progress import progress
+from cmbforge.platform.search.ledger import Ledger
 from cmbforge.platform.store import Store, open_store
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
@@ -121,7 +121,7 @@ def _miscalibration(
 ) -> str | None:
     if isinstance(evaluation, Classification):
         return fault_of_old_store(store)
-    return judge(evaluation.trial("network"), store, model.estimator.estimate)
+    return judge(evaluation.scorecard("network"), store, model.estimator.estimate)
 
 
 def _compare(

@@ -13,14 +13,14 @@ from cmbforge.platform.experiment.schema import DataSettings, Experiment
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.parameter_table import ParameterTable, read_parameters
 from cmbforge.platform.folders import Location, as_path, resolved
-from cmbforge.platform.import_checks import ImportChecks
-from cmbforge.platform.import_source import FOUND_SKIES, Files
-from cmbforge.platform.progress import note
+from cmbforge.platform.runtime.progress import note
 from cmbforge.platform.runtime.session import ray_session
-from cmbforge.platform.sketching import Mapper, sketch_splits
 from cmbforge.platform.store import Store
 from cmbforge.platform.store.chunks import DamagedChunkError
+from cmbforge.platform.store.import_checks import ImportChecks
+from cmbforge.platform.store.import_source import FOUND_SKIES, Files
 from cmbforge.platform.store.record import Record
+from cmbforge.platform.store.sketching import ChunkMapper, sketch_splits
 from cmbforge.platform.store.writing import write_store
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
@@ -194,7 +194,7 @@ def _sketches(files: Files, store: Store | None, workers: int | None) -> Array:
     return sketches
 
 
-def _mapper(workers: int | None) -> Mapper:
+def _mapper(workers: int | None) -> ChunkMapper:
     """Ray reads back what Ray has written."""
     with ray_session(lazy=True) as session:
         if not session.wants_ray:

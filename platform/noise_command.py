@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.half_rings import half_difference, named_spectra
+from cmbforge.platform.files.limits import MAX_LMAX
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.maps import fields_in
 from cmbforge.platform.files.writing import SIGNATURE, sign, signature_of, write_map, write_spectra
 from cmbforge.platform.folders import as_path, is_local
-from cmbforge.platform.limits import MAX_LMAX
-from cmbforge.platform.whole_files import whole_file
+from cmbforge.platform.folders.whole_files import whole_file
 from cmbforge.simulations.conventions import Array, nside_of
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.half_rings import local_variance
+from cmbforge.simulations.noise.half_rings import local_variance
 
 
 @dataclass(frozen=True)

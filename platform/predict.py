@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor
 
-from cmbforge.analysis.estimates import Estimates
+from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.platform.assembly import build_preparation, build_simulator, observed_target
+from cmbforge.platform.assembly.observed import NamedSkies, read_skies
+from cmbforge.platform.experiment.own_code import Allowed, require_allowed
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
-from cmbforge.platform.files.skies import Batch, read_skies
 from cmbforge.platform.folders import Location
-from cmbforge.platform.model import Model, load_model
-from cmbforge.platform.plugins import Allowed, require_allowed
-from cmbforge.platform.prediction_files import PredictionFiles
-from cmbforge.platform.regulariser import Regulariser
+from cmbforge.platform.models.prediction_files import PredictionFiles
+from cmbforge.platform.models.regulariser import Regulariser
+from cmbforge.platform.models.saved import Model, load_model
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.memory import reuse_freed_memory
-from cmbforge.simulations.preparation import Preparation
+from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.sphere.memory import reuse_freed_memory
 from cmbforge.training.threads import side_by_side
 
 if TYPE_CHECKING:
@@ -118,14 +118,14 @@ def _baselines(model: Model, allow: Allowed) -> Baselines:
 
 def _prepared_maps(
     model: Model, prepare: Preparation, paths: Iterable[str | Path], options: MapOptions
-) -> Iterator[Batch]:
+) -> Iterator[NamedSkies]:
     """Treated as the training maps were, but for their regularising noise."""
     target = observed_target(model.experiment, model.tables, imported=model.imported)
     for names, maps in read_skies(paths, model.experiment, target, options):
         yield names, prepare.project(maps.reshape(-1, *maps.shape[2:])).reshape(maps.shape)
 
 
-def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
+def _joined(batches: Iterable[NamedSkies]) -> Iterator[NamedSkies]:
     """The maps of many small files together, as the network is far quicker on a batch."""
     sources: list[str] = []
     parts: list[Array] = []
@@ -143,12 +143,12 @@ def _joined(batches: Iterable[Batch]) -> Iterator[Batch]:
 
 
 def _read_off(
-    model: Model, prepare: Preparation, batches: Iterator[Batch], force: bool
+    model: Model, prepare: Preparation, batches: Iterator[NamedSkies], force: bool
 ) -> Iterator[tuple[Array, list[Prediction]]]:
     """The first batch has all the threads, and builds the tables. Later ones have one each."""
     regularise = Regulariser.of(model.inspector, prepare, model.experiment.channel_count)
 
-    def answer(batch: Batch) -> tuple[Array, list[Prediction]]:
+    def answer(batch: NamedSkies) -> tuple[Array, list[Prediction]]:
         sources, maps = batch
         weighted = model.inspector.for_network(maps[:, 0])
         if regularise:

@@ -12,12 +12,12 @@ from upath import UPath
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, as_path, claim, write_atomically
-from cmbforge.platform.progress import note
 from cmbforge.platform.published import ROWS, Row
-from cmbforge.platform.runs import RunFolder
-from cmbforge.platform.score_tables import Metrics, Table
+from cmbforge.platform.reports.score_tables import Metrics, Table
+from cmbforge.platform.runs.folder import RunFolder
+from cmbforge.platform.runtime.progress import note
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.plugins import nearest
+from cmbforge.simulations.parts import nearest
 
 QUICK = (
     "data={train: 6000, val: 300, test: 500}",

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from cmbforge.platform.evaluate import Result, evaluate
 from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.own_code import own_classes, plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked
-from cmbforge.platform.plugins import own_classes, plugin_paths
-from cmbforge.platform.runs import RunFolder
+from cmbforge.platform.runs.folder import RunFolder
+from cmbforge.platform.runs.training_job import check_network
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.train import train_network
-from cmbforge.platform.training_job import check_network
 
 
 def run(

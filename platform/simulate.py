@@ -7,9 +7,9 @@ from typing import Any
 
 from cmbforge.platform.assembly import build_mask, build_simulator, input_digest
 from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.own_code import plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location
-from cmbforge.platform.plugins import plugin_paths
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.store import Store
 from cmbforge.platform.store.source import Draw

@@ -8,16 +8,16 @@ from pathlib import Path
 
 from cmbforge.platform.evaluate import check_intervals
 from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.own_code import own_classes, plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked, peek
-from cmbforge.platform.plugins import own_classes, plugin_paths
-from cmbforge.platform.progress import Bar, note, progress
-from cmbforge.platform.runs import RunFolder
+from cmbforge.platform.runs.folder import RunFolder
+from cmbforge.platform.runs.training_job import TrainingJob, check_network
+from cmbforge.platform.runtime.progress import Bar, note, progress
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.train_workers import run_on_train_workers
 from cmbforge.platform.store import Store, open_store
 from cmbforge.platform.store.changes import changes_since
-from cmbforge.platform.training_job import TrainingJob, check_network
 from cmbforge.simulations.errors import InputError
 
 

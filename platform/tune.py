@@ -10,24 +10,24 @@ from cmbforge.platform.experiment.loading import (
     load_experiment,
     validate_experiment,
 )
+from cmbforge.platform.experiment.own_code import own_classes, plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, claim, locked, write_atomically
-from cmbforge.platform.model import copy_model
-from cmbforge.platform.plugins import own_classes, plugin_paths
-from cmbforge.platform.progress import note
-from cmbforge.platform.runs import TRAINED_SECTIONS, RunFolder
+from cmbforge.platform.models.saved import copy_model
+from cmbforge.platform.reports.score_tables import Table
+from cmbforge.platform.runs.folder import TRAINED_SECTIONS, RunFolder
+from cmbforge.platform.runs.training_job import TrainingJob, check_network
+from cmbforge.platform.runtime.progress import note
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.tasks import require_shared
 from cmbforge.platform.runtime.train_workers import Team, plan_trials
 from cmbforge.platform.runtime.tuner import MILESTONES, Task, run_trials
-from cmbforge.platform.score_tables import Table
 from cmbforge.platform.search.ledger import Ledger, Trial
 from cmbforge.platform.search.planner import Planner
 from cmbforge.platform.search.space import SearchSpace
 from cmbforge.platform.search.trial import TrialJob
 from cmbforge.platform.store import Store, open_store
 from cmbforge.platform.train import with_data_of
-from cmbforge.platform.training_job import TrainingJob, check_network
 from cmbforge.simulations.errors import InputError
 
 BUDGET = ("search.trials", "search.minutes", "search.workers_per_trial")

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cmbforge.simulations.gaussian import gaussian_maps
     from cmbforge.simulations.nongaussian.generator import fnl_pairs
+    from cmbforge.simulations.skies.gaussian import gaussian_maps
 
 __all__ = ["fnl_pairs", "gaussian_maps"]
 

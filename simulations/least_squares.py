@@ -11,10 +11,10 @@ import numpy as np
 from scipy.linalg import cholesky, lapack
 
 from cmbforge.simulations.conventions import Array, cell_count, multipoles, nside_of
-from cmbforge.simulations.coupling import Block, mode_coupling
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.rings import check_nside, spin_groups
-from cmbforge.simulations.transform import adjoint, synthesise
+from cmbforge.simulations.sphere.coupling import Block, mode_coupling
+from cmbforge.simulations.sphere.rings import check_nside, spin_groups
+from cmbforge.simulations.sphere.transform import adjoint, synthesise
 
 LARGEST_EXACT_NSIDE = 32
 JACOBI_ITERATIONS = 3

@@ -6,7 +6,7 @@ import numpy as np
 
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.instrument import Instrument
+from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.skies import Sky

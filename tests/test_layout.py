@@ -19,16 +19,16 @@ for name in "ray zarr xarray pydantic typer rich camb ducc0 emcee safetensors".s
     sys.modules[name] = None
 import numpy as np
 from cmbforge.simulations.samples import ChunksInMemory, Samples
-from cmbforge.training.estimator import Design, Estimator
+from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
-from cmbforge.training.survey import Survey
+from cmbforge.training.data.survey import Survey
 
 rng = np.random.default_rng(0)
 for name, nside in [("nnhealpix", 4), ("harmonic", 4), ("harmonic", 32)]:
     maps = rng.standard_normal((8, 1, 12 * nside**2), dtype=np.float32)
     data = ChunksInMemory([Samples(maps, rng.random((8, 1)), np.arange(8))])
-    estimator = Estimator(Design(name, nside, "T", 1, {"x": (0, 1)}))
+    estimator = NeuralEstimator(Design(name, nside, "T", 1, {"x": (0, 1)}))
     estimator.adapt(Survey(np.arange(maps.shape[-1]) > 15), maps)
     print(fit(estimator, data, data, Recipe(epochs=1)).steps)
 """

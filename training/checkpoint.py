@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Chunks
+from cmbforge.training.data.streams import first_samples
 from cmbforge.training.history import History
-from cmbforge.training.streams import first_samples
 
 Weights = dict[str, Tensor]
 

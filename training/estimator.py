@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.priors import Priors
+from cmbforge.training.data.survey import Survey
 from cmbforge.training.float32 import true_float32
-from cmbforge.training.heads import BOUND, Loss, build_head
 from cmbforge.training.layers.rescale import Rescale
 from cmbforge.training.networks import Staged, Weighted, build_network
-from cmbforge.training.survey import Survey
+from cmbforge.training.posteriors.heads import BOUND, Loss, build_head
 
 BATCH_CELLS = 2**20
 
@@ -36,7 +36,7 @@ class Design:
     """Whether the one parameter is a label: a whole number from its prior's low to its high."""
 
 
-class Estimator(nn.Module):
+class NeuralEstimator(nn.Module):
     widening: Tensor
 
     def __init__(self, design: Design) -> None:

@@ -14,18 +14,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.memory import reuse_freed_memory
+from cmbforge.simulations.instrument.symmetries import Symmetry
 from cmbforge.simulations.samples import Chunks, Samples
-from cmbforge.simulations.symmetries import Symmetry
+from cmbforge.simulations.sphere.memory import reuse_freed_memory
 from cmbforge.training.checkpoint import Checkpoints
-from cmbforge.training.estimator import Estimator
-from cmbforge.training.fixed_stage import FixedStage
-from cmbforge.training.float32 import true_float32
-from cmbforge.training.history import History
-from cmbforge.training.networks import Staged
-from cmbforge.training.recipe import Recipe
-from cmbforge.training.spool import Spool
-from cmbforge.training.streams import (
+from cmbforge.training.data.fixed_stage import FixedStage
+from cmbforge.training.data.spool import Spool
+from cmbforge.training.data.streams import (
     Batches,
     Prefetch,
     Share,
@@ -33,6 +28,11 @@ from cmbforge.training.streams import (
     in_order,
     shuffled_windows,
 )
+from cmbforge.training.estimator import NeuralEstimator
+from cmbforge.training.float32 import true_float32
+from cmbforge.training.history import History
+from cmbforge.training.networks import Staged
+from cmbforge.training.recipe import Recipe
 from cmbforge.training.threads import one_thread, side_by_side
 
 WIDENINGS = torch.arange(-0.1, 0.31, 0.01)  # in ln σ
@@ -53,7 +53,7 @@ def _ignore(*_: Any) -> None:
 
 @true_float32()
 def fit(
-    estimator: Estimator,
+    estimator: NeuralEstimator,
     train: Chunks,
     val: Chunks,
     recipe: Recipe,
@@ -93,7 +93,7 @@ class _Loop:
 
     def __init__(
         self,
-        estimator: Estimator,
+        estimator: NeuralEstimator,
         recipe: Recipe,
         train: Chunks,
         device: torch.device,
@@ -277,7 +277,7 @@ class _Loop:
 
 
 def _stages(
-    estimator: Estimator, train: Chunks, device: torch.device
+    estimator: NeuralEstimator, train: Chunks, device: torch.device
 ) -> tuple[FixedStage | None, nn.Module]:
     """The part worth computing once for each map, if there is one, and the rest."""
     network = estimator.network

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 
 from cmbforge.simulations.conventions import Array
-from cmbforge.training.estimator import Estimator
-from cmbforge.training.survey import Survey
+from cmbforge.training.data.survey import Survey
+from cmbforge.training.estimator import NeuralEstimator
 
 # Rounding to bfloat16 is like white noise of 3e-6 of the maps' variance in every layer.
 LEAST_NOISE = 1e-3
 
 
 def half_precision_suits(
-    estimator: Estimator, survey: Survey, maps: Array, device: torch.device
+    estimator: NeuralEstimator, survey: Survey, maps: Array, device: torch.device
 ) -> bool:
     """The rounding must be lost in the maps' own noise, unless only a class is asked for."""
     if not (getattr(estimator.network, "suits_half_precision", False) and has_bfloat16(device)):

@@ -3,16 +3,16 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from cmbforge.analysis.comparison import Evaluation
 from cmbforge.analysis.figures.style import GUIDE, colour, label, legend, panels
-from cmbforge.analysis.scores import straight_line
+from cmbforge.analysis.scoring.comparison import Evaluation
+from cmbforge.analysis.scoring.scores import straight_line
 
 SHOWN_POINTS = 2000
 
 
 def truth_figure(evaluation: Evaluation) -> Figure:
     """The network's estimate against the truth, with the fit y = a x + b."""
-    trial, priors = evaluation.trial("network"), evaluation.priors
+    trial, priors = evaluation.scorecard("network"), evaluation.priors
     figure, axes = panels(len(priors.names))
     for column, (panel, name) in enumerate(zip(axes, priors.names, strict=True)):
         truth, estimate = trial.truth[:, column], trial.estimates.mean[:, column]
@@ -37,7 +37,7 @@ def bias_figure(evaluation: Evaluation) -> Figure:
     for column, name in enumerate(names):
         pair = dict(zip(("bias", "scatter"), axes[2 * column : 2 * column + 2], strict=True))
         for number, estimator in enumerate(evaluation.estimates):
-            bins = evaluation.trial(estimator).against_truth(column)
+            bins = evaluation.scorecard(estimator).against_truth(column)
             for key, panel in pair.items():
                 panel.errorbar(
                     bins["truth"],
@@ -61,7 +61,9 @@ def bias_figure(evaluation: Evaluation) -> Figure:
 def error_figure(evaluation: Evaluation) -> Figure:
     """The distribution of each estimator's errors (Krachmalnicoff & Tomasi 2019, Fig. 11)."""
     names = evaluation.priors.names
-    errors = {estimator: evaluation.trial(estimator).errors for estimator in evaluation.estimates}
+    errors = {
+        estimator: evaluation.scorecard(estimator).errors for estimator in evaluation.estimates
+    }
     figure, axes = panels(len(names))
     for column, (panel, name) in enumerate(zip(axes, names, strict=True)):
         limit = max(np.quantile(np.abs(e[:, column]), 0.998) for e in errors.values()) or 1.0

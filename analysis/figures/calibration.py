@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
-from cmbforge.analysis.comparison import Evaluation
-from cmbforge.analysis.estimates import RANK_LEVELS
 from cmbforge.analysis.figures.style import BAND, GUIDE, colour, label, legend, panels
+from cmbforge.analysis.scoring.comparison import Evaluation
+from cmbforge.analysis.scoring.marginals import RANK_LEVELS
 
 PROBABILITIES = np.r_[np.arange(1, 10) / 10, 0.95]
 
@@ -20,7 +20,7 @@ def coverage_figure(evaluation: Evaluation) -> Figure | None:
     for column, (panel, name) in enumerate(zip(axes, names, strict=True)):
         for number, (estimator, estimates) in enumerate(evaluation.estimates.items()):
             if estimates.sigma is not None:
-                trial = evaluation.trial(estimator)
+                trial = evaluation.scorecard(estimator)
                 covered, error = (
                     100 * np.array([trial.coverage(p, column) for p in PROBABILITIES]).T
                 )

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from cmbforge.analysis.classification import Classification
 from cmbforge.analysis.figures.style import colour, legend, panels
+from cmbforge.analysis.scoring.classification import Classification
 
 MOST_LABELLED_CLASSES = 15
 MAPS_IN_A_SET = 300

@@ -9,9 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from scipy.stats import gaussian_kde
 
-from cmbforge.analysis.comparison import Evaluation
 from cmbforge.analysis.figures.style import GUIDE, colour, label, tidy
-from cmbforge.analysis.scores import line_fit
+from cmbforge.analysis.scoring.comparison import Evaluation
+from cmbforge.analysis.scoring.scores import line_fit
 from cmbforge.simulations.conventions import Array
 
 
@@ -30,7 +30,7 @@ def corner_figure(evaluation: Evaluation) -> Figure | None:
 
 def line_figure(evaluation: Evaluation) -> Figure | None:
     """The slope a and intercept b of y = a x + b, for one parameter (Nagarajappa & Ma 2024)."""
-    trial = evaluation.trial("network")
+    trial = evaluation.scorecard("network")
     values, covariance = line_fit(trial.truth[:, 0], trial.estimates.mean[:, 0])
     if len(evaluation.priors.names) > 1 or not np.all(np.diag(covariance) > 0):
         return None

@@ -8,8 +8,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cmbforge.analysis.examples import Example
 from cmbforge.analysis.figures.style import GUIDE, colour, legend, panels
+from cmbforge.analysis.scoring.examples import Example
 from cmbforge.simulations.conventions import Array, nside_of
 
 IMAGE_WIDTH = 480

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmbforge.analysis.full_sky import FullSky
+from cmbforge.analysis.gaussian.full_sky import FullSky
 from cmbforge.analysis.likelihoods import LogLikelihood, contract
 from cmbforge.analysis.likelihoods.harmonic import affordable_maps
 from cmbforge.simulations.conventions import Array

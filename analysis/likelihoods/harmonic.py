@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cmbforge.analysis.full_sky import FullSky
+from cmbforge.analysis.bounds.spectral_information import spectral_information
+from cmbforge.analysis.gaussian.full_sky import FullSky
+from cmbforge.analysis.gaussian.sky_spectra import invert
 from cmbforge.analysis.likelihoods import LogLikelihood, Withheld, contract
-from cmbforge.analysis.sky_spectra import invert
-from cmbforge.analysis.spectral_information import spectral_information
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE

@@ -5,16 +5,16 @@ from math import prod
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
-from cmbforge.analysis.chebyshev import (
+from cmbforge.analysis.gaussian.cut_sky import CutSky
+from cmbforge.analysis.gaussian.full_sky import FullSky
+from cmbforge.analysis.gaussian.sky_spectra import invert
+from cmbforge.analysis.likelihoods import LogLikelihood, Withheld, contract
+from cmbforge.analysis.samplers.chebyshev import (
     chebyshev_nodes,
     interpolation_weights,
     last_terms,
     tensor_points,
 )
-from cmbforge.analysis.cut_sky import CutSky
-from cmbforge.analysis.full_sky import FullSky
-from cmbforge.analysis.likelihoods import LogLikelihood, Withheld, contract
-from cmbforge.analysis.sky_spectra import invert
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from cmbforge.analysis.estimates import LEVELS, SAMPLED_MAPS, Estimates
 from cmbforge.analysis.likelihoods import Likelihood, LogLikelihood
 from cmbforge.analysis.samplers import DRAWS
 from cmbforge.analysis.samplers.lattice import Lattice
+from cmbforge.analysis.scoring.marginals import LEVELS, SAMPLED_MAPS, Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

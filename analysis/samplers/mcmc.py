@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import emcee
 import numpy as np
 
-from cmbforge.analysis.estimates import Estimates
+from cmbforge.analysis.gaussian.sky_spectra import spread
 from cmbforge.analysis.likelihoods import Likelihood
 from cmbforge.analysis.samplers import DRAWS
-from cmbforge.analysis.sky_spectra import spread
+from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

@@ -21,7 +21,7 @@ from cmbforge.analysis.typicality.spectrum import Spectrum
 from cmbforge.analysis.typicality.templates import Templates
 from cmbforge.analysis.typicality.view import View, Viewer, Weigh
 from cmbforge.simulations.conventions import Array, Fields
-from cmbforge.simulations.preparation import Preparation
+from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.samples import Samples
 
 FALSE_ALARM_RATE = 1e-3  # shared equally among the aspects

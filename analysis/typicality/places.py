@@ -9,10 +9,10 @@ import numpy as np
 from cmbforge.analysis.typicality.aspect import Examples, in_channel, times
 from cmbforge.analysis.typicality.envelopes import Box, Envelope
 from cmbforge.analysis.typicality.view import View
-from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, nside_of
-from cmbforge.simulations.masks import directions
-from cmbforge.simulations.regrid import children
+from cmbforge.simulations.sphere import lazy_healpy as hp
+from cmbforge.simulations.sphere.hierarchy import children
+from cmbforge.simulations.sphere.masks import directions
 
 FEWEST_CELLS = 8  # inside a window, and outside it
 

@@ -16,7 +16,7 @@ from cmbforge.analysis.typicality.aspect import (
 from cmbforge.analysis.typicality.envelopes import SPREAD_FLOOR, Ellipsoid, Envelope
 from cmbforge.analysis.typicality.view import View
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
-from cmbforge.simulations.transform import adjoint
+from cmbforge.simulations.sphere.transform import adjoint
 
 BANDS = 12
 

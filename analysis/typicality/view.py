@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from cmbforge.simulations.conventions import Array, Fields, lmax_of, multipoles, nside_of
-from cmbforge.simulations.transform import synthesise
+from cmbforge.simulations.sphere.transform import synthesise
 
 FAINTEST = 1e-11  # of the strongest multipole's power: anything fainter is rounding
 

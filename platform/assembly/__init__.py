@@ -13,11 +13,11 @@ from cmbforge.platform.assembly.instrument import (
     observed_target,
 )
 from cmbforge.platform.assembly.sky import build_sky
-from cmbforge.platform.assembly.tables import Tables
 from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.parts.tables import Tables
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.spectrum_emulator import Mapper
+from cmbforge.simulations.spectra.emulator import Mapper
 
 __all__ = [
     "build_instrument",

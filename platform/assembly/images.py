@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from cmbforge.platform.assembly.tables import Tables, keep_group
 from cmbforge.platform.experiment.schema import Experiment, SkySettings
 from cmbforge.platform.files.images import read_images
 from cmbforge.platform.files.mnist import mnist_folder
+from cmbforge.platform.parts.tables import Tables, keep_group
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.skies.images import ImageSky
 

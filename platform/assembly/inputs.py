@@ -5,10 +5,10 @@ import os
 from dataclasses import fields
 from pathlib import Path
 
-from cmbforge.platform.experiment.base import MapFile
 from cmbforge.platform.experiment.instrument import MaskSettings
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.map_options import MapOptions
+from cmbforge.platform.parts.settings import MapFile
 from cmbforge.simulations.errors import InputError
 
 FOLDER_BYTES = 10**9  # the most that is read of a folder

@@ -8,21 +8,21 @@ import numpy as np
 
 from cmbforge.platform.assembly.inputs import options_of
 from cmbforge.platform.assembly.noise import build_noise
-from cmbforge.platform.assembly.tables import Tables, keep
 from cmbforge.platform.experiment.instrument import ChannelSettings, ForegroundSettings
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.conform import MapTarget, conform
 from cmbforge.platform.files.map_options import SAME_BAND, check_frequency
 from cmbforge.platform.files.maps import read_maps, read_mask
 from cmbforge.platform.files.tables import read_beam
-from cmbforge.simulations.beams import gaussian_beam
+from cmbforge.platform.parts.tables import Tables, keep
 from cmbforge.simulations.conventions import Array, cell_count, per_field
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.foregrounds import Foreground, frequency_scaling
-from cmbforge.simulations.instrument import Channel, Instrument
-from cmbforge.simulations.masks import cap_mask, galactic_mask
-from cmbforge.simulations.pixel_window import pixel_window
-from cmbforge.simulations.preparation import Preparation
+from cmbforge.simulations.galaxy.emission import Foreground, frequency_scaling
+from cmbforge.simulations.instrument.beams import gaussian_beam
+from cmbforge.simulations.instrument.observing import Channel, Instrument
+from cmbforge.simulations.instrument.preparation import Preparation
+from cmbforge.simulations.sphere.masks import cap_mask, galactic_mask
+from cmbforge.simulations.sphere.pixel_window import pixel_window
 
 FEWEST_CELLS = 8
 NARROW_BEAM = 0.9  # the least b_ℓ at lmax of a beam that stays within about a third of a cell

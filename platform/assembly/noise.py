@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.assembly.inputs import options_of
-from cmbforge.platform.assembly.tables import Tables, keep
-from cmbforge.platform.experiment.base import MapFile
 from cmbforge.platform.experiment.instrument import NoiseSettings
 from cmbforge.platform.files.conform import MapTarget
 from cmbforge.platform.files.half_rings import half_ring_spectra
@@ -16,6 +14,8 @@ from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.noise_files import read_covariance, read_noise_maps
 from cmbforge.platform.files.noise_levels import read_hits, read_inverse_variance, read_variance
 from cmbforge.platform.files.tables import read_noise_spectra
+from cmbforge.platform.parts.settings import MapFile
+from cmbforge.platform.parts.tables import Tables, keep
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise import Noise

@@ -6,24 +6,24 @@ from functools import partial
 import numpy as np
 
 from cmbforge.platform.assembly.images import build_images
-from cmbforge.platform.assembly.tables import Tables, keep, keep_group
-from cmbforge.platform.experiment.base import SpectrumFile
+from cmbforge.platform.experiment.own_code import search_working_folder
 from cmbforge.platform.experiment.schema import Experiment, SkySettings
 from cmbforge.platform.files.elsner_wandelt import FilesSky, list_pairs
 from cmbforge.platform.files.tables import read_spectra
-from cmbforge.platform.plugins import search_working_folder
-from cmbforge.platform.progress import progress
+from cmbforge.platform.parts.settings import SpectrumFile
+from cmbforge.platform.parts.tables import Tables, keep, keep_group
+from cmbforge.platform.runtime.progress import progress
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
-from cmbforge.simulations.cosmology import VARIABLE_PARAMETERS, check_priors, cmb_spectra
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.nongaussian.tables import RadialTables
-from cmbforge.simulations.plugins import construct, load_plugin, nearest
+from cmbforge.simulations.parts import construct, load_plugin, nearest
 from cmbforge.simulations.skies import Sky
 from cmbforge.simulations.skies.cmb import CmbSky
 from cmbforge.simulations.skies.fnl import FnlSky
 from cmbforge.simulations.skies.images import ImageSky
 from cmbforge.simulations.skies.peak import PEAK_PARAMETERS, PeakSky
-from cmbforge.simulations.spectrum_emulator import Mapper, SpectraAt, SpectrumEmulator
+from cmbforge.simulations.spectra.cosmology import VARIABLE_PARAMETERS, check_priors, cmb_spectra
+from cmbforge.simulations.spectra.emulator import Mapper, SpectraAt, SpectrumEmulator
 
 
 def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky | ImageSky:

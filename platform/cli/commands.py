@@ -18,7 +18,7 @@ from cmbforge.platform.cli.output import (
 from cmbforge.platform.presets import preset_descriptions, preset_files
 from cmbforge.platform.published import ROWS
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.plugins import nearest
+from cmbforge.simulations.parts import nearest
 
 if TYPE_CHECKING:
     from cmbforge.platform.experiment.schema import Experiment
@@ -143,12 +143,12 @@ def predict(
             metavar="MAP...", help="FITS or .npy files. A sky's channels may be files in a row."
         ),
     ],
-    unit: opt.Unit = None,
+    unit: opt.UnitOption = None,
     ordering: opt.Ordering = None,
-    frame: opt.Frame = None,
+    frame: opt.FrameOption = None,
     beam_arcmin: opt.Beam = None,
     frequency_ghz: opt.Frequency = None,
-    columns: opt.Columns = None,
+    columns: opt.ColumnsOption = None,
     polarisation: opt.Polarisation = None,
     as_json: opt.AsJson = False,
     force: Annotated[
@@ -249,12 +249,12 @@ def import_(
     table_columns: Annotated[
         str | None, typer.Option(metavar="NAME,NAME", help="Names for all the table's columns.")
     ] = None,
-    unit: opt.Unit = None,
+    unit: opt.UnitOption = None,
     ordering: opt.Ordering = None,
-    frame: opt.Frame = None,
+    frame: opt.FrameOption = None,
     beam_arcmin: opt.Beam = None,
     frequency_ghz: opt.Frequency = None,
-    columns: opt.Columns = None,
+    columns: opt.ColumnsOption = None,
     polarisation: opt.Polarisation = None,
     overrides: opt.Overrides = None,
     workers: opt.Workers = None,
@@ -289,11 +289,11 @@ def noise(
     mask_columns: Annotated[
         str | None, typer.Option(metavar="NAME,NAME", help="Of a file of several masks.")
     ] = None,
-    unit: opt.Unit = None,
+    unit: opt.UnitOption = None,
     ordering: opt.Ordering = None,
-    frame: opt.Frame = None,
+    frame: opt.FrameOption = None,
     frequency_ghz: opt.Frequency = None,
-    columns: opt.Columns = None,
+    columns: opt.ColumnsOption = None,
     polarisation: opt.Polarisation = None,
 ) -> None:
     """Measure a noise spectrum and a variance map from the half difference of two half maps."""

@@ -43,12 +43,12 @@ def _fact(help: str, metavar: str | None = None) -> Any:
     return Option(help=help, metavar=metavar, rich_help_panel=_PANEL)
 
 
-Unit = Annotated[list[str] | None, _fact("K, mK, uK, uK_RJ or MJy/sr.")]
+UnitOption = Annotated[list[str] | None, _fact("K, mK, uK, uK_RJ or MJy/sr.")]
 Ordering = Annotated[list[str] | None, _fact("ring or nested.")]
-Frame = Annotated[list[str] | None, _fact("galactic (the default), ecliptic or equatorial.")]
+FrameOption = Annotated[list[str] | None, _fact("galactic (the default), ecliptic or equatorial.")]
 Beam = Annotated[list[float] | None, _fact("The FWHM of the map's beam.")]
 Frequency = Annotated[list[float] | None, _fact("For converting uK_RJ and MJy/sr.")]
-Columns = Annotated[
+ColumnsOption = Annotated[
     list[str] | None,
     _fact("The map's columns of T, QU or TQU: names, or numbers from 1.", "NAME,NAME"),
 ]
@@ -60,12 +60,12 @@ def names_in(text: str) -> tuple[str, ...]:
 
 
 def map_options(
-    unit: Unit,
+    unit: UnitOption,
     ordering: Ordering,
-    frame: Frame,
+    frame: FrameOption,
     beam_arcmin: Beam,
     frequency_ghz: Frequency,
-    columns: Columns,
+    columns: ColumnsOption,
     polarisation: Polarisation,
 ) -> MapOptions:
     from cmbforge.platform.files.map_options import MapOptions

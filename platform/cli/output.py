@@ -13,7 +13,7 @@ from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from cmbforge.platform.score_tables import Table, brief_table
+from cmbforge.platform.reports.score_tables import Table, brief_table
 
 if TYPE_CHECKING:
     from cmbforge.platform.evaluate import Result

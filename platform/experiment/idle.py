@@ -5,10 +5,10 @@ They are refused in what a user writes. A store, a run or a model that holds one
 
 from collections.abc import Iterator
 
-from cmbforge.platform.experiment.base import Section
 from cmbforge.platform.experiment.instrument import NOISE_KINDS, NoiseSettings
 from cmbforge.platform.experiment.schema import Experiment, TrainingSettings
-from cmbforge.simulations.plugins import nearest
+from cmbforge.platform.parts.settings import Section
+from cmbforge.simulations.parts import nearest
 
 Idle = Iterator[tuple[str, str]]
 

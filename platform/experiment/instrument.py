@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
-from cmbforge.platform.experiment.base import (
+from cmbforge.platform.parts.settings import (
     Bounds,
     Columns,
     FixedOrBounds,

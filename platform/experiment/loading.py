@@ -13,10 +13,10 @@ from cmbforge.platform.experiment.merging import PATH_KEYS, Settings, merge
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.search import SearchSettings
 from cmbforge.platform.experiment.yaml_text import parse_yaml, write_yaml
-from cmbforge.platform.limits import MAX_EXPERIMENT_BYTES
+from cmbforge.platform.files.limits import MAX_EXPERIMENT_BYTES
 from cmbforge.platform.presets import preset_files
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.plugins import nearest
+from cmbforge.simulations.parts import nearest
 
 # Their keys are the user's own.
 FREE_SECTIONS = ("sky.priors", "sky.cosmology", "sky.options", "sky.images.merge", "model")

@@ -9,8 +9,8 @@ from cmbforge.platform.experiment.instrument import (
     NOISE_KINDS,
     NOISE_LEVELS,
 )
-from cmbforge.simulations.cosmology import STAND_INS, resolve_cosmology
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.spectra.cosmology import STAND_INS, resolve_cosmology
 
 Settings = dict[str, Any]
 

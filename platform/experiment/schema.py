@@ -15,7 +15,10 @@ from pydantic import (
     model_validator,
 )
 
-from cmbforge.platform.experiment.base import (
+from cmbforge.platform.experiment.instrument import InstrumentSettings
+from cmbforge.platform.experiment.search import SearchSettings
+from cmbforge.platform.files.limits import MAX_CLASSES, MAX_EXPERIMENT_NSIDE, MAX_LMAX
+from cmbforge.platform.parts.settings import (
     Bounds,
     FixedOrBounds,
     Lower,
@@ -24,9 +27,6 @@ from cmbforge.platform.experiment.base import (
     SpectrumFile,
     Upper,
 )
-from cmbforge.platform.experiment.instrument import InstrumentSettings
-from cmbforge.platform.experiment.search import SearchSettings
-from cmbforge.platform.limits import MAX_CLASSES, MAX_EXPERIMENT_NSIDE, MAX_LMAX
 
 
 class ImageSettings(Section):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, PositiveFloat, PositiveInt, Tag, model_validator
 
-from cmbforge.platform.experiment.base import Section
+from cmbforge.platform.parts.settings import Section
 
 
 class Range(Section):

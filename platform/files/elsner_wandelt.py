@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cmbforge.platform.files.fits import open_tables
-from cmbforge.platform.limits import check_lmax
+from cmbforge.platform.files.limits import check_lmax
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, T_CMB, Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import from_healpy

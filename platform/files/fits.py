@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cmbforge.platform.limits import check_file
+from cmbforge.platform.files.limits import check_file
 from cmbforge.simulations.errors import InputError
 
 _ONE_READER = threading.RLock()  # all threads share the filters on warnings

@@ -7,14 +7,14 @@ import numpy as np
 
 from cmbforge.platform.files.blanks import mark_blanks
 from cmbforge.platform.files.columns import require_fields
+from cmbforge.platform.files.limits import check_lmax
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_values import is_array
 from cmbforge.platform.files.maps import SkyMaps, count_maps, read_maps, read_mask
-from cmbforge.platform.limits import check_lmax
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields, nside_of
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.half_rings import noise_spectra
-from cmbforge.simulations.regrid import mask_in_frame
+from cmbforge.simulations.noise.half_rings import noise_spectra
+from cmbforge.simulations.sphere.hierarchy import mask_in_frame
 
 _FEWEST_AT_AN_EDGE = 30
 _TAPERED = 0.3  # the noise at an edge, against that of the rest

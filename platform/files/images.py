@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cmbforge.platform.limits import MAX_IMAGE_BYTES, check_file
+from cmbforge.platform.files.limits import MAX_IMAGE_BYTES, check_file
 from cmbforge.simulations.conventions import SPLITS, Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise.library import divide

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from cmbforge.platform.files.map_units import Quantity, measured_in
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.frames import Frame
+from cmbforge.simulations.sphere.frames import Frame
 
 SAME_BAND = 0.15  # a band's name and its centre differ by less than this, as 30 and 28.4 GHz
 

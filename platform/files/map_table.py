@@ -14,8 +14,8 @@ from typing import Any, Self
 import numpy as np
 
 from cmbforge.platform.files.fits import explaining_damage, open_tables
+from cmbforge.platform.files.limits import check_map_nside
 from cmbforge.platform.files.tables import read_beam
-from cmbforge.platform.limits import check_map_nside
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 

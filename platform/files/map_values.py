@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from cmbforge.platform.files.limits import check_file, check_map_nside
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.map_table import MapTable, open_map
-from cmbforge.platform.limits import check_file, check_map_nside
 from cmbforge.simulations.conventions import Array, cell_count, nside_of
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.frames import Frame
-from cmbforge.simulations.rings import ring_numbers
+from cmbforge.simulations.sphere.frames import Frame
+from cmbforge.simulations.sphere.rings import ring_numbers
 
 VALUES_AT_ONCE = 1 << 20
 _UNSEEN_ABOVE = 1e29  # HEALPix marks unseen pixels with -1.6375e30
@@ -44,11 +44,11 @@ class ArrayColumns:
         return np.array(self.array[self.columns[name]])
 
 
-Columns = MapTable | ArrayColumns
+MapColumns = MapTable | ArrayColumns
 
 
 @contextmanager
-def open_columns(path: Path) -> Iterator[Columns]:
+def open_columns(path: Path) -> Iterator[MapColumns]:
     """A file that holds one map."""
     if not is_array(path):
         with open_map(path) as table:
@@ -60,7 +60,7 @@ def open_columns(path: Path) -> Iterator[Columns]:
     yield ArrayColumns(path, array[0])
 
 
-def read_columns(table: Columns, names: list[str], options: MapOptions) -> tuple[Array, Frame]:
+def read_columns(table: MapColumns, names: list[str], options: MapOptions) -> tuple[Array, Frame]:
     """Float32 `(column, cell)` in the file's own unit, and the frame that they are in."""
     nested = options.is_nested(table.keyword("ORDERING"), table.path)
     frame = options.resolve_frame(table.keyword("COORDSYS"), table.path)
@@ -70,7 +70,7 @@ def read_columns(table: Columns, names: list[str], options: MapOptions) -> tuple
     return maps, frame
 
 
-def stated_units(table: Columns, columns: dict[str, str]) -> dict[str, str | None]:
+def stated_units(table: MapColumns, columns: dict[str, str]) -> dict[str, str | None]:
     """The unit of each field's column. Writers often state that of the first alone."""
     shared = next(filter(None, map(table.unit, columns.values())), None)
     return {field: table.unit(name) or shared for field, name in columns.items()}

@@ -14,6 +14,7 @@ from cmbforge.platform.files.columns import (
     require_fields,
     stokes_columns,
 )
+from cmbforge.platform.files.limits import check_file
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions, setting
 from cmbforge.platform.files.map_table import BeamTable, MapTable, open_map
 from cmbforge.platform.files.map_values import (
@@ -26,11 +27,10 @@ from cmbforge.platform.files.map_values import (
     stated_units,
 )
 from cmbforge.platform.files.noise_levels import read_hits, read_inverse_variance, read_variance
-from cmbforge.platform.limits import check_file
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.frames import Frame
-from cmbforge.simulations.regrid import mask_at
+from cmbforge.simulations.sphere.frames import Frame
+from cmbforge.simulations.sphere.hierarchy import mask_at
 
 __all__ = [
     "MapOptions",

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cmbforge.platform.progress import note
+from cmbforge.platform.runtime.progress import note
 from cmbforge.simulations.errors import InputError
 
 ADDRESS = "https://ossci-datasets.s3.amazonaws.com/mnist/"

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.conform import MapTarget, conform
+from cmbforge.platform.files.limits import check_file
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.maps import read_map_batches
-from cmbforge.platform.limits import check_file
 from cmbforge.simulations.conventions import Array, Fields, cell_count, nside_of
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.rings import ring_numbers
+from cmbforge.simulations.sphere.rings import ring_numbers
 
 MAX_COVARIANCE_ROWS = 12_288  # T at nside 32
 MAP_SUFFIXES = (".fits", ".fits.gz", ".fit", ".npy")

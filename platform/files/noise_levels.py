@@ -19,8 +19,8 @@ from cmbforge.platform.files.map_units import Quantity, measured_in
 from cmbforge.platform.files.map_values import open_columns, read_columns, stated_units
 from cmbforge.simulations.conventions import T_CMB, Array, Fields, nside_of
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.frames import Frame
-from cmbforge.simulations.regrid import variance_at
+from cmbforge.simulations.sphere.frames import Frame
+from cmbforge.simulations.sphere.hierarchy import variance_at
 
 
 def read_variance(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.map_options import SAME_BAND
-from cmbforge.platform.files.table import SKIP, Table
+from cmbforge.platform.files.table import SKIP, RawTable
 from cmbforge.platform.files.table_formats import read_table
 from cmbforge.platform.files.table_names import FILE_NAMES, SKY_NAMES, is_map_name, plain_name
 from cmbforge.simulations.conventions import Array
@@ -62,7 +62,7 @@ def read_parameters(
     return ParameterTable(file_names, skies, values, others)
 
 
-def _file_columns(table: Table) -> list[int]:
+def _file_columns(table: RawTable) -> list[int]:
     named = {column: plain_name(name) for column, name in enumerate(table.names) if name}
     of_maps = [column for column in named if any(is_map_name(row[column]) for row in table.rows)]
     plain = [column for column in of_maps or named if named[column] in FILE_NAMES]
@@ -79,7 +79,7 @@ def _file_columns(table: Table) -> list[int]:
     )
 
 
-def _by_channel(table: Table, columns: list[int], bands: Sequence[float | None]) -> list[int]:
+def _by_channel(table: RawTable, columns: list[int], bands: Sequence[float | None]) -> list[int]:
     """In the order that the numbers in their names show, as in file2 or file_143, if they do."""
     matches = [re.search(r"\d+(\.\d+)?", table.names[column]) for column in columns]
     numbers = np.array([float(match[0]) for match in matches if match])
@@ -93,7 +93,7 @@ def _by_channel(table: Table, columns: list[int], bands: Sequence[float | None])
     return [columns[place] for place in order]
 
 
-def _parameter_column(table: Table, name: str) -> int:
+def _parameter_column(table: RawTable, name: str) -> int:
     """By the name itself, or else by one that differs in case or underscores, as n_s for ns."""
     exact = [column for column, own in enumerate(table.names) if own == name]
     loose = [column for column, own in enumerate(table.names) if _loose(own) == _loose(name)]
@@ -120,7 +120,7 @@ def _loose(name: str) -> str:
     return re.sub(r"[\s_]", "", name).lower()
 
 
-def _file_names(table: Table, columns: list[int]) -> list[tuple[str, ...]]:
+def _file_names(table: RawTable, columns: list[int]) -> list[tuple[str, ...]]:
     channels = [[name.replace("\\", "/") for name in table.texts(column)] for column in columns]
     for names in channels:
         for name, line in zip(names, table.lines, strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cmbforge.platform.files.table import Table
+from cmbforge.platform.files.table import RawTable
 from cmbforge.simulations.conventions import T_CMB, Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.units import parse_unit
@@ -30,7 +30,7 @@ _TT_IN_MILLIKELVIN = (1e-4, 0.1)
 
 
 def in_microkelvin(
-    spectra: Spectra, table: Table, columns: Mapping[str, int], given: str | None, doubt: Doubt
+    spectra: Spectra, table: RawTable, columns: Mapping[str, int], given: str | None, doubt: Doubt
 ) -> Spectra:
     """The `spectra` that were read from these `columns`, in µK².
 
@@ -102,7 +102,7 @@ def _factor(text: str) -> float | None:
     return unit.scale**2 if unit and unit.kind == "thermodynamic" else None
 
 
-def _reconciled(stated: str | None, given: str | None, table: Table) -> float:
+def _reconciled(stated: str | None, given: str | None, table: RawTable) -> float:
     from_file, from_user = (None if text is None else _factor(text) for text in (stated, given))
     if given is not None and from_user is None:
         raise InputError(f"The `unit` '{given}' of {table.path} is unknown; use {_CHOICES}.")

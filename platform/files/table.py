@@ -18,7 +18,7 @@ _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([,.\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     path: Path
     header: list[str] | None
     """The file's own names for its columns."""

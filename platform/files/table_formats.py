@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.fits import is_fits, open_tables
-from cmbforge.platform.files.table import Table, has_decimal_commas, parse_number
+from cmbforge.platform.files.limits import MAX_TABLE_BYTES, check_file
+from cmbforge.platform.files.table import RawTable, has_decimal_commas, parse_number
 from cmbforge.platform.files.table_names import (
     REMARK_NAMES,
     header_likeness,
     is_map_name,
     plain_name,
 )
-from cmbforge.platform.limits import MAX_TABLE_BYTES, check_file
 from cmbforge.simulations.errors import InputError
 
 Lines = dict[int, str]
@@ -29,12 +29,12 @@ _TRAILING_COMMENT = re.compile(rf"({_QUOTED})|\s#\s.*")
 _COMMENT_MARK = re.compile(r"^\s*#+ *(?i:columns? *: *)?")
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path) -> RawTable:
     """A FITS file's table that is no map, or a text table."""
     return _read_fits(path) if is_fits(path) else _read_text(path)
 
 
-def _read_fits(path: Path) -> Table:
+def _read_fits(path: Path) -> RawTable:
     """Each column's unit follows its name, in brackets."""
     with open_tables(path) as extensions:
         tables = [
@@ -59,7 +59,7 @@ def _read_fits(path: Path) -> Table:
         preamble = "\n".join(map(str, table.header.get("COMMENT", ())))
         preamble += _bracketed(table.header.get("BUNIT"))
     rows = np.char.strip(np.transpose(columns)).tolist()
-    return Table(path, names, rows, list(range(1, len(rows) + 1)), preamble)
+    return RawTable(path, names, rows, list(range(1, len(rows) + 1)), preamble)
 
 
 def _bracketed(unit: str | None) -> str:
@@ -67,7 +67,7 @@ def _bracketed(unit: str | None) -> str:
     return "" if re.fullmatch(r"(?i)(unknown)?[\s-]*(\^2|squared)?", unit or "") else f" [{unit}]"
 
 
-def _read_text(path: Path) -> Table:
+def _read_text(path: Path) -> RawTable:
     """A UTF-8 table, parted by spaces, tabs, commas, semicolons or bars.
 
     The header stands before the first row of data and has a name for each column, whether or not
@@ -118,14 +118,14 @@ def _delimiters(body: Lines) -> list[str | None]:
     return [*held, None]
 
 
-def _parse(path: Path, lines: Lines, body: Lines, delimiter: str | None) -> Table:
+def _parse(path: Path, lines: Lines, body: Lines, delimiter: str | None) -> RawTable:
     """The header and the rows under one delimiter. The rows may still differ in length."""
     cells = {number: _split(line, delimiter) for number, line in body.items()}
     middle = list(body)[len(body) // 2]
     typical = cells[middle]
     start = _first_row(cells, len(typical))
     if start is None:
-        return Table(path, None, [], [])
+        return RawTable(path, None, [], [])
     above = {number: line for number, line in lines.items() if number < start}
     headers = [
         (number, names)
@@ -140,7 +140,7 @@ def _parse(path: Path, lines: Lines, body: Lines, delimiter: str | None) -> Tabl
         if header and delimiter and len(cells[number]) < len(header):  # a # in a remark, perhaps
             cells[number] = _cells(body[number], delimiter)
     rows = [_fitted(cells[number], header, delimiter) for number in numbers]
-    return Table(path, header, rows, numbers, "\n".join(above.values()), place not in body)
+    return RawTable(path, header, rows, numbers, "\n".join(above.values()), place not in body)
 
 
 def _first_row(cells: dict[int, list[str]], width: int) -> int | None:
@@ -190,11 +190,11 @@ def _fitted(row: list[str], header: list[str] | None, delimiter: str | None) -> 
     return row
 
 
-def _is_ragged(table: Table) -> bool:
+def _is_ragged(table: RawTable) -> bool:
     return len({len(row) for row in table.rows}) != 1
 
 
-def _squared(table: Table, delimiter: str | None) -> Table:
+def _squared(table: RawTable, delimiter: str | None) -> RawTable:
     """The table without its empty columns, once each row is seen to have every column."""
     path, header, rows = table.path, table.header, table.rows
     if not rows:

@@ -26,7 +26,7 @@ _UNCERTAINTY = re.compile(r"err|sig|std|var|cov|delta|unc|low|high|upper|min|max
 
 
 @dataclass(frozen=True)
-class Quantity:
+class ColumnMeaning:
     """The plain names of a column, and the words that mark it within a longer name."""
 
     names: set[str]
@@ -46,14 +46,14 @@ class Quantity:
         ]
 
 
-def _spectrum(pairs: set[str], *others: str) -> Quantity:
+def _spectrum(pairs: set[str], *others: str) -> ColumnMeaning:
     marks = ("", "c", "d", "n", "crosscorr", *_POWERS)
     cores = (*pairs, *others)
     names = {name for core in cores for mark in marks for name in (mark + core, core + mark)}
-    return Quantity(names, {mark + pair for pair in pairs for mark in ("", *_POWERS)})
+    return ColumnMeaning(names, {mark + pair for pair in pairs for mark in ("", *_POWERS)})
 
 
-MULTIPOLE = Quantity(MULTIPOLE_NAMES, set())
+MULTIPOLE = ColumnMeaning(MULTIPOLE_NAMES, set())
 # The names in words, and G-T, are HEALPix's. Those like TxE are CAMB's.
 SPECTRA = {
     "TT": _spectrum({"tt"}, "txt", "temperature"),
@@ -61,10 +61,12 @@ SPECTRA = {
     "BB": _spectrum({"bb"}, "bxb", "curl", "bmode"),
     "TE": _spectrum({"te", "et"}, "txe", "gt", "tg"),
 }
-ANY_SPECTRUM = Quantity(set(_POWERS), set())
+ANY_SPECTRUM = ColumnMeaning(set(_POWERS), set())
 BEAMS = {
-    "T": Quantity({"t", "temperature", "beam", "bl", "bell", "intbeam", "blt", "bellt"}, set()),
-    "P": Quantity(
+    "T": ColumnMeaning(
+        {"t", "temperature", "beam", "bl", "bell", "intbeam", "blt", "bellt"}, set()
+    ),
+    "P": ColumnMeaning(
         {"p", "e", "polarization", "polarisation", "gradient", "polbeam", "blp", "ble", "bellp"},
         set(),
     ),

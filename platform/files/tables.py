@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from cmbforge.platform.files.fits import is_fits
+from cmbforge.platform.files.limits import check_lmax
 from cmbforge.platform.files.spectrum_units import (
     Doubt,
     Spectra,
@@ -17,20 +18,19 @@ from cmbforge.platform.files.spectrum_units import (
     doubt_of_sky,
     in_microkelvin,
 )
-from cmbforge.platform.files.table import SKIP, Table
+from cmbforge.platform.files.table import SKIP, RawTable
 from cmbforge.platform.files.table_formats import read_table
 from cmbforge.platform.files.table_names import (
     ANY_SPECTRUM,
     BEAMS,
     MULTIPOLE,
     SPECTRA,
-    Quantity,
+    ColumnMeaning,
     as_dl,
     says_dl,
     stated_kind,
     words_of,
 )
-from cmbforge.platform.limits import check_lmax
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 
@@ -100,7 +100,7 @@ def read_noise_spectra(
     return spectra
 
 
-def _lacks_bb(table: Table, found: Mapping[str, int]) -> bool:
+def _lacks_bb(table: RawTable, found: Mapping[str, int]) -> bool:
     return "BB" not in found or (
         not table.glance(found["BB"]).any() and bool(table.glance(found["EE"]).any())
     )
@@ -132,7 +132,7 @@ def _starts_near_one(values: Array) -> bool:
     return bool(0.5 < values.max() < 1.5)
 
 
-def _open(path: Path | str, columns: Sequence[str] | None) -> Table:
+def _open(path: Path | str, columns: Sequence[str] | None) -> RawTable:
     table = read_table(Path(path))
     table = replace(table, header=table.header and [*map(as_dl, table.header)])
     if table.header_is_comment:
@@ -143,12 +143,12 @@ def _open(path: Path | str, columns: Sequence[str] | None) -> Table:
     return table.described(columns)
 
 
-def _find(table: Table, quantities: Mapping[str, Quantity]) -> dict[str, int]:
+def _find(table: RawTable, quantities: Mapping[str, ColumnMeaning]) -> dict[str, int]:
     found = {name: table.only(each.among(table.names)) for name, each in quantities.items()}
     return {name: column for name, column in found.items() if column is not None}
 
 
-def _spectrum_columns(table: Table, needed: Collection[str]) -> dict[str, int]:
+def _spectrum_columns(table: RawTable, needed: Collection[str]) -> dict[str, int]:
     found = _find(table, SPECTRA)
     missing = ({"TT"} if set(needed) == {"TT"} else SPECTRA.keys()) - found.keys()
     for column, name in enumerate(table.names):
@@ -171,14 +171,14 @@ def _spectrum_columns(table: Table, needed: Collection[str]) -> dict[str, int]:
     return {"TT": lone[0]}
 
 
-def _unnamed(table: Table, example: str) -> InputError:
+def _unnamed(table: RawTable, example: str) -> InputError:
     return InputError(
         f"{table.path} does not say which column is which; name its {table.width} in order with "
         f"`columns` ('{SKIP}' leaves one out), such as {example}."
     )
 
 
-def _require(table: Table, found: Mapping[str, int], needed: Collection[str]) -> None:
+def _require(table: RawTable, found: Mapping[str, int], needed: Collection[str]) -> None:
     for name in needed:
         if name not in found:
             raise InputError(
@@ -188,7 +188,7 @@ def _require(table: Table, found: Mapping[str, int], needed: Collection[str]) ->
 
 
 def _spectra(
-    table: Table, found: Mapping[str, int], kind: Kind, lmax: int, unit: str | None, doubt: Doubt
+    table: RawTable, found: Mapping[str, int], kind: Kind, lmax: int, unit: str | None, doubt: Doubt
 ) -> Spectra:
     held = np.any([np.nan_to_num(table.glance(column), posinf=0) for column in found.values()], 0)
     first = _first_multipole(table, lmax, at_zero=held.tolist() == [False, False, True])
@@ -204,7 +204,7 @@ def _spectra(
     return spectra
 
 
-def _values(table: Table, column: int, first: int, lmax: int) -> Array:
+def _values(table: RawTable, column: int, first: int, lmax: int) -> Array:
     """From ℓ = 0. Dividing by ℓ(ℓ + 1) often leaves NaN below ℓ = 2, where no sky is drawn."""
     start = 2 - first
     lowest = np.nan_to_num(table.glance(column)[:start], posinf=0).clip(0)
@@ -212,7 +212,7 @@ def _values(table: Table, column: int, first: int, lmax: int) -> Array:
     return np.concatenate([np.zeros(first), lowest, rest.numbers(column, lmax - 1)])[: lmax + 1]
 
 
-def _first_multipole(table: Table, lmax: int, *, at_zero: bool) -> int:
+def _first_multipole(table: RawTable, lmax: int, *, at_zero: bool) -> int:
     """It is 0, 1 or 2, and the rows go on from it to `lmax`.
 
     `at_zero` says that the values look as they do from ℓ = 0, for a table that has no multipoles.
@@ -234,7 +234,7 @@ def _first_multipole(table: Table, lmax: int, *, at_zero: bool) -> int:
     return first
 
 
-def _check_multipoles(table: Table, column: int, lmax: int) -> int:
+def _check_multipoles(table: RawTable, column: int, lmax: int) -> int:
     first = table.numbers(column, 1)[0]
     if first not in (0, 1, 2):
         cure = "give every whole ℓ in rising order, from 0, 1 or 2"
@@ -253,7 +253,7 @@ def _check_multipoles(table: Table, column: int, lmax: int) -> int:
     return int(first)
 
 
-def _check_kind(table: Table, columns: Collection[int], kind: Kind) -> None:
+def _check_kind(table: RawTable, columns: Collection[int], kind: Kind) -> None:
     stated = {label: stated_kind(label) for column in columns for label in table.labels(column)}
     if not any(stated.values()):
         stated |= {line.strip("# "): "Dl" for line in table.preamble.splitlines() if says_dl(line)}

@@ -9,10 +9,10 @@ import numpy as np
 from upath import UPath
 
 from cmbforge.platform.files.fits import is_fits
-from cmbforge.platform.whole_files import whole_file
-from cmbforge.simulations import lazy_healpy as hp
+from cmbforge.platform.folders.whole_files import whole_file
 from cmbforge.simulations.conventions import Array, Fields
-from cmbforge.simulations.frames import HEALPIX_LETTERS, Frame
+from cmbforge.simulations.sphere import lazy_healpy as hp
+from cmbforge.simulations.sphere.frames import HEALPIX_LETTERS, Frame
 
 SIGNATURE = "Written by cmbforge"
 _SIGNED_WITHIN = 8640  # bytes: three FITS header blocks

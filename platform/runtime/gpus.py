@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray.exceptions import WorkerCrashedError
 
-from cmbforge.platform.progress import note
+from cmbforge.platform.runtime.progress import note
 from cmbforge.platform.runtime.resources import possible_nodes
 from cmbforge.simulations.errors import InputError
 

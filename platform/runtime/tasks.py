@@ -15,10 +15,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from upath import UPath
 
 from cmbforge.platform.folders import write_atomically
-from cmbforge.platform.progress import note
+from cmbforge.platform.folders.whole_files import PARTIAL
+from cmbforge.platform.runtime.progress import note
 from cmbforge.platform.runtime.resources import live_nodes, task_resources
 from cmbforge.platform.runtime.session import Session, ray_session
-from cmbforge.platform.whole_files import PARTIAL
 from cmbforge.simulations.errors import InputError
 
 RETRIES = 5

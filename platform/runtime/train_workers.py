@@ -11,8 +11,8 @@ import ray
 from upath import UPath
 
 from cmbforge.platform.folders import Location, as_path, is_local, remove_partial_files
-from cmbforge.platform.progress import note
 from cmbforge.platform.runtime.gpus import gpus_work
+from cmbforge.platform.runtime.progress import note
 from cmbforge.platform.runtime.resources import (
     NodeKind,
     live_nodes,

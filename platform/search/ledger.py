@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError
 
 from cmbforge.platform.folders import write_atomically
-from cmbforge.platform.runs import RunFolder
-from cmbforge.platform.score_tables import Table
+from cmbforge.platform.reports.score_tables import Table
+from cmbforge.platform.runs.folder import RunFolder
 from cmbforge.simulations.errors import InputError
 
 Status = Literal["running", "finished", "stopped", "failed"]

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from cmbforge.platform.folders import peek
-from cmbforge.platform.model import new_estimator
+from cmbforge.platform.models.saved import new_estimator
+from cmbforge.platform.runs.training_job import TrainingJob
 from cmbforge.platform.runtime.gpus import working_gpu
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.train_workers import POLL_SECONDS, Team, run_on_train_workers
-from cmbforge.platform.training_job import TrainingJob
 from cmbforge.simulations.errors import InputError
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from cmbforge.platform.progress import note, progress
+from cmbforge.platform.runtime.progress import note, progress
 from cmbforge.platform.store.chunks import DamagedChunkError
 from cmbforge.platform.store.layout import StoredSplit, store_bytes
 from cmbforge.platform.store.reading import Store

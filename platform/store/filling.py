@@ -8,7 +8,7 @@ from itertools import dropwhile, filterfalse
 from threadpoolctl import threadpool_limits
 
 from cmbforge.platform.folders import is_local
-from cmbforge.platform.progress import progress
+from cmbforge.platform.runtime.progress import progress
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.threads import map_while_quicker
 from cmbforge.platform.store.checking import Chunk, damage, in_batches
@@ -16,7 +16,7 @@ from cmbforge.platform.store.layout import StoredSplit
 from cmbforge.platform.store.reading import Store
 from cmbforge.platform.store.source import Draw, Source
 from cmbforge.simulations.conventions import SPLITS, Split
-from cmbforge.simulations.memory import reuse_freed_memory
+from cmbforge.simulations.sphere.memory import reuse_freed_memory
 
 CHUNKS_PER_TASK = 8
 MIN_TASKS = 64

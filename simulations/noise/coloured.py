@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cmbforge.simulations.conventions import Array, Split, multipoles, nside_of
-from cmbforge.simulations.coupling import synthesis_matrix
 from cmbforge.simulations.harmonics import draw_coefficients
-from cmbforge.simulations.transform import synthesise
+from cmbforge.simulations.sphere.coupling import synthesis_matrix
+from cmbforge.simulations.sphere.transform import synthesise
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, Split, cell_count
-from cmbforge.simulations.masks import directions
+from cmbforge.simulations.sphere import lazy_healpy as hp
+from cmbforge.simulations.sphere.masks import directions
 
 ECLIPTIC_POLE_DEG = (96.384, 29.811)  # Galactic longitude and latitude
 

@@ -5,10 +5,10 @@ from functools import lru_cache
 import numpy as np
 
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.cosmology import Cosmology, resolve_cosmology
 from cmbforge.simulations.harmonics import to_healpy
 from cmbforge.simulations.nongaussian.large_grid import batches, product_grid
 from cmbforge.simulations.nongaussian.tables import RadialTables
+from cmbforge.simulations.spectra.cosmology import Cosmology, resolve_cosmology
 
 
 def fnl_pairs(

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.cosmology import Cosmology
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import square_root
 from cmbforge.simulations.nongaussian.fisher import radial_fisher
 from cmbforge.simulations.nongaussian.selection import select_greedily
 from cmbforge.simulations.nongaussian.transfer import TransferFunctions
+from cmbforge.simulations.spectra.cosmology import Cosmology
 
 _SCALAR_FIELDS = {"T": "T", "QU": "E", "TE": "TE", "TQU": "TE"}
 _UNEXPLAINED_POWER = 0.025  # the mean share of C_ℓ that the shells may leave out

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import spherical_jn
 
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.cosmology import Cosmology, camb_parameters, resolve_cosmology
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.spectra.cosmology import Cosmology, camb_parameters, resolve_cosmology
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from cmbforge.simulations.conventions import SPLITS, Array, Split
-from cmbforge.simulations.projection import Position, draw_rotations, project
+from cmbforge.simulations.sphere.projection import Position, draw_rotations, project
 
 
 @dataclass(frozen=True)

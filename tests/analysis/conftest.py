@@ -9,9 +9,9 @@ from scipy.linalg import block_diag, null_space
 from scipy.stats import multivariate_normal
 
 from cmbforge.simulations.conventions import HARMONIC_FIELDS
-from cmbforge.simulations.instrument import Channel, Instrument
+from cmbforge.simulations.instrument.observing import Channel, Instrument
+from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.noise.white import WhiteNoise
-from cmbforge.simulations.preparation import Preparation
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import GaussianSky

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from scipy.stats import linregress, norm, truncnorm
 
+from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.classical import classical_estimates
-from cmbforge.analysis.estimates import Estimates
 from cmbforge.analysis.evaluation import evaluate
-from cmbforge.analysis.fisher import FisherBound
-from cmbforge.analysis.leak import beyond_bound
-from cmbforge.analysis.scores import Trial
+from cmbforge.analysis.scoring.leak import beyond_bound
+from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.foregrounds import Foreground
+from cmbforge.simulations.galaxy.emission import Foreground
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import ChunksInMemory, Samples
 
@@ -143,9 +143,9 @@ def test_van_trees_passes_the_best_possible_and_catches_memory(sigma, rng):
     truth = priors.draw(1000, rng=rng)
     seen = truth + sigma * rng.standard_normal(truth.shape)
     best = truncnorm.mean((-50 - seen) / sigma, (50 - seen) / sigma, seen, sigma)
-    assert beyond_bound(Trial(Estimates(best), truth, priors), bound) is None
+    assert beyond_bound(Scorecard(Estimates(best), truth, priors), bound) is None
     remembered = Estimates(0.7 * truth + 0.3 * best)
-    assert "Fisher bound" in beyond_bound(Trial(remembered, truth, priors), bound)
+    assert "Fisher bound" in beyond_bound(Scorecard(remembered, truth, priors), bound)
 
 
 def test_labels_are_caught_without_the_classical_estimators(experiment):

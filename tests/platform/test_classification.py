@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import xarray
 
-from cmbforge.analysis.classification import evaluate_classes
+from cmbforge.analysis.scoring.classification import evaluate_classes
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.masks import directions
 from cmbforge.simulations.samples import ChunksInMemory
+from cmbforge.simulations.sphere.masks import directions
 
 
 @pytest.fixture

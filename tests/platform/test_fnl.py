@@ -10,26 +10,26 @@ import torch
 
 from cmbforge.analysis.bispectrum import fnl_fisher_sigma
 from cmbforge.analysis.classical import baselines
+from cmbforge.analysis.estimators.ksw import KswEstimator
 from cmbforge.analysis.evaluation import evaluate
-from cmbforge.analysis.fnl import KswEstimator
 from cmbforge.analysis.ksw import KSW
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
-from cmbforge.platform.model import new_estimator
+from cmbforge.platform.models.saved import new_estimator
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.simulations.conventions import T_CMB
-from cmbforge.simulations.foregrounds import Foreground
+from cmbforge.simulations.galaxy.emission import Foreground
 from cmbforge.simulations.harmonics import to_healpy
-from cmbforge.simulations.preparation import Preparation
+from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import AtFixedValues, ChunksInMemory, Samples
-from cmbforge.simulations.transform import synthesise
-from cmbforge.training.fixed_stage import FixedStage
+from cmbforge.simulations.sphere.transform import synthesise
+from cmbforge.training.data.fixed_stage import FixedStage
+from cmbforge.training.data.survey import Survey
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
-from cmbforge.training.survey import Survey
 
 pytestmark = pytest.mark.slow
 
@@ -73,7 +73,7 @@ def test_the_network_learns_its_way_to_the_fisher_bound(tables):
     "change", ["instrument.mask.galactic_cut_deg=15", "sky.lmax=23"], ids=["cut", "aliased"]
 )
 def test_ksw_has_unit_slope_and_its_stated_error(tables, change, monkeypatch):
-    for module in ("analysis.fnl", "simulations.least_squares"):  # as above nside 32
+    for module in ("analysis.estimators.ksw", "simulations.least_squares"):  # as above nside 32
         monkeypatch.setattr(f"cmbforge.{module}.LARGEST_EXACT_NSIDE", 4)
     experiment = load_experiment("fnl-quick", [*SMALL, change])
     simulator = build_simulator(experiment, {} if "lmax" in change else dict(tables))

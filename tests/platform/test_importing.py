@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from cmbforge.platform import seen_skies
+from cmbforge.platform.assembly.observed import read_sky
 from cmbforge.platform.cli import app
 from cmbforge.platform.experiment.loading import load_experiment, validate_experiment
 from cmbforge.platform.files.maps import MapOptions
-from cmbforge.platform.files.skies import read_sky
 from cmbforge.platform.importing import import_maps
+from cmbforge.platform.models import seen_skies
 from cmbforge.platform.store import open_store
 from cmbforge.simulations.conventions import SPLITS
 from cmbforge.simulations.errors import InputError
@@ -90,7 +90,7 @@ def test_a_store_with_found_skies_is_repaired(bring, skies, values, tmp_path, fi
 def test_distinct_skies_on_a_grid_are_read_once(bring, skies, monkeypatch):
     calls = []
     monkeypatch.setattr(
-        "cmbforge.platform.import_source.read_sky", lambda *x: calls.append(x) or read_sky(*x)
+        "cmbforge.platform.store.import_source.read_sky", lambda *x: calls.append(x) or read_sky(*x)
     )
     store = bring(skies + 20 * skies[0] ** 2 / np.sqrt(GRID)[:, None], GRID)
     assert sum(len(set(read(store, split).sky)) for split in SPLITS) == COUNT

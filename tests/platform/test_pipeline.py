@@ -13,14 +13,14 @@ from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.forecast import forecast
 from cmbforge.platform.importing import import_maps
-from cmbforge.platform.model import load_model
+from cmbforge.platform.models.saved import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.store import open_store
 from cmbforge.platform.train import train
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.masks import galactic_mask
+from cmbforge.simulations.sphere.masks import galactic_mask
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_ray")]
 

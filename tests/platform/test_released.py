@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import healpy as hp
@@ -13,7 +14,7 @@ from cmbforge.platform.evaluate import evaluate
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.maps import MapOptions
-from cmbforge.platform.model import load_model
+from cmbforge.platform.models.saved import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate
@@ -47,15 +48,23 @@ def test_a_lost_chunk_comes_back_with_the_same_skies(release):
 
 
 @pytest.fixture
-def runs(tmp_path, monkeypatch):
-    """Whole runs, by `released/write_runs.py`."""
-    archive = Path(__file__).with_name("released") / "e462df3-runs.tar.xz"
+def runs(request, tmp_path, monkeypatch):
+    """Whole runs, by `released/write_runs.py`: of 0.1.0, unless a test names another commit."""
+    commit = getattr(request, "param", "e462df3")
+    archive = Path(__file__).with_name("released") / f"{commit}-runs.tar.xz"
     shutil.unpack_archive(archive, tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
-@pytest.mark.parametrize("name", ["simulated", "imported", "searched"])
+@pytest.mark.parametrize(
+    ("runs", "name"),
+    [
+        *product(["e462df3", "ff6033a"], ["simulated", "imported", "searched"]),
+        ("ff6033a", "several"),
+    ],
+    indirect=["runs"],
+)
 def test_a_run_keeps_its_store_and_its_answers(runs, name):
     expected = json.loads((runs / "answers.json").read_text())[name]
     scores = json.loads((runs / name / "metrics.json").read_text())["estimators"]["network"]

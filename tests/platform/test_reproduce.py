@@ -4,7 +4,7 @@ import pytest
 
 from cmbforge.platform.published import ROWS
 from cmbforge.platform.reproduce import experiments_of, reproduce
-from cmbforge.platform.training_job import check_network
+from cmbforge.platform.runs.training_job import check_network
 from cmbforge.simulations.errors import InputError
 
 

@@ -18,7 +18,7 @@ from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.predict import predict
-from cmbforge.platform.runs import RunFolder
+from cmbforge.platform.runs.folder import RunFolder
 from cmbforge.platform.runtime.train_workers import Team
 from cmbforge.platform.search import trial as trial_module
 from cmbforge.platform.search.ledger import Ledger

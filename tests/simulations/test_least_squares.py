@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from cmbforge.simulations.conventions import multipoles
-from cmbforge.simulations.coupling import synthesis_matrix
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import from_healpy
 from cmbforge.simulations.least_squares import analyse, analysis_noise, noise_unevenness
-from cmbforge.simulations.transform import synthesise
+from cmbforge.simulations.sphere.coupling import synthesis_matrix
+from cmbforge.simulations.sphere.transform import synthesise
 
 
 @pytest.mark.parametrize(("nside", "lmax"), [(1, 2), (2, 1), (16, 47), (64, 100)])

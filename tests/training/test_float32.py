@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cmbforge.simulations.samples import ChunksInMemory, Samples
-from cmbforge.training.estimator import Design, Estimator
+from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
 
@@ -45,7 +45,9 @@ def by_the_new_switches():
 
 
 def watched_network(watch):
-    estimator = Estimator(Design("nnhealpix", 2, "T", 1, {"level": (-2, 2)}, "mse", {"filters": 4}))
+    estimator = NeuralEstimator(
+        Design("nnhealpix", 2, "T", 1, {"level": (-2, 2)}, "mse", {"filters": 4})
+    )
     estimator.register_forward_pre_hook(lambda *_: watch())
     return estimator
 
@@ -85,7 +87,7 @@ def test_a_thread_that_ends_leaves_the_others_their_precision():
 @pytest.mark.parametrize("name", ["nnhealpix", "resnet", "graph", "planar"])
 def test_a_gpu_keeps_the_digits_of_float32(name, rng):
     torch.manual_seed(0)
-    estimator = Estimator(Design(name, 16, "QU", 2, {"level": (-2, 2)}, "mse"))
+    estimator = NeuralEstimator(Design(name, 16, "QU", 2, {"level": (-2, 2)}, "mse"))
     maps = rng.standard_normal((64, 2, 3072), np.float32)
     on_cpu = estimator.estimate(maps)
     with by_the_old_switch():

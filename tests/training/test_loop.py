@@ -9,7 +9,7 @@ import torch
 
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import ChunksInMemory, Samples
-from cmbforge.training.estimator import Design, Estimator
+from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
 
@@ -26,7 +26,7 @@ def offsets(count, seed):
 def small_network(loss="mse", dropout=0.0):
     torch.manual_seed(0)
     options = {"filters": 4, "dropout": dropout}
-    return Estimator(Design("nnhealpix", 2, "T", 1, {"level": (-2, 2)}, loss, options))
+    return NeuralEstimator(Design("nnhealpix", 2, "T", 1, {"level": (-2, 2)}, loss, options))
 
 
 def weights_of(estimator):

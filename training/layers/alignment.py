@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cmbforge.simulations import lazy_healpy as hp
-from cmbforge.simulations.masks import directions
+from cmbforge.simulations.sphere import lazy_healpy as hp
+from cmbforge.simulations.sphere.masks import directions
 
 TABLE_ROWS = 16  # for each unit of nside: four for each ring
 

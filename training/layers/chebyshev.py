@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.sphere import lazy_healpy as hp
 from cmbforge.training.layers.faces import places_among
 
 

@@ -14,9 +14,9 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
-from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array, cell_count
-from cmbforge.simulations.rings import check_nside
+from cmbforge.simulations.sphere import lazy_healpy as hp
+from cmbforge.simulations.sphere.rings import check_nside
 from cmbforge.training.layers.patch import WHOLE_SKY, Patch
 
 # The (x, y) step to each neighbour, in healpy's order: SW, W, NW, N, NE, E, SE, S.

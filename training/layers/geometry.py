@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cmbforge.simulations import lazy_healpy as hp
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.sphere import lazy_healpy as hp
 from cmbforge.training.layers.convolution import HealpixConv
 from cmbforge.training.layers.faces import FaceLayout, padded_cells
 from cmbforge.training.layers.patch import Patch

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.plugins import construct, load_plugin, nearest
-from cmbforge.training.survey import Survey
+from cmbforge.simulations.parts import construct, load_plugin, nearest
+from cmbforge.training.data.survey import Survey
 
 NETWORKS = {
     "harmonic": "cmbforge.training.networks.harmonic:Harmonic",

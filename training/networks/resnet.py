@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from cmbforge.simulations.conventions import Array, Fields, cell_count
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.plugins import nearest
+from cmbforge.simulations.parts import nearest
 from cmbforge.training.layers import HealpixPool
 from cmbforge.training.layers.alignment import Align
 from cmbforge.training.layers.geometry import ShapedConv

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from cmbforge.platform.whole_files import PARTIAL
+from cmbforge.platform.folders.whole_files import PARTIAL
 
 from lab import CHUNKS, EXPERIMENT, STEPS, Hurdles
 from namespaces import ADDRESSES, SHARED, SMALL_DISK

@@ -4,7 +4,7 @@ import pytest
 
 from cmbforge.platform.files.elsner_wandelt import list_pairs, read_pair
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.transform import synthesise
+from cmbforge.simulations.sphere.transform import synthesise
 
 
 @pytest.fixture

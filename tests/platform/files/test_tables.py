@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cmbforge.platform.experiment.yaml_text import parse_yaml
+from cmbforge.platform.files.limits import MAX_TABLE_BYTES
 from cmbforge.platform.files.tables import read_beam, read_noise_spectra, read_spectra
 from cmbforge.platform.files.writing import write_spectra
-from cmbforge.platform.limits import MAX_TABLE_BYTES
 from cmbforge.simulations.errors import InputError
 
 CLASS = "# dimensionless total [l(l+1)/2pi] C_l's"

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
-from cmbforge.training.networks.harmonic.head import Head
+from cmbforge.training.data.survey import Survey
+from cmbforge.training.networks.harmonic.perceptron import Perceptron
 from cmbforge.training.networks.harmonic.pixels import PixelBranch, ScaledMaps
 from cmbforge.training.networks.harmonic.second_order import CrossSpectra, SecondOrder
 from cmbforge.training.networks.harmonic.third_order import Bispectra, ThirdOrder
 from cmbforge.training.networks.harmonic.weighting import build_weighting
 from cmbforge.training.networks.harmonic.whitening import Whitening
-from cmbforge.training.survey import Survey
 
 ADAPT_BATCH_CELLS = 2**20
 BISPECTRA_TO_ADAPT = 64  # they are dear, and only their overall size is needed
@@ -72,7 +72,7 @@ class Harmonic(nn.Module):
         self.learns_little = not pixels
         self.scaled_maps = ScaledMaps(channels) if pixels else None
         self.pixels = PixelBranch(nside, channels, mask, pixels) if pixels else None
-        self.head = Head(
+        self.head = Perceptron(
             features + (self.pixels.features if self.pixels else 0), outputs, width, depth
         )
 

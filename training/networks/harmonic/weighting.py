@@ -10,12 +10,12 @@ from scipy.linalg import inv
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields, cell_count, multipoles
-from cmbforge.simulations.coupling import mode_coupling
-from cmbforge.simulations.inpainting import Inpainter
+from cmbforge.simulations.sphere.coupling import mode_coupling
+from cmbforge.simulations.sphere.diffusive_fill import Inpainter
+from cmbforge.training.data.survey import Survey
+from cmbforge.training.layers.transform import SphericalTransform
 from cmbforge.training.networks.harmonic.blocks import BlockMatrices
 from cmbforge.training.networks.harmonic.second_order import mean_over_m
-from cmbforge.training.survey import Survey
-from cmbforge.training.transform import SphericalTransform
 
 MAX_COUPLED_MODES = 5000  # Q and U to ℓ = 47 fit
 WHITE_FLOOR = 3e-6  # of the maps' variance; below it single precision rounds the signal away

@@ -1,0 +1,1 @@
+"""The information limit of an experiment."""

@@ -1,0 +1,214 @@
+"""An experiment with a mask or uneven noise, as a few independent sets of Gaussian numbers.
+
+With R the beam times the spherical harmonics on the kept cells, the maps have the covariance
+R S(θ) Rᵀ + N. They are compressed to the signal-to-noise eigenmodes that tell of θ.
+The whole signal and the true noise are carried through the same filters, so the likelihood of
+what is kept is exact. A symmetry of the mask and noise splits the problem into blocks. A
+foreground of uncertain amplitude is noise of one shape, which all the channels share.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, eigh
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
+
+from cmbforge.analysis.gaussian.full_sky import FullSky, signal_variance
+from cmbforge.analysis.gaussian.nuisances import templates
+from cmbforge.analysis.gaussian.pixel_noise import PixelNoise
+from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
+from cmbforge.analysis.likelihoods import Withheld
+from cmbforge.simulations.conventions import Array, multipoles
+from cmbforge.simulations.harmonics import square_root
+from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.sphere.coupling import synthesis_matrix
+
+MATRIX_ENTRIES = 1.2e8  # of R, over all channels: 1 GB
+MOST_MODES = 15_000
+SETUP_OPERATIONS = 1.5e12
+LOST_INFORMATION = 1e-3  # the share in multipoles that get no filters of their own
+FAINT = 1e-3  # the signal-to-noise variance below which an eigenmode is dropped
+
+
+@dataclass(frozen=True)
+class Modes:
+    """Some harmonic modes: the field, the ℓ and the m of each."""
+
+    field: Array
+    ell: Array
+    order: Array
+
+    def __getitem__(self, rows: Array) -> Modes:
+        return Modes(self.field[rows], self.ell[rows], self.order[rows])
+
+    def expand(self, spectra: Array) -> csr_array:
+        """From `(ℓ, field, field)` to the sparse matrix `(mode, mode)`."""
+        rows, columns = self._partners
+        entries = spectra[self.ell[rows], self.field[rows], self.field[columns]]
+        matrix = csr_array((entries, (rows, columns)), shape=(len(self.ell),) * 2)
+        matrix.eliminate_zeros()
+        return matrix
+
+    @cached_property
+    def _partners(self) -> tuple[Array, ...]:
+        number = self.ell * (self.ell + 1) + self.order
+        return np.nonzero(number[:, None] == number)
+
+
+@dataclass(frozen=True)
+class Compression:
+    """The numbers z = filtersᵀ maps of one block."""
+
+    modes: Modes
+    filters: Array
+    """`(channel × field × kept cell, z)`."""
+    response: Array
+    """What each mode adds to each number, `(mode, z)`."""
+    noise: Array
+    """`(z, z)`."""
+
+    def covariance(self, spectra: Array) -> Array:
+        scaled = self.modes.expand(square_root(spectra)) @ self.response
+        covariance: Array = scaled.T @ scaled
+        covariance += self.noise
+        return covariance
+
+    def information(self, spectra: Array, derivatives: Array) -> Array:
+        factor = cho_factor(self.covariance(spectra))
+        weighted = cho_solve(factor, self.response.T)
+        change = np.stack([weighted @ (self.modes.expand(d) @ self.response) for d in derivatives])
+        matrix: Array = np.einsum("aij,bji->ab", change, change) / 2
+        return matrix
+
+
+class CutSky:
+    """Raises `Withheld` where the matrices are too large: beyond nside 16, or 32 for T alone."""
+
+    def __init__(self, spectra: SkySpectra, instrument: Instrument) -> None:
+        self.spectra, self.instrument = spectra, instrument
+        self.isotropic = FullSky(spectra, instrument, least_squares=False)
+        field_count, ell = len(instrument.fields), multipoles(instrument.lmax)
+        values = field_count * int(instrument.mask.sum())
+        entries = values * field_count * ell.size * len(instrument.channels)
+        if entries > MATRIX_ENTRIES or field_count * ell.size > MOST_MODES:
+            raise Withheld("the pixel covariance is too large at this resolution")
+
+        self._noises = [
+            PixelNoise(instrument, channel, signal_variance(spectra, channel))
+            for channel in instrument.channels
+        ]
+        self.noise_is_known = all(noise.known for noise in self._noises)
+        mean, spread = templates(instrument)
+        self._mean, self._templates = self._kept(mean[None]), self._kept(spread).T
+        field, mode = np.nonzero(spectra.mean_power[ell].T > 0)
+        modes = Modes(field, ell[mode], mode - ell[mode] * (ell[mode] + 1))
+        whitened = self._whitened_harmonics(modes, field * ell.size + mode)
+        groups = _independent_groups(modes, whitened, np.abs(spectra(spectra.probes)).max(axis=0))
+        if sum(g.size**2 * (len(whitened) + 5 * g.size) for g in groups) > SETUP_OPERATIONS:
+            raise Withheld("the pixel covariance is too dear to factorise at this resolution")
+        blocks = [self._compress(modes[group], whitened[:, group]) for group in groups]
+        self.blocks = [block for block in blocks if block.noise.size]
+        if not self.blocks:
+            raise Withheld("the maps do not depend on the parameters")
+        del self._noises
+
+    def compress(self, maps: Array) -> Array:
+        """From `(sample, channel × field, cell)` to the numbers of all blocks, `(sample, z)`."""
+        kept = self._kept(maps) - self._mean
+        return np.hstack([kept @ block.filters for block in self.blocks])
+
+    def information(self, point: Array) -> Array:
+        """The Fisher matrix at one point, `(parameter, parameter)`."""
+        spectra, derivatives = self.spectra(point), self.spectra.derivatives(point)
+        matrix: Array = np.sum([b.information(spectra, derivatives) for b in self.blocks], axis=0)
+        return matrix
+
+    def _kept(self, maps: Array) -> Array:
+        kept = maps[..., self.instrument.mask]
+        return kept.reshape(len(kept), kept.shape[1] * kept.shape[2])
+
+    def _amplitudes(self, modes: Modes) -> Array:
+        return np.sqrt(self.spectra.mean_power[modes.ell, modes.field])
+
+    def _whitened_harmonics(self, modes: Modes, columns: Array) -> Array:
+        """A R √S̄, with S̄ the prior's mean: `(channel × field × kept cell, mode)`."""
+        instrument = self.instrument
+        harmonics = synthesis_matrix(
+            instrument.nside, instrument.lmax, len(instrument.fields), instrument.mask
+        )[:, columns]
+        harmonics *= self._amplitudes(modes)
+        beams = (channel.transfer[modes.field, modes.ell] for channel in instrument.channels)
+        return self._shield(self._whiten(harmonics * beam for beam in beams))
+
+    def _whiten(self, channels: Iterable[Array]) -> Array:
+        pairs = zip(self._noises, channels, strict=True)
+        return np.vstack([noise.whiten(columns) for noise, columns in pairs])
+
+    def _shield(self, whitened: Array) -> Array:
+        """Whiten for the foregrounds too, in place: (1 + A T Tᵀ Aᵀ)^(-1/2) times the columns."""
+        if self.instrument.foregrounds:
+            foregrounds = self._whiten(np.split(self._templates, len(self._noises)))
+            shapes, sizes, _ = np.linalg.svd(foregrounds, full_matrices=False)
+            whitened -= shapes * (1 - 1 / np.hypot(1, sizes)) @ (shapes.T @ whitened)
+        return whitened
+
+    def _compress(self, modes: Modes, whitened: Array) -> Compression:
+        signal_to_noise = whitened.T @ whitened
+        mixtures = _eigenmodes(signal_to_noise, self._informative[modes.ell, modes.field])
+        parts = np.split(self._shield(whitened @ mixtures), len(self._noises))
+        filters = [noise.weigh(part) for noise, part in zip(self._noises, parts, strict=True)]
+        noise = [noise.through(part) for noise, part in zip(self._noises, filters, strict=True)]
+        response = signal_to_noise @ mixtures / self._amplitudes(modes)[:, None]
+        joined = np.vstack(filters)
+        passed = self._templates.T @ joined
+        return Compression(modes, joined, response, sum(noise, passed.T @ passed))
+
+    @cached_property
+    def _informative(self) -> Array:
+        """The multipoles `(ℓ, field)` that hold nearly all the information on every parameter."""
+        model = self.isotropic
+        informative = self.spectra.mean_power > 0
+        weak = np.ones(model.kept.size, bool)
+        for point in self.spectra.probes:
+            power = np.diagonal(model.covariance(point), axis1=1, axis2=2)
+            slopes = self.spectra.derivatives(point)[:, : model.lmax + 1]
+            shares = (slopes**2 / power[:, None, :]).sum(axis=-1) / power * model.kept
+            for share in (shares * model.modes[:, None]).reshape(len(slopes), -1):
+                ranked = np.argsort(share)
+                weak[ranked] &= share[ranked].cumsum() <= LOST_INFORMATION * share.sum()
+        informative[: model.lmax + 1] &= ~weak.reshape(model.kept.shape)
+        return informative
+
+
+def _eigenmodes(signal_to_noise: Array, wanted: Array) -> Array:
+    """Mixtures of whitened harmonics that measure the wanted modes best, at unit variance."""
+    identity = np.eye(len(wanted))
+    if not wanted.any():
+        return identity[:, :0]
+    wiener = cho_solve(cho_factor(identity + signal_to_noise), identity[:, wanted])
+    measured, axes = eigh(identity[np.ix_(wanted, wanted)] - wiener[wanted], driver="evd")
+    heard = measured > max(FAINT * measured[-1], 1e-9)
+    mixtures: Array = wiener @ (axes[:, heard] / np.sqrt(measured[heard]))
+    return mixtures
+
+
+def _independent_groups(modes: Modes, whitened: Array, correlated: Array) -> list[Array]:
+    """Sets of modes that neither the weights nor a cross-spectrum link to any other.
+
+    No symmetry of the grid separates modes of one field, m and parity of ℓ, so one random
+    mixture of each such family is enough to see which others it overlaps.
+    """
+    labels = np.column_stack([modes.field, modes.order, modes.ell % 2])
+    families, family = np.unique(labels, axis=0, return_inverse=True)
+    lengths = np.sqrt(np.einsum("cm,cm->m", whitened, whitened))
+    amounts = np.random.default_rng(0).uniform(1, 2, len(family))
+    amounts /= np.maximum(lengths, 1e-4 * lengths.max())
+    mixtures = whitened @ (np.eye(len(families))[family] * amounts[:, None])
+    linked = np.abs(mixtures.T @ mixtures) > 1e-9
+    rows, columns = modes.expand(correlated).nonzero()
+    linked[family[rows], family[columns]] = True
+    count, group = connected_components(linked, directed=False)
+    return [np.flatnonzero(group[family] == number) for number in range(count)]

@@ -1,0 +1,190 @@
+"""The outcome of an evaluation: the scores of every estimator, a verdict, and the leak test."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cmbforge.analysis.bispectrum import best_scores
+from cmbforge.analysis.bounds.fisher import FisherBound
+from cmbforge.analysis.scoring.examples import Example
+from cmbforge.analysis.scoring.leak import SIGNIFICANCE, beyond_bound, beyond_exact
+from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.scoring.scores import Score, Scorecard, flat, plain, ratio
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.priors import Priors
+
+WIDEST_SIGMA = 100  # in widths of the prior: the maps then say nothing
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    priors: Priors
+    truth: Array
+    """`(sample, parameter)`."""
+    estimates: Mapping[str, Estimates]
+    """By estimator, "network" first. A classical one may have only the first maps.
+
+    They keep where the truth lies in each posterior, and not the intervals themselves.
+    """
+    bound: FisherBound | None
+    caveats: Mapping[str, str]
+    withheld: Mapping[str, str]
+    example: Example
+    at_centre: Score | None = None
+    """The network's scatter over slope, where each sky can be moved to the prior's centre."""
+    seen: Scorecard | None = None
+    """A diagnostic: the network on skies that it trained on, at new values of the parameter."""
+    invalid: Collection[str] = ()
+    """The classical estimators whose error bars are not to be relied on."""
+
+    def scorecard(self, name: str, *, beside: str | None = None) -> Scorecard:
+        """An estimator on the maps that it answered, or on those that another one did."""
+        rows = self.estimates[beside or name].answered
+        return Scorecard(self.estimates[name][rows], self.truth[rows], self.priors)
+
+    @property
+    def classical(self) -> list[str]:
+        return [name for name in self.estimates if name != "network"]
+
+    def ratios(self, name: str) -> dict[str, Score]:
+        """The network's mean absolute error over a classical estimator's, on the same maps."""
+        ours = np.abs(self.scorecard("network", beside=name).errors)
+        theirs = np.abs(self.scorecard(name).errors)
+        return {p: ratio(ours[:, i], theirs[:, i]) for i, p in enumerate(self.priors.names)}
+
+    @property
+    def verdict(self) -> str:
+        """How far the network is from the best valid estimator or the bound, and its coverage.
+
+        Of several parameters it quotes the worst of each.
+        """
+        clauses = [self._accuracy()]
+        network = self.scorecard("network")
+        coverages = [network.coverage(0.68, column)[0] for column in range(self.truth.shape[1])]
+        if np.isfinite(coverages).all():
+            worst = max(coverages, key=lambda coverage: abs(coverage - 0.68))
+            clauses.append(f"68% intervals cover {worst:.1%}")
+        return "; ".join(clauses)
+
+    @property
+    def leak(self) -> str | None:
+        """Why the network's score is too good to be true, or None if it is not."""
+        if "exact" in self.estimates and "exact" not in self.caveats:
+            found = beyond_exact(self.scorecard("network", beside="exact"), self.scorecard("exact"))
+            if found:
+                return found
+        return None if self.bound is None else beyond_bound(self.scorecard("network"), self.bound)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [f"{name} is withheld: {reason}." for name, reason in self.withheld.items()]
+        for name in self.classical:
+            tried, answered = len(self.estimates[name]), len(self.estimates[name].answered)
+            if tried < len(self.truth):
+                notes.append(f"{name} ran on the first {tried:,} of {len(self.truth):,} maps.")
+            if answered < tried:
+                notes.append(f"{name} leaves out {tried - answered:,} fits that did not converge.")
+        notes += [f"{name}: {caveat}" for name, caveat in self.caveats.items()]
+        if self.bound and not self.bound.has_figure:
+            notes.append(f"There is no Fisher bound, as {self.bound.method}.")
+        if self.bound and (best := self.bound.best_scores):
+            notes.append(
+                "The best that this prior allows is MAE {mae:.3g}, R² {r2:.2f}.".format(**best)
+            )
+        if self.seen:
+            notes.append(
+                "The score on seen skies is a diagnostic and no measurement: a network can "
+                "recognise a sky that it trained on, and there is only one real sky."
+            )
+        if "exact" in self.estimates and not self._exact_covers:
+            notes.append("The intervals of exact do not hold on these maps: it is no yardstick.")
+        if "exact" in self.caveats:
+            notes.append("As exact is not exact here, a network may beat it without a leak.")
+        return notes
+
+    def metrics(self) -> dict[str, Any]:
+        """The contents of metrics.json. What is undefined is None, never NaN."""
+        partial = [n for n in self.classical if len(self.estimates[n].answered) < len(self.truth)]
+        estimators = {name: self._scores(self.scorecard(name)) for name in self.estimates}
+        if self.at_centre:
+            estimators["network"][self.priors.names[0]] |= flat(
+                {"scatter_over_slope": self.at_centre}
+            )
+        metrics = {
+            "test_size": len(self.truth),
+            "fisher_sigma": self.bound and self.bound.sigma,
+            "fisher_method": self.bound.method if self.bound and self.bound.has_figure else None,
+            "best_possible": self.bound and self.bound.best_scores,
+            "estimators": estimators,
+            "network_ratio": {
+                name: {p: flat({"mae_ratio": score}) for p, score in self.ratios(name).items()}
+                for name in self.classical
+            },
+            "subsets": {
+                name: {
+                    "size": len(self.estimates[name].answered),
+                    "network": self._scores(self.scorecard("network", beside=name)),
+                }
+                for name in partial
+            },
+            "against_truth": {name: self._binned(self.scorecard(name)) for name in self.estimates},
+            "seen_skies": self.seen
+            and {"size": len(self.seen.truth), "network": self._scores(self.seen)},
+            "verdict": self.verdict,
+            "leak": self.leak,
+            "notes": self.notes,
+        }
+        return {key: plain(value) for key, value in metrics.items()}
+
+    def _scores(self, trial: Scorecard) -> dict[str, dict[str, float]]:
+        return {name: flat(trial.scores(i)) for i, name in enumerate(self.priors.names)}
+
+    def _binned(self, trial: Scorecard) -> dict[str, dict[str, Array]]:
+        return {name: trial.against_truth(i) for i, name in enumerate(self.priors.names)}
+
+    @property
+    def _exact_covers(self) -> bool:
+        """False where the maps are plainly not what the likelihood takes them for."""
+        exact = self.scorecard("exact")
+        least = 0.95 - SIGNIFICANCE * np.sqrt(0.95 * 0.05 / len(exact.truth))
+        columns = range(len(self.priors.names))
+        return not any(exact.coverage(0.95, column)[0] < min(least, 0.9) for column in columns)
+
+    def _accuracy(self) -> str:
+        exact, bound = self._against_exact(), self._against_bound()
+        if found := (bound or exact) if "exact" in self.caveats else (exact or bound):
+            return found
+        errors = np.abs(self.scorecard("network").errors).mean(axis=0)
+        each = [f"{error:.3g} in {p}" for p, error in zip(self.priors.names, errors, strict=True)]
+        return f"Mean absolute error {', '.join(each)}, with no known limit to compare it with"
+
+    def _against_exact(self) -> str | None:
+        if "exact" not in self.estimates or "exact" in self.invalid or not self._exact_covers:
+            return None
+        factors = [factor for factor, _ in self.ratios("exact").values()]
+        if not np.isfinite(factors).all():
+            return None
+        title = (
+            "likelihood of the lower multipoles" if "exact" in self.caveats else "exact likelihood"
+        )
+        count = len(self.estimates["exact"].answered)
+        scope = f" on {count:,} maps" if count < len(self.truth) else ""
+        return f"{max(factors):.2f}× the {title}{scope}"
+
+    def _against_bound(self) -> str | None:
+        if self.bound is None or not self.bound.has_figure:
+            return None
+        title = f"{'approximate ' * self.bound.method.startswith('approximate')}Fisher bound"
+        if self.at_centre:
+            factor = self.at_centre[0] / self.bound.sigma[self.priors.names[0]]
+            if not np.isfinite(factor):
+                return "The network does not respond to the parameter"
+            return f"Scatter over slope is {factor:.2f}× the {title}"
+        least = [
+            best_scores(min(self.bound.sigma[name], WIDEST_SIGMA * (high - low)), low, high)[0]
+            for name, (low, high) in self.priors.bounds.items()
+        ]
+        factor = np.max(np.abs(self.scorecard("network").errors).mean(axis=0) / least)
+        return f"{factor:.2f}× the error that the {title} and the prior allow"

@@ -1,0 +1,152 @@
+"""The skies in a user's files, as a model takes them."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.files.conform import MapTarget, conform_fills
+from cmbforge.platform.files.map_options import SAME_BAND, MapOptions
+from cmbforge.platform.files.maps import (
+    SkyMaps,
+    count_maps,
+    holds_channels,
+    read_channel,
+    read_map_batches,
+)
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
+
+NamedSkies = tuple[list[str], Array]
+"""Maps `(sample, fill, channel × field, cell)`, after the name of each."""
+
+
+def read_skies(
+    paths: Iterable[str | Path], experiment: Experiment, target: MapTarget, options: MapOptions
+) -> Iterator[NamedSkies]:
+    """Every sky in the files, in order, on the target's grid and through its beams and mask.
+
+    For a model of n channels, a sky is an array that stacks them, or n files in a row.
+    """
+    for files in _grouped(paths, experiment, options):
+        name, count = " + ".join(map(str, files)), count_maps(files[0])
+        names = (f"{name}[{number}]" if count > 1 else name for number in range(count))
+        for maps in read_sky(files, experiment, target, options):
+            yield [next(names) for _ in maps], maps
+
+
+def read_sky(
+    files: Sequence[str | Path], experiment: Experiment, target: MapTarget, options: MapOptions
+) -> Iterator[Array]:
+    """Batches `(sample, fill, channel × field, cell)` of one file, or of one for each channel."""
+    fields, channels = experiment.sky.fields, len(experiment.instrument.all_channels)
+    own = options.for_channels(channels)
+    if len(files) == len(set(own)) == 1:
+        for batch in read_map_batches(files[0], fields, own[0], channels):
+            for channel in range(channels):
+                _require_band(batch, channel, experiment)
+            yield conform_fills(batch, target, blanks=not experiment.sky.has_classes)
+        return
+    if len(counts := {count_maps(path) for path in files}) > 1:
+        raise InputError(
+            f"{', '.join(map(str, files))} hold different numbers of maps; give each channel's "
+            "maps of the same skies."
+        )
+    if len(files) == 1:
+        readers = [read_channel(files[0], fields, own[n], n, channels) for n in range(channels)]
+    else:
+        readers = [
+            read_map_batches(path, fields, each, batch_size=1)
+            for path, each in zip(files, own, strict=True)
+        ]
+    given = [each.frequency_ghz for each in own]
+    if len(set(given)) == 1:  # one frequency for all channels says nothing of their order
+        given = [None] * channels
+    for _ in range(counts.pop()):
+        skies = (
+            replace(sky, frequency_ghz=sky.frequency_ghz or frequency)
+            for sky, frequency in zip(map(next, readers), given, strict=True)
+        )
+        yield _stacked(skies, experiment, target, in_order=len(set(own)) > 1)
+
+
+def _grouped(
+    paths: Iterable[str | Path], experiment: Experiment, options: MapOptions
+) -> Iterator[list[str | Path]]:
+    """Each sky's files. A wrong count is found before any map is read."""
+    fields, channels = experiment.sky.fields, len(experiment.instrument.all_channels)
+    if channels == 1:
+        return ([path] for path in paths)
+    groups: list[list[str | Path]] = []
+    begun: list[str | Path] = []
+    for path in paths:
+        if not holds_channels(path, fields, options, channels):
+            begun.append(path)
+            if len(begun) == channels:
+                groups.append(begun)
+                begun = []
+        elif begun:
+            break
+        else:
+            groups.append([path])
+    if begun:
+        raise InputError(
+            f"the model has {channels} channels{_bands(experiment)}, and "
+            f"{' + '.join(map(str, begun))} make only {len(begun)}; give {channels} files in a row "
+            "for each sky, or one .npy file that stacks the channels' fields."
+        )
+    return iter(groups)
+
+
+def _stacked(
+    skies: Iterable[SkyMaps], experiment: Experiment, target: MapTarget, *, in_order: bool
+) -> Array:
+    """One sky of one-channel maps, each put where its frequency belongs unless `in_order`."""
+    placed: dict[int, Array] = {}
+    moved = unlabelled = None
+    for position, sky in enumerate(skies):
+        free = [channel for channel in _channels_for(sky, experiment) if channel not in placed]
+        channel = position if position in free or in_order or not free else free[0]
+        moved = moved or (sky if channel != position else None)
+        unlabelled = sky if sky.frequency_ghz is None else unlabelled
+        if channel not in free or (moved and unlabelled):
+            raise _wrong_band(moved or sky, experiment)
+        _require_band(sky, channel, experiment)
+        own = replace(target, transfer=target.transfer[channel])
+        placed[channel] = conform_fills(sky, own, blanks=not experiment.sky.has_classes)
+    return np.concatenate(np.broadcast_arrays(*(placed[n] for n in sorted(placed))), axis=2)
+
+
+def _channels_for(sky: SkyMaps, experiment: Experiment) -> list[int]:
+    """The channels nearest to a map's frequency, or all where that cannot be judged."""
+    distances = [_distance(sky, each.frequency_ghz) for each in experiment.instrument.all_channels]
+    return [channel for channel, distance in enumerate(distances) if distance == min(distances)]
+
+
+def _require_band(sky: SkyMaps, channel: int, experiment: Experiment) -> None:
+    """A model of one channel may be given any band, as a clean sky is the same in all."""
+    channels = experiment.instrument.all_channels
+    if len(channels) > 1 and _distance(sky, channels[channel].frequency_ghz) > SAME_BAND:
+        raise _wrong_band(sky, experiment)
+
+
+def _distance(sky: SkyMaps, frequency_ghz: float | None) -> float:
+    if sky.frequency_ghz is None or frequency_ghz is None:
+        return 0
+    return abs(math.log(sky.frequency_ghz / frequency_ghz))
+
+
+def _wrong_band(sky: SkyMaps, experiment: Experiment) -> InputError:
+    return InputError(
+        f"{sky.source} is at {sky.frequency_ghz:g} GHz, which does not fit its place among the "
+        f"model's channels{_bands(experiment)}; give each sky's maps, and any --frequency-ghz, "
+        "once for each channel and in that order."
+    )
+
+
+def _bands(experiment: Experiment) -> str:
+    bands = [channel.frequency_ghz for channel in experiment.instrument.all_channels]
+    return f" ({', '.join(f'{band:g}' for band in bands)} GHz)" if all(bands) else ""

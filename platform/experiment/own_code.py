@@ -1,0 +1,52 @@
+"""The user's own classes: which may be imported, and finding them here and for Ray's workers.
+
+Importing a module runs it. So a class is imported only if the user has named it on this call, in
+their experiment or with `allow`, and never because a model or a store names it.
+"""
+
+import shlex
+import sys
+from collections.abc import Collection, Iterable
+from importlib import import_module
+from pathlib import Path
+
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.parts import load_plugin
+
+Allowed = Collection[str]
+"""Classes that may be imported, each as `package.module:Name`."""
+
+
+def own_classes(experiment: Experiment) -> list[str]:
+    """The experiment's sky and network, as far as they are not built in."""
+    return [name for name in (experiment.sky.model, experiment.model.name) if ":" in name]
+
+
+def require_allowed(names: Iterable[str], allow: Allowed, source: object) -> None:
+    """Refuse the classes among `names` that `source`, which is data, asks for without leave."""
+    allowed = {allow} if isinstance(allow, str) else set(allow)
+    if refused := [name for name in dict.fromkeys(names) if ":" in name and name not in allowed]:
+        flags = " ".join(f"--allow {shlex.quote(name)}" for name in refused)
+        raise InputError(
+            f"{source} names code outside cmbforge, which would run on import: only if you know "
+            f"and trust that code, add {flags} (in Python, allow={refused})."
+        )
+
+
+def search_working_folder() -> None:
+    """Let a module in the current folder be found, after all that are installed."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+def plugin_paths(experiment: Experiment) -> list[Path]:
+    """The top-level modules and packages that hold the experiment's own classes."""
+    paths = set()
+    for name in own_classes(experiment):
+        search_working_folder()
+        load_plugin(name)
+        top = import_module(name.partition(":")[0].partition(".")[0])
+        places = getattr(top, "__path__", None) or [getattr(top, "__file__", None)]
+        paths |= {Path(place) for place in places if place and top.__name__ != "cmbforge"}
+    return sorted(paths)

@@ -1,0 +1,1 @@
+"""A trained model: its files, its checks, and what it says of a map."""

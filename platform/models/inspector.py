@@ -1,0 +1,126 @@
+"""A model's check for strange maps, joined to the weighting that it looks through."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cmbforge.analysis.typicality import Typicality
+from cmbforge.platform.store import Store
+from cmbforge.simulations.conventions import Array, cell_count, nside_of
+from cmbforge.simulations.instrument.preparation import Preparation
+from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.simulations.sphere.transform import adjoint
+from cmbforge.training.data.streams import first_samples
+from cmbforge.training.data.survey import Survey
+from cmbforge.training.estimator import NeuralEstimator, restore
+from cmbforge.training.networks import Weighted
+from cmbforge.training.networks.harmonic.weighting import WienerWeighting, suits_wiener
+
+EXAMPLES, EXAMPLE_VALUES = 1000, 25_000_000  # maps, or values: whichever is fewer
+ENVELOPE_MAPS, ENVELOPE_VALUES = 6000, 400_000_000
+OWN_WEIGHTING = "weighting/"  # before the names of its arrays
+
+
+@dataclass(frozen=True)
+class Weigher:
+    """The network's own weighting if it has one, as that costs nothing more. Otherwise a Wiener
+    filter where that is affordable, and beyond it the plain transform."""
+
+    estimator: NeuralEstimator
+    wiener: WienerWeighting | None = None
+
+    @classmethod
+    def unadapted(cls, estimator: NeuralEstimator) -> Self:
+        design = estimator.design
+        sizes = design.nside, 3 * design.nside - 1, design.fields
+        if isinstance(estimator.network, Weighted) or not suits_wiener(*sizes):
+            return cls(estimator)
+        return cls(estimator, WienerWeighting(*sizes, design.channels // len(design.fields)))
+
+    def for_network(self, maps: Array) -> Tensor | None:
+        """What `NeuralEstimator.estimate` can take in place of doing it again."""
+        return self.estimator.weigh(maps) if isinstance(self.estimator.network, Weighted) else None
+
+    def __call__(self, maps: Array, weighted: Tensor | None = None) -> Array:
+        """From `(sample, channel × field, cell)`, and `for_network` if at hand, to coefficients."""
+        weighted = self.for_network(maps) if weighted is None else weighted
+        if self.wiener:
+            with torch.inference_mode():
+                weighted = self.wiener(torch.as_tensor(maps))
+        if weighted is not None:
+            return weighted[:, 0].cpu().numpy()
+        by_channel = maps.reshape(-1, len(self.estimator.design.fields), maps.shape[-1])
+        coefficients = adjoint(by_channel, 3 * nside_of(maps) - 1) * (4 * np.pi / maps.shape[-1])
+        return np.reshape(coefficients, (*maps.shape[:2], -1))
+
+
+@dataclass(frozen=True)
+class Inspector:
+    typicality: Typicality
+    weigher: Weigher | None
+    """None where only the plain spectrum is checked: for classes, and in a model of format 1."""
+
+    @classmethod
+    def fit(
+        cls, estimator: NeuralEstimator, store: Store, survey: Survey, preparation: Preparation
+    ) -> Self:
+        """The thresholds come from validation maps where there are enough, as those share no sky
+        and no noise with the maps that set the rest."""
+        train, val = store.split("train"), store.split("val")
+        values = estimator.design.channels * cell_count(estimator.design.nside)
+        total = min(ENVELOPE_MAPS, max(8, ENVELOPE_VALUES // values))
+        total = min(total, sum(train.sizes) + sum(val.sizes))
+        fitted = min(max(total // 3, 1), sum(train.sizes))
+        from_val = min(total - fitted, sum(val.sizes))
+        count = min(fitted, EXAMPLES, max(4, EXAMPLE_VALUES // values))
+        examples = Samples.join(list(first_samples(train, count)))
+
+        weigher = None if estimator.design.classes else Weigher.unadapted(estimator)
+        if weigher and weigher.wiener:
+            weigher.wiener.adapt(survey, torch.as_tensor(examples.maps), 1)
+        typicality = Typicality.fit(
+            examples,
+            _maps(train, 0, fitted),
+            chain(_maps(val, 0, from_val), _maps(train, fitted, total - from_val)),
+            preparation,
+            estimator.priors.names,
+            weigher,
+            survey.templates,
+        )
+        return cls(typicality, weigher)
+
+    def arrays(self) -> dict[str, Array]:
+        wiener = self.weigher and self.weigher.wiener
+        own = wiener.state_dict() if wiener else {}
+        return self.typicality.arrays() | {OWN_WEIGHTING + k: v.numpy() for k, v in own.items()}
+
+    @classmethod
+    def from_arrays(cls, estimator: NeuralEstimator, arrays: Mapping[str, Array]) -> Self:
+        typicality = Typicality.from_arrays(estimator.design.fields, estimator.priors.names, arrays)
+        weigher = Weigher.unadapted(estimator) if typicality.viewer.gains.size else None
+        if weigher and weigher.wiener:
+            names = [name for name in arrays if name.startswith(OWN_WEIGHTING)]
+            own = {name.removeprefix(OWN_WEIGHTING): torch.tensor(arrays[name]) for name in names}
+            restore(weigher.wiener, own)
+        return cls(typicality, weigher)
+
+    def for_network(self, maps: Array) -> Tensor | None:
+        """`Weigher.for_network`, which `objections` takes too."""
+        return self.weigher.for_network(maps) if self.weigher else None
+
+    def objections(self, maps: Array, weighted: Tensor | None) -> list[str | None]:
+        """How each map differs from the training maps, if it does."""
+        coefficients = self.weigher(maps, weighted) if self.weigher else None
+        return self.typicality.objections(maps, coefficients)
+
+
+def _maps(chunks: Chunks, start: int, stop: int) -> Iterator[Array]:
+    for samples in first_samples(chunks, stop if stop > start else 0):
+        if start < len(samples.maps):
+            yield samples.maps[max(start, 0) :]
+        start -= len(samples.maps)

@@ -1,0 +1,143 @@
+"""What `predict` writes on request: posterior samples, and a figure for each map."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.platform.files.writing import sign
+from cmbforge.platform.folders import Location
+from cmbforge.platform.models.result_names import (
+    FOREIGN,
+    ResultFolder,
+    chain_name,
+    plain_root,
+    roots_for,
+)
+from cmbforge.platform.models.saved import Model
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
+
+DRAWS = 8192
+
+
+class PredictionFiles:
+    """One model's results in the folders `samples` and `plot`, where nothing is ever replaced.
+
+    Each file is signed with its model and its map, by which a later call knows its own.
+    """
+
+    def __init__(self, model: Model, samples: Location | None, plot: Location | None) -> None:
+        if samples and not model.has_posterior:
+            raise InputError(
+                "This network gives no posterior to draw from: that takes a parameter that is no "
+                "class, and training.loss=posterior."
+            )
+        if samples and model.fault:
+            raise InputError(f"This model gives no posterior samples. {model.fault}")
+        self.model = model
+        self.samples = ResultFolder(samples) if samples else None
+        self.plot = ResultFolder(plot) if plot else None
+        self._roots: dict[str, str] = {}  # by signature
+        self._untried: dict[str, Iterator[str]] = {}  # by plain root
+
+    def write(
+        self, source: str, maps: Array, classical: Mapping[str, Estimates] | None
+    ) -> list[str]:
+        """Write the files of the sky `(fill, field, cell)` from `source`, and return any remark.
+
+        `classical` has a row for each fill. With None, the map gets no estimate and no samples.
+        """
+        answered = classical is not None
+        if not (self.plot or (self.samples and answered)):
+            return []
+        place = os.fsencode(os.path.abspath(source))  # noqa: PTH100  (it need not be a file's name)
+        shown = bytes([answered, self.model.fault is None])
+        signature = sign(self._weights, place, maps.tobytes(), shown)
+        chain = _chain(self.model, maps, signature) if self.samples and answered else None
+        picture = _figure(self.model, maps, signature, classical) if self.plot else None
+        while not self._add(root := self._root(source, signature), chain, picture):
+            del self._roots[signature]
+        if root == plain_root(source):
+            return []
+        return [f"{source}: its files are named {root}, as {plain_root(source)} is taken."]
+
+    @cached_property
+    def _weights(self) -> bytes:
+        tensors = self.model.estimator.state_dict().values()
+        return sign(*(tensor.cpu().numpy().tobytes() for tensor in tensors)).encode()
+
+    def _root(self, source: str, signature: str) -> str:
+        """The first that is free in both folders, or that holds this very result already."""
+        untried = self._untried.setdefault(plain_root(source), roots_for(source))
+        folders = [folder for folder in (self.samples, self.plot) if folder]
+        while signature not in self._roots:
+            root = next(untried)
+            owners = {owner for folder in folders for owner in folder.owners(root)} or {signature}
+            self._roots.setdefault(owners.pop() if len(owners) == 1 else FOREIGN, root)
+        return self._roots[signature]
+
+    def _add(self, root: str, chain: bytes | None, picture: bytes | None) -> bool:
+        files = []
+        if self.samples and chain:
+            priors = self.model.estimator.priors
+            names = "".join(f"{name}\n" for name in priors.names)
+            ranges = "".join(
+                f"{name} {low} {high}\n" for name, (low, high) in priors.bounds.items()
+            )
+            files += [
+                (self.samples, chain_name(root), chain),
+                (self.samples, f"{root}.paramnames", names.encode()),
+                (self.samples, f"{root}.ranges", ranges.encode()),
+            ]
+        if self.plot and picture:
+            files.append((self.plot, f"{root}.png", picture))
+        return all(folder.add(root, name, content) for folder, name, content in files)
+
+
+def _chain(model: Model, maps: Array, signature: str) -> bytes:
+    """One map's posterior in GetDist's format: weight, −ln L (0), then the parameters."""
+    draws = model.answers(maps[None], DRAWS // len(maps))[0]
+    columns = " ".join(["weight", "minuslogpost", *model.estimator.priors.names])
+    table = io.BytesIO()
+    rows = np.column_stack([np.ones(len(draws)), np.zeros(len(draws)), draws])
+    np.savetxt(table, rows, "%.8g", header=f"{columns}\n{signature}")
+    return table.getvalue()
+
+
+def _figure(
+    model: Model, maps: Array, signature: str, classical: Mapping[str, Estimates] | None
+) -> bytes:
+    """The map, its spectrum against the training band, and its posteriors.
+
+    With None for the `classical` estimates, the map gets no estimate at all.
+    """
+    from cmbforge.analysis.figures.prediction import prediction_figure
+    from cmbforge.platform.assembly import build_mask
+
+    experiment = model.experiment
+    posteriors = {}
+    if classical is not None and not experiment.sky.has_classes:
+        draws = np.atleast_2d(model.answers(maps[None], DRAWS // len(maps))[0])
+        posteriors["network"] = draws.mean(axis=0, keepdims=True) if model.fault else draws
+        for name, found in classical.items():
+            if found.samples is not None and len(found.answered) == len(maps):
+                posteriors[name] = np.concatenate(found.samples)
+    band_centres, spectrum, band_low, band_high = model.inspector.typicality.spectra(maps[:1])
+    figure = prediction_figure(
+        maps=maps[0],
+        mask=build_mask(experiment, model.tables),
+        fields=experiment.sky.fields,
+        band_centres=band_centres,
+        spectrum=spectrum,
+        band_low=band_low,
+        band_high=band_high,
+        posteriors=posteriors,
+        names=model.estimator.priors.names,
+    )
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=130, metadata={"Software": signature})
+    return picture.getvalue()

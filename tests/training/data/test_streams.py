@@ -1,0 +1,67 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.samples import ChunksInMemory, Samples
+from cmbforge.training.data.spool import Spool
+from cmbforge.training.data.streams import Batches, Share, in_order, shuffled_windows
+
+PRIORS = Priors({"x": (-1, 1)})
+chunk_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=12)
+
+
+def numbered(sizes):
+    numbers = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+    return ChunksInMemory([Samples(n[:, None, None] * 1.0, -n[:, None], n) for n in numbers])
+
+
+@given(sizes=chunk_sizes, workers=st.integers(1, 5))
+def test_shares_hold_each_sample_once_and_are_even(sizes, workers):
+    shares = [Share(numbered(sizes), rank, workers) for rank in range(workers)]
+    skies = [sky for share in shares for chunk in in_order(share) for sky in chunk.sky]
+
+    assert skies == list(range(sum(sizes)))
+    assert np.ptp([sum(share.sizes) for share in shares]) <= 1
+
+
+@given(sizes=chunk_sizes, first=st.integers(1, 7))
+def test_an_epoch_holds_each_sample_once_with_its_own_label(sizes, first):
+    batches = Batches(shuffled_windows(numbered(sizes), PRIORS, [0], 0))
+    for _ in range(2):
+        parts = [
+            batches.take(size) for size in (min(first, sum(sizes)), sum(sizes) - first) if size > 0
+        ]
+        maps, labels = (np.concatenate(arrays).ravel() for arrays in zip(*parts, strict=True))
+        assert sorted(maps) == list(range(sum(sizes)))
+        np.testing.assert_array_equal(labels, -maps)
+
+
+def test_epochs_differ_and_any_one_can_be_made_again():
+    def epochs(first):
+        batches = Batches(shuffled_windows(numbered([10] * 9), PRIORS, [3], first))
+        return [batches.take(90)[0].ravel().tolist() for _ in range(2)]
+
+    assert epochs(0)[0] != epochs(0)[1] == epochs(1)[0]
+
+
+def test_a_sky_with_a_response_comes_at_a_fresh_parameter_each_time():
+    base, response = np.full((1, 1, 3), 5, np.float32), np.float32([[[1, 2, 3]]])
+    chunks = ChunksInMemory(
+        [Samples(base + 0.5 * response, np.array([[0.5]]), np.zeros(1), response)]
+    )
+    maps, values = Batches(shuffled_windows(chunks, PRIORS, [0], 0)).take(20)
+
+    assert len(np.unique(values)) == 20
+    np.testing.assert_allclose(maps, base + values[..., None] * response, rtol=1e-5)
+
+
+def test_a_spool_gives_back_what_went_in(rng):
+    maps = rng.standard_normal((700, 2, 1000), dtype=np.float32)
+    samples = Samples(maps, rng.random((700, 1)), np.arange(700), -maps)
+    spool = Spool(samples[start : start + 100] for start in range(0, 700, 100))
+    back = Samples.join([spool.read(index) for index in reversed(range(len(spool.sizes)))][::-1])
+    spool.close()
+
+    assert len(spool.sizes) > 1
+    np.testing.assert_equal(vars(back), vars(samples))

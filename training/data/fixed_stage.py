@@ -1,0 +1,50 @@
+"""Passing samples through the part of a network that does not learn."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.training.data.streams import first_samples
+
+TRIAL_SAMPLES = 16
+TOLERATED_CURVATURE = 0.1  # of the outputs' scatter between skies
+
+
+@dataclass(frozen=True)
+class FixedStage:
+    """Samples with a response keep one: the straight line between the two ends of the prior."""
+
+    stage: nn.Module
+    priors: Priors
+    device: torch.device
+
+    def __call__(self, samples: Samples) -> Samples:
+        if samples.response is None:
+            return self.without_response(samples)
+        low, high = self.priors.low, self.priors.high
+        start, end = (self._through(samples.at(value).maps) for value in (low, high))
+        response = (end - start) / np.float32(high - low)
+        line = Samples(start, np.broadcast_to(low, samples.parameters.shape), samples.sky, response)
+        return line.at(samples.parameters)
+
+    def without_response(self, samples: Samples) -> Samples:
+        return replace(samples, maps=self._through(samples.maps), response=None)
+
+    def suits(self, chunks: Chunks) -> bool:
+        """Whether that line is good enough, tried in the middle of the prior where it is worst."""
+        samples = Samples.join(list(first_samples(chunks, TRIAL_SAMPLES)))
+        if samples.response is None:
+            return True
+        middle = samples.at(self.priors.centre)
+        exact = self._through(middle.maps)
+        error = np.mean((self(middle).maps - exact) ** 2, axis=0)
+        return bool(np.median(error / (exact.var(axis=0) + 1e-30)) < TOLERATED_CURVATURE**2)
+
+    @torch.no_grad()
+    def _through(self, maps: Array) -> Array:
+        return np.ascontiguousarray(self.stage(torch.as_tensor(maps, device=self.device)).cpu())

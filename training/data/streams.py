@@ -1,0 +1,119 @@
+"""From chunks on disk to batches, with a few chunks in memory whatever the data's size."""
+
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import numpy as np
+
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.instrument.symmetries import Symmetry, augment
+from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.samples import Chunks, Samples
+
+Batch = tuple[Array, Array]
+"""Inputs and their parameters."""
+
+WINDOW_CHUNKS = 4  # shuffled together
+
+
+def even_split(total: int, parts: int) -> Array:
+    """The `parts + 1` boundaries that cut `total` into parts whose sizes differ by 1 at most."""
+    return np.arange(parts + 1) * total // parts
+
+
+class Share:
+    """One worker's run of consecutive samples. The shares of all workers hold each sample once."""
+
+    def __init__(self, chunks: Chunks, rank: int, workers: int) -> None:
+        self.chunks = chunks
+        self.pieces: list[tuple[int, slice]] = []
+        start, stop = even_split(sum(chunks.sizes), workers)[rank : rank + 2].tolist()
+        for index, size in enumerate(chunks.sizes):
+            if max(start, 0) < min(stop, size):
+                self.pieces.append((index, slice(max(start, 0), min(stop, size))))
+            start, stop = start - size, stop - size
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return [rows.stop - rows.start for _, rows in self.pieces]
+
+    def read(self, index: int) -> Samples:
+        chunk, rows = self.pieces[index]
+        return self.chunks.read(chunk)[rows]
+
+
+class Prefetch[Item]:
+    """Makes the next item in a thread while the last is in use, and counts the wait for it."""
+
+    def __init__(self) -> None:
+        self.waited = 0.0
+
+    def __call__(self, items: Iterable[Item]) -> Generator[Item]:
+        source = iter(items)
+        with ThreadPoolExecutor(1) as thread:
+            ahead = thread.submit(next, source, None)
+            while True:
+                start = time.perf_counter()
+                item = ahead.result()
+                self.waited += time.perf_counter() - start
+                if item is None:
+                    return
+                ahead = thread.submit(next, source, None)
+                yield item
+
+
+def in_order(chunks: Chunks) -> Iterator[Samples]:
+    return (chunks.read(index) for index in range(len(chunks.sizes)))
+
+
+def first_samples(chunks: Chunks, limit: int) -> Iterator[Samples]:
+    """The first `limit` samples, or all if there are fewer, a chunk at a time."""
+    for index, size in enumerate(chunks.sizes):
+        if limit > 0:
+            yield chunks.read(index)[:limit]
+        limit -= size
+
+
+def shuffled_windows(
+    chunks: Chunks,
+    priors: Priors,
+    seed: Sequence[int],
+    first_epoch: int,
+    symmetries: Sequence[Symmetry] = (),
+) -> Iterator[Batch]:
+    """Epoch after epoch of the samples, chunks in random order and shuffled a few together.
+
+    Samples that have a response get a fresh value of their parameter in each epoch, and each
+    map is moved by one of the `symmetries`.
+    """
+    for epoch in count(first_epoch):
+        rng = np.random.default_rng([*seed, epoch])
+        order = rng.permutation(len(chunks.sizes)).tolist()
+        for start in range(0, len(order), WINDOW_CHUNKS):
+            window = Samples.join([chunks.read(i) for i in order[start : start + WINDOW_CHUNKS]])
+            window = window[rng.permutation(len(window.maps))]
+            if window.response is not None:
+                window = window.at(priors.draw(len(window.maps), rng=rng))
+            augment(window.maps, symmetries)
+            yield window.maps, window.parameters
+
+
+class Batches:
+    """Cuts a stream of windows into batches of any size."""
+
+    def __init__(self, windows: Iterator[Batch]) -> None:
+        self.windows = windows
+        self.left: Batch = (np.empty(0), np.empty(0))
+
+    def take(self, size: int) -> Batch:
+        parts = []
+        while size:
+            inputs, parameters = self.left if len(self.left[0]) else next(self.windows)
+            parts.append((inputs[:size], parameters[:size]))
+            self.left = (inputs[size:], parameters[size:])
+            size -= len(parts[-1][0])
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
