@@ -131,7 +131,7 @@ def _likelihoods(
 
 def _require_known_gains(spectra: SkySpectra, instrument: Instrument) -> None:
     """The likelihoods hold each gain at its mean, which does only where the error is slight."""
-    if instrument.calibration is None:
+    if not instrument.is_uncertain("gain"):
         return
     if instrument.foregrounds:
         raise Withheld("it cannot marginalise over the gains and the foregrounds together")

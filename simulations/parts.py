@@ -1,12 +1,56 @@
-"""Classes of the user's own, named as `package.module:Name`."""
+"""Finding a part by its name, and building it from its settings."""
 
 import difflib
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 from cmbforge.simulations.errors import InputError
+
+
+@dataclass(frozen=True)
+class Room:
+    """A package in which each file that ends with `PART = Class` is a part of that file's name."""
+
+    package: str
+    kind: str
+    """What its parts are called in a message, such as "sky model"."""
+
+    def get(self, name: str) -> type | None:
+        """The built-in part of that name, if there is one."""
+        if name not in self._files:
+            return None
+        return getattr(import_module(f"{self.package}.{name}"), "PART", None)
+
+    def find(self, name: str) -> type:
+        """A built-in part, or the user's own class `package.module:Name`, which is imported.
+
+        Raises:
+            InputError: If there is no such class.
+        """
+        if is_own(name):
+            return load_plugin(name)
+        if (part := self.get(name)) is None:
+            raise InputError(f"There is no {self.kind} '{name}': {nearest(name, self.names)}")
+        return part
+
+    @property
+    def names(self) -> list[str]:
+        """Of all the built-in parts. It imports them."""
+        return [name for name in self._files if self.get(name)]
+
+    @cached_property
+    def _files(self) -> list[str]:
+        return [file.name for file in pkgutil.iter_modules(import_module(self.package).__path__)]
+
+
+def is_own(name: str) -> bool:
+    """Whether it names a class of the user's own, as `package.module:Name`."""
+    return ":" in name
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
@@ -28,7 +72,7 @@ def load_plugin(name: str) -> type:
             "PYTHONPATH, or run from that folder."
         ) from error
     if not isinstance(plugin, type):
-        raise InputError(f"'{name}' is no class: name the class of a sky or of a network.")
+        raise InputError(f"'{name}' is no class: name the class of a sky, a network or the like.")
     return plugin
 
 

@@ -12,6 +12,8 @@ from cmbforge.simulations.priors import Priors
 
 @dataclass(frozen=True)
 class Samples:
+    """Maps in µK with the values that made them."""
+
     maps: Array
     """`(sample, channel × field, cell)`."""
     parameters: Array
@@ -20,10 +22,11 @@ class Samples:
     """The id of each map's underlying realisation, `(sample,)`."""
     response: Array | None = None
     """The derivative of maps that are linear in their only parameter, shaped like them."""
+    nuisances: Array | None = None
+    """The values that each map was drawn at, if there are any, `(sample, nuisance)`."""
 
     def __getitem__(self, rows: slice | Array) -> Samples:
-        response = None if self.response is None else self.response[rows]
-        return Samples(self.maps[rows], self.parameters[rows], self.sky[rows], response)
+        return Samples(**{name: values[rows] for name, values in self._arrays.items()})
 
     def at(self, parameters: Array) -> Samples:
         """The same skies and noise at other values of the parameter. It needs a response."""
@@ -31,17 +34,17 @@ class Samples:
         parameters = np.broadcast_to(parameters, self.parameters.shape)
         change = (parameters - self.parameters).astype(np.float32)
         maps = self.maps + change.reshape(-1, *[1] * (self.maps.ndim - 1)) * self.response
-        return Samples(maps, parameters, self.sky, self.response)
+        return replace(self, maps=maps, parameters=parameters)
 
     @staticmethod
     def join(parts: Sequence[Samples]) -> Samples:
-        responses = [part.response for part in parts if part.response is not None]
-        return Samples(
-            np.concatenate([part.maps for part in parts]),
-            np.concatenate([part.parameters for part in parts]),
-            np.concatenate([part.sky for part in parts]),
-            np.concatenate(responses) if responses else None,
-        )
+        """The samples of all `parts`, in their order."""
+        each = [part._arrays for part in parts]
+        return Samples(**{name: np.concatenate([own[name] for own in each]) for name in each[0]})
+
+    @property
+    def _arrays(self) -> dict[str, Array]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
 
 class Chunks(Protocol):
@@ -51,11 +54,14 @@ class Chunks(Protocol):
     def sizes(self) -> Sequence[int]:
         """The number of samples in each chunk."""
 
-    def read(self, index: int) -> Samples: ...
+    def read(self, index: int) -> Samples:
+        """The chunk of that number."""
 
 
 @dataclass(frozen=True)
 class ChunksInMemory:
+    """`Chunks` that are at hand."""
+
     chunks: Sequence[Samples]
 
     @property

@@ -63,7 +63,7 @@ def gaussian_bound(
         source = "the pixel covariance"
         if not pixels.noise_is_known:
             approximations.append("with the noise taken as uncorrelated")
-        if instrument.calibration:
+        if instrument.is_uncertain("gain"):
             sigma = np.sqrt(sigma**2 + calibration_variance(spectra, instrument)[1])
             approximations.append("with the cost of the gains taken from the spectra")
     method = describe(source, approximations, instrument)
@@ -81,7 +81,10 @@ def without_figure(names: list[str], instrument: Instrument, ceiling: Array) -> 
 
 def describe(source: str, approximations: list[str], instrument: Instrument) -> str:
     """A bound's `method`."""
-    nuisances = {"the foregrounds": instrument.foregrounds, "the gains": instrument.calibration}
+    nuisances = {
+        "the foregrounds": instrument.foregrounds,
+        "the gains": instrument.is_uncertain("gain"),
+    }
     clauses = ["approximate"] * bool(approximations) + [f"from {source}", *approximations]
     if present := [name for name, nuisance in nuisances.items() if nuisance]:
         clauses.append(f"marginalised over {' and '.join(present)}")
@@ -92,7 +95,7 @@ def calibration_variance(spectra: SkySpectra, instrument: Instrument) -> tuple[A
     """The variance of each parameter at known gains, and what their uncertainty adds to it."""
     known, unknown = (
         marginal_sigma(spectral_information(spectra, each)) ** 2
-        for each in (replace(instrument, calibration=None), instrument)
+        for each in (instrument.knowing("gain"), instrument)
     )
     return known, (unknown - np.where(np.isfinite(known), known, 0)).clip(0)
 
@@ -122,7 +125,7 @@ def _ceiling(spectra: SkySpectra, instrument: Instrument) -> Array:
         return np.full(len(spectra.priors.names), np.inf)
 
     def quieter(channel: Channel) -> Channel:
-        white = [noise.variance.min() for noise in channel.noise if isinstance(noise, WhiteNoise)]
+        white = [noise.least_variance for noise in channel.noise]
         variance = sum(white) + instrument.preparation.regularising_noise**2
         # A quarter leaves room for a gain above 1 and for the grid's uneven quadrature.
         shape = (len(instrument.fields), instrument.mask.size)

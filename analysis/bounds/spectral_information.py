@@ -22,7 +22,7 @@ def spectral_information(spectra: SkySpectra, instrument: Instrument) -> Array:
     signal, covariance = _channel_spectra(sky, spectra, instrument)
     # Row c has the σ of channel c's gain at that channel's fields.
     gains = np.kron(np.eye(len(instrument.channels)), np.ones(len(instrument.fields)))
-    gains = gain_sigma(instrument) * gains[: len(gains) if instrument.calibration else 0]
+    gains = gain_sigma(instrument) * gains[: len(gains) if instrument.is_uncertain("gain") else 0]
     lmax = len(covariance) - 1
     mean, spread = _template_modes(instrument, lmax)
     observed = np.tile(observed_multipoles(instrument, lmax), len(instrument.channels))

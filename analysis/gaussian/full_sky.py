@@ -27,9 +27,11 @@ def signal_variance(spectra: SkySpectra, channel: Channel) -> Array:
 def rounding_variance(spectra: SkySpectra, instrument: Instrument) -> Array:
     """The white noise that single precision adds to a cell, in µK², `(channel, field)`."""
     variance = np.array([signal_variance(spectra, channel) for channel in instrument.channels])
-    for foreground in instrument.foregrounds:
-        power = np.mean(np.square(foreground.template[:, instrument.mask], dtype=float), axis=1)
-        variance += np.max(np.square(foreground.amplitude)) * power.reshape(variance.shape)
+    for template, foreground in zip(instrument.templates, instrument.foregrounds, strict=True):
+        power = np.mean(np.square(template[:, instrument.mask], dtype=float), axis=1)
+        variance += np.max(np.square(foreground.nuisances["amplitude"].bounds)) * power.reshape(
+            variance.shape
+        )
     rounding: Array = ROUNDING * variance
     return rounding
 

@@ -8,7 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.priors import Priors
 
 
 def templates(instrument: Instrument) -> tuple[Array, Array]:
@@ -16,9 +18,11 @@ def templates(instrument: Instrument) -> tuple[Array, Array]:
     amplitude adds, `(foreground, channel × field, cell)`. Both are masked and cleaned as maps are.
     """
     shape = (len(instrument.channels) * len(instrument.fields), instrument.mask.size)
-    maps = np.array([foreground.template for foreground in instrument.foregrounds], np.float64)
+    maps = np.array(instrument.templates, np.float64)
     maps = maps.reshape(-1, *shape)
-    low, high = np.reshape([each.amplitude for each in instrument.foregrounds], (-1, 2)).T
+    low, high = np.reshape(
+        [f.nuisances["amplitude"].bounds for f in instrument.foregrounds], (-1, 2)
+    ).T
     if instrument.foregrounds:
         instrument.preparation.project(maps)
     return np.tensordot((low + high) / 2, maps, 1), maps * _sigma(low, high)[:, None, None]
@@ -26,20 +30,28 @@ def templates(instrument: Instrument) -> tuple[Array, Array]:
 
 def gain_sigma(instrument: Instrument) -> float:
     """The standard deviation of each channel's gain."""
-    return float(_sigma(*np.array(instrument.calibration or (1, 1))))
+    return max(
+        (c.nuisances["gain"].sigma for c in instrument.channels if "gain" in c.nuisances),
+        default=0.0,
+    )
 
 
 def at_mean_gain(instrument: Instrument) -> Instrument:
     """The same instrument, with its mean gain moved into the beams and the templates."""
-    if instrument.calibration is None:
+    if not instrument.is_uncertain("gain"):
         return instrument
-    low, high = instrument.calibration
+    low, high = instrument.channels[0].nuisances["gain"].bounds
     gain = (low + high) / 2
+    relative = Priors({"gain": (low / gain, high / gain)})
     return replace(
         instrument,
-        channels=tuple(replace(c, transfer=gain * c.transfer) for c in instrument.channels),
-        foregrounds=tuple(replace(f, template=gain * f.template) for f in instrument.foregrounds),
-        calibration=(low / gain, high / gain) if low < high else None,
+        channels=tuple(
+            replace(c, transfer=gain * c.transfer, nuisances=relative) for c in instrument.channels
+        ),
+        foregrounds=tuple(
+            Template(gain * t, f.nuisances["amplitude"])
+            for t, f in zip(instrument.templates, instrument.foregrounds, strict=True)
+        ),
     )
 
 

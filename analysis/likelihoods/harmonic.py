@@ -95,7 +95,7 @@ class HarmonicLikelihood:
 def _lost_information(model: FullSky) -> float:
     """The share that the model's multipoles miss, for the parameter that suffers most."""
     spectra, prior = model.spectra, model.spectra.prior_information
-    clean = replace(model.instrument, foregrounds=(), calibration=None)
+    clean = replace(model.instrument.knowing("gain"), foregrounds=())
     whole = spectral_information(spectra, clean).diagonal()
     used = model.information(spectra.priors.centre).diagonal()
     return float(1 - np.min((used + prior) / (whole + prior)))

@@ -17,10 +17,12 @@ from cmbforge.platform.files.tables import read_beam
 from cmbforge.platform.parts.tables import Tables, keep
 from cmbforge.simulations.conventions import Array, cell_count, per_field
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.galaxy.emission import Foreground, frequency_scaling
+from cmbforge.simulations.galaxy.emission import frequency_scaling
+from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.instrument.beams import gaussian_beam
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.instrument.preparation import Preparation
+from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.sphere.masks import cap_mask, galactic_mask
 from cmbforge.simulations.sphere.pixel_window import pixel_window
 
@@ -31,18 +33,18 @@ NARROW_BEAM = 0.9  # the least b_ℓ at lmax of a beam that stays within about a
 def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
     settings, fields = experiment.instrument, experiment.sky.fields
     target = map_target(experiment, tables)
-    channels = []
+    channels, gains = [], Priors({"gain": settings.calibration} if settings.calibration else {})
     for number, channel in enumerate(settings.all_channels):
         own = replace(target, transfer=target.transfer[number])
         noise = build_noise(channel.noise, fields, own, tables, f"noise/{number}")
-        channels.append(Channel(per_field(own.transfer, fields), noise))
+        channels.append(Channel(per_field(own.transfer, fields), noise, gains))
     foregrounds = []
     for number, foreground in enumerate(settings.foregrounds):
         read = partial(_template, foreground, experiment, target)
         template = keep(tables, f"foregrounds/{number}", read)
-        foregrounds.append(Foreground(template, foreground.amplitude))
+        foregrounds.append(Template(template, foreground.amplitude))
     preparation = build_preparation(experiment, tables)
-    return Instrument(tuple(channels), preparation, tuple(foregrounds), settings.calibration)
+    return Instrument(tuple(channels), preparation, tuple(foregrounds))
 
 
 def build_preparation(experiment: Experiment, tables: Tables) -> Preparation:

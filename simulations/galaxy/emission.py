@@ -1,30 +1,16 @@
-"""Galactic emission: a template, scaled in frequency, with an uncertain amplitude."""
+"""How Galactic emission changes with frequency."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from cmbforge.simulations.conventions import T_CMB, Array
+from cmbforge.simulations.conventions import T_CMB
 
 Emission = Literal["dust", "synchrotron"]
 
 KELVIN_PER_GHZ = 0.04799243  # h / k
 DUST_KELVIN = 19.6
 SPECTRAL_INDEX: dict[Emission, float] = {"dust": 1.53, "synchrotron": -3.1}  # Planck 2018 IV
-
-
-@dataclass(frozen=True)
-class Foreground:
-    template: Array
-    """As the instrument sees it at amplitude 1, `(channel × field, cell)`."""
-    amplitude: tuple[float, float]
-    """The uniform prior of its amplitude, a nuisance parameter."""
-
-    def draw(self, count: int, *, rng: np.random.Generator) -> Array:
-        amplitude = rng.uniform(*self.amplitude, (count, 1, 1))
-        maps: Array = np.multiply(amplitude, self.template, dtype=np.float32)
-        return maps
 
 
 def frequency_scaling(

@@ -1,8 +1,13 @@
-"""Beam transfer functions."""
+"""Beam transfer functions, and the beams through which a batch of skies is seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.conventions import Array, lmax_of, multipoles
+from cmbforge.simulations.least_squares import analyse
+from cmbforge.simulations.sphere.transform import synthesise
 
 
 def gaussian_beam(fwhm_arcmin: float, lmax: int) -> Array:
@@ -15,3 +20,41 @@ def gaussian_beam(fwhm_arcmin: float, lmax: int) -> Array:
     spin = np.array([[0], [2]])
     beam: Array = np.exp(-(ell * (ell + 1) - spin**2) * sigma**2 / 2)
     return beam
+
+
+@dataclass(frozen=True)
+class Beams:
+    """Every channel's beam for `count` skies, whose widths may differ from sky to sky."""
+
+    nside: int
+    count: int
+    transfers: Sequence[Array]
+    """Each channel's at its nominal width, with any pixel window, `(field, ℓ)`."""
+    changes: Sequence[Array | None]
+    """The factor by which each sky's differs from that, `(sample, field, ℓ)`; None for none."""
+
+    def see(self, coefficients: Array) -> Array:
+        """From a sky that all channels share, `(sample, field, mode)`, to noiseless maps."""
+        return self.see_each([coefficients] * len(self.transfers))
+
+    def see_each(self, coefficients: Sequence[Array]) -> Array:
+        """From each channel's own `(sample, field, mode)` to `(sample, channel × field, cell)`."""
+        seen = []
+        for own, transfer, change in zip(coefficients, self.transfers, self.changes, strict=True):
+            transfer = transfer if change is None else transfer * change
+            if np.any(transfer != 1):
+                own = own * transfer[..., multipoles(lmax_of(own))].astype(np.float32)
+            seen.append(synthesise(own, self.nside))
+        return seen[0] if len(seen) == 1 else np.concatenate(seen, axis=1)
+
+    def widen(self, maps: Array) -> Array:
+        """From `(channel × field, cell)` at the nominal widths to maps for each sky, or for all."""
+        if all(change is None for change in self.changes):
+            return maps[None]
+        widened = np.repeat(maps[None], self.count, axis=0)
+        for own, change in zip(np.split(widened, len(self.changes), 1), self.changes, strict=True):
+            if change is not None:
+                lmax = min(change.shape[-1], 3 * self.nside) - 1
+                difference = analyse(own[:1], lmax) * (change - 1)[..., multipoles(lmax)]
+                own += synthesise(difference.astype(own.dtype), self.nside)
+        return widened

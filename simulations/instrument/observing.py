@@ -1,29 +1,54 @@
-"""What stands between the sky and a map: beams, foregrounds, calibration, noise and the mask."""
+"""What stands between the sky and a map: beams, foregrounds, gains, noise and the mask."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
-from cmbforge.simulations.conventions import Array, Fields, Split, multipoles, nside_of
-from cmbforge.simulations.galaxy.emission import Foreground
+from cmbforge.simulations.conventions import Array, Fields, Split, nside_of
+from cmbforge.simulations.galaxy import Foreground
+from cmbforge.simulations.instrument.beams import Beams
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.noise import Noise
-from cmbforge.simulations.skies import Signal
-from cmbforge.simulations.sphere.transform import synthesise
+from cmbforge.simulations.priors import Prior, Priors
+
+Factor = Literal["gain", "noise_level", "beam_width"]
+"""What may be uncertain in a channel. Each multiplies the nominal value, so 1 changes nothing."""
 
 
 @dataclass(frozen=True)
 class Channel:
+    """One band of an instrument."""
+
     transfer: Array
     """The beam, times the pixel window if there is one, `(field, lmax + 1)`."""
     noise: tuple[Noise, ...] = ()
+    nuisances: Priors = field(default_factory=Priors)
+    """The prior of each `Factor` that is uncertain. `noise_level` multiplies the noise's rms."""
+    window: Array | float = 1.0
+    """The pixel window within `transfer`, which a wider beam leaves as it is."""
 
-    def see(self, coefficients: Array, nside: int) -> Array:
-        """Noiseless maps of a sky through this channel's beam."""
-        if np.any(self.transfer != 1):
-            lmax = self.transfer.shape[1] - 1
-            coefficients = coefficients * self.transfer[:, multipoles(lmax)].astype(np.float32)
-        return synthesise(coefficients, nside)
+    def beam_change(self, widths: Array) -> Array:
+        """The factors `(..., field, ℓ)` on `transfer` for a beam that is `widths` times as wide.
+
+        B_ℓ becomes B_ℓ^(w²): exact for a Gaussian, and for any other beam in its second moment.
+        """
+        is_seen = self.transfer != 0
+        beam = np.abs(np.divide(self.transfer, self.window, np.ones(is_seen.shape), where=is_seen))
+        change: Array = beam.clip(1e-30, 1) ** (np.asarray(widths)[..., None, None] ** 2 - 1)
+        return change
+
+
+class Observation(NamedTuple):
+    """What an instrument makes of a batch of skies."""
+
+    maps: Array
+    """`(sample, channel × field, cell)`."""
+    response: Array | None
+    """Of a sky that has one, seen with the same beams and gains."""
+    nuisances: dict[str, Array]
+    """The value that each sky had of `Instrument.nuisances`, `(sample,)`."""
 
 
 @dataclass(frozen=True)
@@ -33,66 +58,109 @@ class Instrument:
     channels: tuple[Channel, ...]
     preparation: Preparation
     foregrounds: tuple[Foreground, ...] = ()
-    calibration: tuple[float, float] | None = None
-    """The uniform prior of each channel's gain, a nuisance parameter."""
 
     @property
     def fields(self) -> Fields:
+        """The Stokes fields that each channel has."""
         return self.preparation.fields
 
     @property
     def mask(self) -> Array:
+        """True where the sky is kept, `(cell,)`."""
         return self.preparation.mask
 
     @property
     def nside(self) -> int:
+        """Of the maps."""
         return nside_of(self.mask)
 
     @property
     def lmax(self) -> int:
+        """The sky's highest multipole."""
         return int(self.channels[0].transfer.shape[1]) - 1
 
     @property
     def even_noise(self) -> bool:
+        """Whether the noise is the same in every direction."""
         return all(noise.isotropic for channel in self.channels for noise in channel.noise)
 
-    def observe(
-        self, signal: Signal, split: Split, samples: Array, *, rng: np.random.Generator
-    ) -> tuple[Array, Array | None]:
-        """The maps of a signal, `(sample, channel × field, cell)`, and of its response if any."""
-        response = None if signal.response is None else self._see(signal.response)
-        return self.record(self._see(signal.coefficients), response, split, samples, rng=rng)
+    @property
+    def templates(self) -> list[Array]:
+        """The patterns of the foregrounds that are rigid, each `(channel × field, cell)`."""
+        return [each.template for each in self.foregrounds if each.template is not None]
 
-    def record(
+    @property
+    def nuisances(self) -> Priors:
+        """All that vary, such as `foreground_0_amplitude`, `gain`, or of several `gain_0`."""
+        every = {name: prior for group in self._groups for name, prior in group.items()}
+        return Priors({name: prior for name, prior in every.items() if prior.sigma > 0})
+
+    def name_of(self, factor: Factor, channel: int) -> str:
+        """The name in `nuisances` of one channel's factor."""
+        return f"{factor}_{channel}" if len(self.channels) > 1 else factor
+
+    def is_uncertain(self, factor: Factor) -> bool:
+        """Whether that is a nuisance in any channel."""
+        return any(factor in channel.nuisances for channel in self.channels)
+
+    def knowing(self, *factors: Factor) -> Self:
+        """The same instrument, with these factors fixed at 1."""
+        channels = [
+            replace(c, nuisances=Priors({k: v for k, v in c.nuisances.items() if k not in factors}))
+            for c in self.channels
+        ]
+        return replace(self, channels=tuple(channels))
+
+    def doubting(self, **priors: Prior | tuple[float, float]) -> Self:
+        """The same instrument, in each of whose channels these factors have these priors."""
+        channels = [replace(c, nuisances=c.nuisances | Priors(priors)) for c in self.channels]
+        return replace(self, channels=tuple(channels))
+
+    def observe(
         self,
-        maps: Array,
-        response: Array | None,
+        view: Callable[[Beams], tuple[Array, Array | None]],
         split: Split,
         samples: Array,
         *,
         rng: np.random.Generator,
-    ) -> tuple[Array, Array | None]:
-        """All that comes after the beams, in place."""
-        count, field_count = len(samples), len(self.fields)
-        for foreground in self.foregrounds:
-            maps += foreground.draw(count, rng=rng)
-        if self.calibration:
-            gains = rng.uniform(*self.calibration, (count, len(self.channels), 1))
-            gains = gains.repeat(field_count, axis=1)
-            maps *= gains
-            if response is not None:
-                response *= gains
-        for channel, recorded in zip(
-            self.channels, np.split(maps, len(self.channels), axis=1), strict=True
-        ):
+    ) -> Observation:
+        """Observe the given sample numbers of a split.
+
+        `view` gives the skies' noiseless maps through the beams, and their response if any.
+        """
+        drawn: dict[str, Array] = {}
+        for group in self._groups:
+            drawn |= group.named(group.draw(len(samples), rng=rng))
+
+        def each_channels(factor: Factor) -> list[Array | None]:
+            return [drawn.get(self.name_of(factor, n)) for n in range(len(self.channels))]
+
+        widths = zip(self.channels, each_channels("beam_width"), strict=True)
+        changes = [None if width is None else c.beam_change(width) for c, width in widths]
+        beams = Beams(self.nside, len(samples), [c.transfer for c in self.channels], changes)
+        maps, response = view(beams)
+        for number, foreground in enumerate(self.foregrounds):
+            own = {name: drawn[f"foreground_{number}_{name}"] for name in foreground.nuisances}
+            maps += foreground.draw(own, beams, rng=rng)
+
+        for scaled in [maps] if response is None else [maps, response]:
+            for part, gain in zip(self._by_channel(scaled), each_channels("gain"), strict=True):
+                if gain is not None:
+                    part *= gain[:, None, None]
+
+        levels = each_channels("noise_level")
+        for channel, part, level in zip(self.channels, self._by_channel(maps), levels, strict=True):
             for noise in channel.noise:
-                recorded += noise.draw(split, samples, rng=rng)
+                added = noise.draw(split, samples, rng=rng)
+                part += added if level is None else added * level[:, None, None]
+
         if response is not None:
             self.preparation.project(response)
-        return self.preparation(maps, rng=rng), response
+        maps = self.preparation(maps, rng=rng)
+        return Observation(maps, response, {name: drawn[name] for name in self.nuisances})
 
     def noise_sketch(self, channel: Channel) -> tuple[Array, Array]:
-        """A channel's noise as a white variance, `(field, cell)`, plus a spectrum, `(field, ℓ)`.
+        """A channel's nominal noise: a white variance `(field, cell)` plus a spectrum `(field, ℓ)`.
 
         The variance includes the regularising noise.
         """
@@ -105,6 +173,17 @@ class Instrument:
             spectrum += coloured
         return variance, spectrum
 
-    def _see(self, coefficients: Array) -> Array:
-        seen = [channel.see(coefficients, self.nside) for channel in self.channels]
-        return seen[0] if len(seen) == 1 else np.concatenate(seen, axis=1)
+    def _by_channel(self, maps: Array) -> list[Array]:
+        return np.split(maps, len(self.channels), axis=1)
+
+    @property
+    def _groups(self) -> list[Priors]:
+        """The nuisances in the order of their draws, on which a seed's maps depend."""
+        groups = [
+            {f"foreground_{number}_{name}": prior for name, prior in foreground.nuisances.items()}
+            for number, foreground in enumerate(self.foregrounds)
+        ]
+        for factor in get_args(Factor):
+            priors = [channel.nuisances.get(factor) for channel in self.channels]
+            groups.append({self.name_of(factor, n): p for n, p in enumerate(priors) if p})
+        return [Priors(group) for group in groups]

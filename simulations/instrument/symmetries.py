@@ -3,17 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal
 
 import numpy as np
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.skies import SkyTraits
 from cmbforge.simulations.sphere import lazy_healpy as hp
 from cmbforge.simulations.sphere.masks import directions
-
-Invariance = Literal["none", "rotations", "rotations and reflections"]
-"""What leaves the distribution of a model's skies, and their labels, unchanged."""
 
 TOLERANCE = 1e-6  # of a pattern's largest value
 
@@ -52,12 +49,13 @@ def shared_symmetries(instrument: Instrument, sky: object) -> list[Symmetry]:
 
     A sky model has none unless it says so, in an attribute `invariance`.
     """
-    invariance: Invariance = getattr(sky, "invariance", "none")
+    invariance, templates = SkyTraits.of(sky).invariance, instrument.templates
     noises = [noise.pattern for channel in instrument.channels for noise in channel.noise]
     patterns = [instrument.mask, *(pattern for pattern in noises if pattern is not None)]
     if invariance == "none" or len(patterns) <= len(noises):
         return []
-    templates = [foreground.template for foreground in instrument.foregrounds]
+    if len(templates) < len(instrument.foregrounds):
+        return []
     shared = [
         symmetry
         for symmetry in grid_symmetries(instrument.nside, instrument.fields)

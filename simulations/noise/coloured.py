@@ -6,12 +6,13 @@ import numpy as np
 
 from cmbforge.simulations.conventions import Array, Split, multipoles, nside_of
 from cmbforge.simulations.harmonics import draw_coefficients
+from cmbforge.simulations.noise import Noise
 from cmbforge.simulations.sphere.coupling import synthesis_matrix
 from cmbforge.simulations.sphere.transform import synthesise
 
 
 @dataclass(frozen=True)
-class ColouredNoise:
+class ColouredNoise(Noise):
     """An isotropic Gaussian field, scaled in each cell by the root of `relative_variance`."""
 
     spectrum: Array

@@ -4,13 +4,13 @@ import numpy as np
 
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.noise import Noise
 
 ROUNDING = 1e-5  # of the largest eigenvalue: what single precision leaves in a singular matrix
 
 
-class DenseNoise:
-    isotropic = False
-    pattern = None
+class DenseNoise(Noise):
+    """Gaussian noise of any covariance."""
 
     def __init__(self, matrix: Array, field_count: int) -> None:
         """`matrix` is in µK², over the flattened `(field, cell)` index. It may be singular."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.noise import Noise, measured_variance
 
 HELD_OUT_SHARE = 0.15  # of the maps, for validation and again for the test
 
@@ -25,11 +26,8 @@ def divide(count: int) -> Mapping[Split, slice]:
     }
 
 
-class NoiseLibrary:
+class NoiseLibrary(Noise):
     """Each split goes round its own share of the maps, so that all are reused equally often."""
-
-    isotropic = False
-    pattern = None
 
     def __init__(self, maps: Array) -> None:
         self.shares = {split: maps[share] for split, share in divide(len(maps)).items()}
@@ -39,12 +37,5 @@ class NoiseLibrary:
         noise: Array = share[samples % len(share)]
         return noise
 
-    def covariance(self, mask: Array) -> None:
-        return None
-
     def sketch(self) -> tuple[Array, float]:
-        """The mean square of the training share, drawn to its sky average where maps are few."""
-        share = self.shares["train"]
-        power = np.mean(np.square(share), axis=0, dtype=float)
-        trust = len(share) / (len(share) + 20)
-        return trust * power + (1 - trust) * power.mean(axis=1, keepdims=True), 0.0
+        return measured_variance(self.shares["train"]), 0.0

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cmbforge.simulations.conventions import Array, Split, cell_count
+from cmbforge.simulations.noise import Noise
 from cmbforge.simulations.sphere import lazy_healpy as hp
 from cmbforge.simulations.sphere.masks import directions
 
@@ -12,7 +13,9 @@ ECLIPTIC_POLE_DEG = (96.384, 29.811)  # Galactic longitude and latitude
 
 
 @dataclass(frozen=True)
-class WhiteNoise:
+class WhiteNoise(Noise):
+    """Gaussian, with a variance that may differ from cell to cell."""
+
     variance: Array
     """µK² in each cell, `(field, cell)`."""
 
@@ -30,6 +33,10 @@ class WhiteNoise:
     @property
     def pattern(self) -> Array:
         return self.variance
+
+    @property
+    def least_variance(self) -> float:
+        return float(self.variance.min())
 
     @property
     def isotropic(self) -> bool:

@@ -16,6 +16,7 @@ class CmbSky(GaussianSky):
     """Spectra that depend on cosmological parameters, all multiplied by `amplitude`."""
 
     invariance: ClassVar = "rotations and reflections"
+    has_dipole: ClassVar = False
 
     fields: Fields
     theory: Array | Callable[[Parameters], Array]

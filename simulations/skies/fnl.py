@@ -15,6 +15,8 @@ from cmbforge.simulations.skies import Signal
 @dataclass(frozen=True)
 class FnlSky:
     invariance: ClassVar = "rotations and reflections"
+    is_linear: ClassVar = True
+    has_dipole: ClassVar = False
 
     tables: RadialTables
 

@@ -1,7 +1,7 @@
 """Labelled images at random places on the sphere (Krachmalnicoff & Tomasi 2019, section 5)."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class ImageSky:
     """
 
     invariance: ClassVar = "rotations"  # a mirrored 2 is no 2
+    has_classes: ClassVar = True
 
     nside: int
     images: Array
@@ -28,10 +29,14 @@ class ImageSky:
     width_deg: tuple[float, float] = (120, 360)
     position: Position = "random"
 
-    def draw_maps(
+    def placed(self, position: Position) -> Self:
+        """The same images, all at that place."""
+        return replace(self, position=position)
+
+    def draw_labelled(
         self, split: Split, samples: Array, *, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """The maps of these sample numbers, `(sample, 1, cell)`, and the number of each image."""
+    ) -> tuple[Array, Array, Array]:
+        """The maps of these sample numbers, `(sample, 1, cell)`, and each image's label and id."""
         own = np.flatnonzero(self.splits == SPLITS.index(split))
         # The same order under any seed, since a file may be sorted by label.
         ids = np.random.default_rng(0).permutation(own)[samples % len(own)]
@@ -39,4 +44,4 @@ class ImageSky:
         extents = rng.uniform(low, high, (len(ids), 2))
         rotations = draw_rotations(len(ids), self.position, rng=rng)
         images = self.images[ids] / np.float32(255 if self.images.dtype == np.uint8 else 1)
-        return project(images, rotations, extents, self.nside)[:, None], ids
+        return project(images, rotations, extents, self.nside)[:, None], self.labels[ids], ids

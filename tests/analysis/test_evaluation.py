@@ -12,7 +12,7 @@ from cmbforge.analysis.scoring.leak import beyond_bound
 from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.galaxy.emission import Foreground
+from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import ChunksInMemory, Samples
 
@@ -90,7 +90,7 @@ def test_behind_a_bright_foreground_the_verdict_is_against_a_likelihood_that_kno
 ):
     clean = experiment()
     template = rng.standard_normal((1, 192)).astype(np.float32)
-    instrument = replace(clean.instrument, foregrounds=(Foreground(template, (20.0, 30.0)),))
+    instrument = replace(clean.instrument, foregrounds=(Template(template, (20.0, 30.0)),))
     dirty = replace(clean, instrument=instrument)
     best = [classical_estimates(clean, chunk.maps)["exact"].mean for chunk in chunks(clean).chunks]
     found = evaluate(chunks(dirty), dirty.priors, replaying(np.concatenate(best)), dirty)
@@ -104,7 +104,7 @@ def test_without_a_valid_likelihood_the_verdict_is_against_the_bound(case, exper
     simulator = experiment(nside=8, lmax=20, bounds={"amplitude": (0.2, 1.8)})
     test, sigma = chunks(simulator), np.sqrt(2 / (21**2 - 4))
     if case == "gain":
-        instrument = replace(simulator.instrument, calibration=(0.97, 1.03))
+        instrument = simulator.instrument.doubting(gain=(0.97, 1.03))
         simulator, sigma = (
             replace(simulator, instrument=instrument),
             np.hypot(sigma, 0.12 / 12**0.5),

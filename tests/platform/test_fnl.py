@@ -20,7 +20,7 @@ from cmbforge.platform.models.saved import new_estimator
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.simulations.conventions import T_CMB
-from cmbforge.simulations.galaxy.emission import Foreground
+from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.harmonics import to_healpy
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.priors import Priors
@@ -98,7 +98,7 @@ def test_a_foreground_costs_the_modes_that_it_lies_in(tables):
     clean = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
     radial, instrument = clean.sky.tables, clean.instrument
     quadrupoles = synthesise(np.eye(9, dtype=np.float32)[4:, None], instrument.nside)
-    foregrounds = tuple(Foreground(template, (0, 1e5)) for template in quadrupoles)
+    foregrounds = tuple(Template(template, (0, 1e5)) for template in quadrupoles)
     found = baselines(replace(clean, instrument=replace(instrument, foregrounds=foregrounds)))
 
     expected = fnl_fisher_sigma(radial, np.arange(radial.lmax + 1) > 2)
@@ -112,7 +112,7 @@ def test_aliased_triangles_leave_no_bound_and_an_unknown_gain_no_ksw(tables):
     instrument = simulator.instrument
     coarse = replace(instrument, preparation=Preparation("T", np.ones(192, bool)))
     assert np.isnan(baselines(replace(simulator, instrument=coarse)).bound().sigma["fnl"])
-    uncertain = replace(instrument, calibration=(0.8, 1.2))
+    uncertain = instrument.doubting(gain=(0.8, 1.2))
     assert "gain" in baselines(replace(simulator, instrument=uncertain)).withheld["ksw"]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.skies import GaussianSky
+from cmbforge.simulations.skies import HasSpectra
 
 PRIOR_DRAWS = 512
 
@@ -35,16 +35,17 @@ class Survey:
 
     @classmethod
     def of(cls, instrument: Instrument, priors: Priors, sky: object) -> Self:
+        """`priors` are those of all the sky's parameters, its nuisances too."""
         sketches = [instrument.noise_sketch(channel) for channel in instrument.channels]
         variance, coloured = (np.concatenate(parts) for parts in zip(*sketches, strict=True))
         spectra = templates = None
-        if isinstance(sky, GaussianSky):
+        if isinstance(sky, HasSpectra):
             draws = priors.draw(PRIOR_DRAWS, rng=np.random.default_rng(0))
             power = np.einsum("nlff->nfl", sky.spectra(priors.named(draws)))
             seen = [power * channel.transfer**2 for channel in instrument.channels]
             spectra = np.concatenate(seen, axis=1) + coloured
-        if instrument.foregrounds:
-            templates = np.stack([foreground.template for foreground in instrument.foregrounds])
+        if instrument.templates:
+            templates = np.stack(instrument.templates)
             instrument.preparation.project(templates)
         preparation = instrument.preparation
         return cls(

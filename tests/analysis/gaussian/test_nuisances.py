@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cmbforge.analysis.classical import baselines, classical_estimates, fisher_bound
-from cmbforge.simulations.galaxy.emission import Foreground
+from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.sphere.masks import galactic_mask
 from cmbforge.simulations.sphere.transform import synthesise
 
@@ -30,7 +30,7 @@ def behind_foregrounds(simulator, rng):
         modes = rng.standard_normal((1, len(instrument.fields), 16))
         shape = synthesise(modes, instrument.nside)[0]
         seen = [(1 + 0.03 * c) ** index * shape for c in range(len(instrument.channels))]
-        foregrounds.append(Foreground(np.concatenate(seen).astype(np.float32), amplitude))
+        foregrounds.append(Template(np.concatenate(seen).astype(np.float32), amplitude))
     return changed(simulator, foregrounds=tuple(foregrounds))
 
 
@@ -38,7 +38,9 @@ def with_templates(brute_force, simulator):
     truth, mask = brute_force(simulator), simulator.instrument.mask
     for foreground in simulator.instrument.foregrounds:
         kept = foreground.template[:, mask].ravel().astype(float)
-        truth.noise = truth.noise + np.ptp(foreground.amplitude) ** 2 / 12 * np.outer(kept, kept)
+        truth.noise = truth.noise + np.ptp(
+            foreground.nuisances["amplitude"].bounds
+        ) ** 2 / 12 * np.outer(kept, kept)
     return truth
 
 
@@ -48,7 +50,10 @@ def test_likelihood_and_bound_marginalise_over_templates(sky, experiment, brute_
     simulator = behind_foregrounds(clean, rng)
     truth = with_templates(brute_force, simulator)
     maps, points = simulator.simulate(1, "test", range(4)).maps, simulator.priors.draw(5, rng=rng)
-    mean = sum(np.mean(each.amplitude) * each.template for each in simulator.instrument.foregrounds)
+    mean = sum(
+        np.mean(each.nuisances["amplitude"].bounds) * each.template
+        for each in simulator.instrument.foregrounds
+    )
 
     likelihood = baselines(simulator).estimators["exact"].likelihood
     ours = likelihood.at(points)(likelihood.statistics(likelihood.measure(maps)))
@@ -74,7 +79,7 @@ def test_intervals_hold_behind_foregrounds(sigmas, experiment, rng):
 )
 def test_an_amplitude_is_known_no_better_than_the_mean_gain(sigmas, mask, experiment):
     clean = experiment(sigmas=sigmas, mask=mask)
-    simulator = changed(clean, calibration=(0.8, 1.2))
+    simulator = replace(clean, instrument=clean.instrument.doubting(gain=(0.8, 1.2)))
     # The amplitude goes as the gain squared, and the channels calibrate one another.
     added = 4 * 0.4**2 / 12 / len(sigmas)
     expected = np.sqrt(fisher_bound(clean).sigma["amplitude"] ** 2 + added)
@@ -85,7 +90,7 @@ def test_an_amplitude_is_known_no_better_than_the_mean_gain(sigmas, mask, experi
 
 def test_a_gain_that_is_nearly_known_is_divided_out(experiment):
     clean = experiment()
-    simulator = changed(clean, calibration=(1.199, 1.201))
+    simulator = replace(clean, instrument=clean.instrument.doubting(gain=(1.199, 1.201)))
     ours, expected = (
         classical_estimates(each, each.simulate(1, "test", range(5)).maps)["exact"].mean
         for each in (simulator, clean)

@@ -4,7 +4,8 @@ import pytest
 from astropy import units
 from astropy.modeling.models import BlackBody
 
-from cmbforge.simulations.galaxy.emission import Foreground, frequency_scaling
+from cmbforge.simulations.galaxy.emission import frequency_scaling
+from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.instrument.beams import gaussian_beam
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.instrument.preparation import Preparation
@@ -51,8 +52,8 @@ def test_maps_have_the_peak_spectrum_through_the_beam_plus_noise():
 def test_channels_see_one_sky_with_their_own_gain_and_a_shared_foreground():
     sky = simulate(Instrument((SHARP,), FULL_SKY), 50)
     template = np.array([[1.0], [3.0]]) * np.ones(CELLS)
-    dusty = simulate(Instrument((SHARP, SHARP), FULL_SKY, (Foreground(template, (1, 2)),)), 50)
-    gains = simulate(Instrument((SHARP, SHARP), FULL_SKY, calibration=(0.9, 1.1)), 50) / sky
+    dusty = simulate(Instrument((SHARP, SHARP), FULL_SKY, (Template(template, (1, 2)),)), 50)
+    gains = simulate(Instrument((SHARP, SHARP), FULL_SKY).doubting(gain=(0.9, 1.1)), 50) / sky
 
     amplitude = (dusty - sky) / template
     np.testing.assert_allclose(

@@ -2,7 +2,7 @@ import healpy as hp
 import numpy as np
 import pytest
 
-from cmbforge.simulations.galaxy.emission import Foreground
+from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.instrument.symmetries import augment, grid_symmetries, shared_symmetries
@@ -32,7 +32,7 @@ def test_each_keeps_healpys_spectra_and_a_reflection_turns_those_odd_in_b(rng):
 
 def instrument(mask=None, noise=(), templates=()):
     mask = np.ones(CELLS, bool) if mask is None else mask
-    foregrounds = tuple(Foreground(np.array(template), (0, 1)) for template in templates)
+    foregrounds = tuple(Template(np.array(template), (0, 1)) for template in templates)
     return Instrument((Channel(np.ones((2, 9)), noise),), Preparation("QU", mask), foregrounds)
 
 

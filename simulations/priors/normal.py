@@ -1,0 +1,59 @@
+"""The normal prior, with or without bounds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf
+from typing import Any
+
+import scipy
+
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.priors.protocol import Prior
+
+REACH = 4  # in σ. One sky in 16,000 would lie beyond, too few for a network to learn there
+
+
+@dataclass(frozen=True, init=False)
+class Normal(Prior):
+    """A normal distribution, cut at `bounds`, and in any case at 4 σ from its peak.
+
+    Args:
+        mean: Where it peaks, or would without the bounds.
+        sigma: Its standard deviation without them.
+        bounds: The lowest and the highest value.
+
+    Raises:
+        InputError: If `sigma` is not positive, or the bounds leave nothing.
+    """
+
+    peak: float
+    width: float
+    cuts: tuple[float, float]
+
+    def __init__(
+        self, mean: float, sigma: float, bounds: tuple[float, float] = (-inf, inf)
+    ) -> None:
+        if not sigma > 0:
+            raise InputError(f"A normal prior is [mean, σ], and σ is {sigma:g}: make it positive.")
+        # A peak outside the bounds leaves a tail, which is followed as far down from its top.
+        top = min(max(mean, bounds[0]), bounds[1])
+        reach = ((REACH * sigma) ** 2 + (top - mean) ** 2) ** 0.5
+        cuts = max(bounds[0], mean - reach), min(bounds[1], mean + reach)
+        if not cuts[0] < cuts[1]:
+            raise InputError("A normal prior's bounds are [low, high]: put low below high.")
+        vars(self).update(peak=mean, width=sigma, cuts=cuts)
+
+    @cached_property
+    def distribution(self) -> Any:
+        cuts = ((cut - self.peak) / self.width for cut in self.cuts)
+        return scipy.stats.truncnorm(*cuts, self.peak, self.width)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.cuts
+
+    def __str__(self) -> str:
+        return "Normal, {:g} ± {:g}, from {:g} to {:g}".format(self.peak, self.width, *self.cuts)
+
+
+PART = Normal
