@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 __all__ = ["fnl_pairs", "gaussian_maps"]
 
 # Loaded on first use, so that importing one small module here costs neither CAMB nor healpy.
-_MODULES = {"fnl_pairs": "nongaussian.generator", "gaussian_maps": "gaussian"}
+_MODULES = {"fnl_pairs": "nongaussian.generator", "gaussian_maps": "skies.gaussian"}
 
 
 def __getattr__(name: str) -> Any:
