@@ -46,16 +46,20 @@ def tune(
     data: Location,
     out: Location,
     *,
+    trials: int | None = None,
+    minutes: float | None = None,
     workers: int | None = None,
     address: str | None = None,
 ) -> Search:
-    """Search on the store `data`, within the budget in the experiment's `search` section.
+    """Search on the store `data`, for so many `trials` or `minutes`, or as `search` says.
 
     Run again, it continues, also to a larger budget. `workers` is the most that all trials have
     between them at one time.
     """
+    budget = {"search.trials": trials, "search.minutes": minutes}
+    limits = {key: value for key, value in budget.items() if value is not None}
     store = open_store(data)
-    space = SearchSpace.of(with_data_of(store, load_experiment(experiment)))
+    space = SearchSpace.of(with_data_of(store, load_experiment(experiment, limits)))
     modules: set[Path] = set()
     classes: set[str] = set()
     for corner in space.corners():

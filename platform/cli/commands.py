@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cmbforge import __version__
+import cmbforge
 from cmbforge.platform.cli import options as opt
 from cmbforge.platform.cli.output import (
     print_evaluation,
@@ -15,10 +15,8 @@ from cmbforge.platform.cli.output import (
     print_predictions,
     print_table,
 )
-from cmbforge.platform.presets import preset_descriptions, preset_files
 from cmbforge.platform.published import ROWS
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.parts import nearest
 
 if TYPE_CHECKING:
     from cmbforge.platform.experiment.schema import Experiment
@@ -27,14 +25,12 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 
 
 def _load(experiment: str, overrides: list[str] | None) -> Experiment:
-    from cmbforge.platform.experiment.loading import load_experiment
-
-    return load_experiment(experiment, overrides or ())
+    return cmbforge.load_experiment(experiment, overrides)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(__version__)
+        print(cmbforge.__version__)
         raise typer.Exit
 
 
@@ -57,9 +53,7 @@ def run(
 ) -> None:
     """Simulate, train and evaluate. Run it again to continue where it stopped."""
     settings = _load(experiment, overrides)
-    from cmbforge.platform.run import run
-
-    print_evaluation(run(settings, out, workers=workers, address=address))
+    print_evaluation(cmbforge.run(settings, out, workers=workers, address=address))
 
 
 @app.command()
@@ -72,9 +66,7 @@ def simulate(
 ) -> None:
     """Simulate maps into a Zarr store, or mend one that is incomplete or damaged."""
     settings = _load(experiment, overrides)
-    from cmbforge.platform.simulate import simulate
-
-    print(simulate(settings, out, workers=workers, address=address).path)
+    print(cmbforge.simulate(settings, out, workers=workers, address=address).path)
 
 
 @app.command()
@@ -88,9 +80,7 @@ def train(
 ) -> None:
     """Train a network on a store."""
     settings = _load(experiment, overrides)
-    from cmbforge.platform.train import train
-
-    print(train(settings, data, out, workers=workers, address=address).model)
+    print(cmbforge.train(settings, data, out, workers=workers, address=address).model)
 
 
 @app.command()
@@ -108,12 +98,10 @@ def tune(
     address: opt.Address = None,
 ) -> None:
     """Search for the best network, and keep and score it. Run it again to continue."""
-    budget = {"trials": trials, "minutes": minutes}
-    limits = [f"search.{name}={value}" for name, value in budget.items() if value is not None]
-    settings = _load(experiment, [*(overrides or ()), *limits])
-    from cmbforge.platform.tune import tune
-
-    search = tune(settings, data, out, workers=workers, address=address)
+    settings = _load(experiment, overrides)
+    search = cmbforge.tune(
+        settings, data, out, trials=trials, minutes=minutes, workers=workers, address=address
+    )
     print_table(search.leaderboard)
     print()
     print_evaluation(search.result)
@@ -129,9 +117,9 @@ def evaluate(
     allow: opt.Allow = None,
 ) -> None:
     """Score a run beside the classical estimators, and write its report."""
-    from cmbforge.platform.evaluate import evaluate
-
-    print_evaluation(evaluate(run, data=data, overrides=tuple(overrides or ()), allow=allow or ()))
+    print_evaluation(
+        cmbforge.evaluate(run, data=data, overrides=tuple(overrides or ()), allow=allow or ())
+    )
 
 
 @app.command()
@@ -191,9 +179,7 @@ def forecast(
 ) -> None:
     """Give the information limit, and the disk and memory needed. Simulates nothing."""
     settings = _load(experiment, overrides)
-    from cmbforge.platform.forecast import forecast
-
-    result = forecast(settings)
+    result = cmbforge.forecast(settings)
     if as_json:
         print(json.dumps(asdict(result)))
     else:
@@ -215,9 +201,9 @@ def reproduce(
     address: opt.Address = None,
 ) -> None:
     """Rerun the two papers' results beside ours. Run it again to continue where it stopped."""
-    from cmbforge.platform.reproduce import reproduce
-
-    found = reproduce(rows or (), out, quick=quick, mnist=mnist, workers=workers, address=address)
+    found = cmbforge.reproduce(
+        rows or (), out, quick=quick, mnist=mnist, workers=workers, address=address
+    )
     if sys.stdout.isatty():
         print_table(found.table)
     else:
@@ -230,14 +216,11 @@ def reproduce(
 @app.command()
 def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the presets, or print one to start from."""
-    files = preset_files()
-    if name is None:
-        for preset, description in preset_descriptions().items():
-            print(f"{preset:18}{description}")
-    elif name in files:
-        print(files[name].read_text(encoding="utf-8"), end="")
-    else:
-        raise InputError(f"There is no preset '{name}': {nearest(name, files)}")
+    if name is not None:
+        print(cmbforge.presets(name), end="")
+        return
+    for preset, description in cmbforge.presets().items():
+        print(f"{preset:18}{description}")
 
 
 @app.command("import")

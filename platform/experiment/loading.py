@@ -1,6 +1,6 @@
 """From a preset's name or a YAML file, with overrides, to a checked experiment."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from cmbforge.platform.experiment.idle import idle_settings
 from cmbforge.platform.experiment.merging import PATH_KEYS, Settings, merge
+from cmbforge.platform.experiment.overrides import Overrides, override_layers, plain_settings
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.search import SearchSettings
 from cmbforge.platform.experiment.yaml_text import parse_yaml, write_yaml
@@ -20,18 +21,34 @@ from cmbforge.simulations.parts import nearest
 
 # Their keys are the user's own.
 FREE_SECTIONS = ("sky.priors", "sky.cosmology", "sky.options", "sky.images.merge", "model")
-_DEEPEST_KEY = 50
-_NULLS = ("null", "~")
 _FREE_KEYS = {section.rpartition(".")[2] for section in FREE_SECTIONS}
 
+type ExperimentSource = str | Path | Mapping[str, Any] | Experiment
 
-def load_experiment(source: str | Path | Experiment, overrides: Iterable[str] = ()) -> Experiment:
-    """The experiment in a preset or a file, changed by overrides of the form `key.path=value`."""
+
+def load_experiment(source: ExperimentSource, overrides: Overrides | None = None) -> Experiment:
+    """Read an experiment, change it, and check it.
+
+    Args:
+        source: A preset's name, a YAML file, a dict of the same settings (which may have
+            `extends`), or an `Experiment`.
+        overrides: Changes, applied in order, as `{"instrument.noise.sigma": 0.1}`. A dict as a
+            value is laid over its section, and None unsets. Texts such as
+            `"instrument.noise.sigma=0.1"`, which `--set` takes, will do too.
+
+    Returns:
+        The experiment, with defaults filled in and paths made absolute.
+
+    Raises:
+        InputError: If a setting is unknown, out of range, or would have no effect.
+    """
     if isinstance(source, Experiment):
         layers = [source.model_dump(mode="json", exclude_none=True)]
+    elif isinstance(source, Mapping):
+        layers = _with_parents(plain_settings(source), Path.cwd(), ())
     else:
         layers = _read(_locate(str(source), Path.cwd()), ())
-    layers += [_anchor_paths(_parse_override(override), Path.cwd()) for override in overrides]
+    layers += [_anchor_paths(layer, Path.cwd()) for layer in override_layers(overrides)]
     *earlier, settings = accumulate(layers, merge, initial=Settings())
     _refuse_stray_nulls(settings)
     experiment = validate_experiment(settings)
@@ -94,23 +111,13 @@ def _read(path: Path, extending: tuple[Path, ...]) -> list[Settings]:
     settings = parse_yaml(text, str(path))
     if not isinstance(settings, dict):
         raise InputError(f"{path} holds no settings: start from `cmbforge presets tau`.")
+    return _with_parents(settings, path.parent, (*extending, path))
+
+
+def _with_parents(settings: Settings, folder: Path, extending: tuple[Path, ...]) -> list[Settings]:
     parent = settings.pop("extends", None)
-    base = [] if parent is None else _read(_locate(str(parent), path.parent), (*extending, path))
-    return [*base, _anchor_paths(settings, path.parent)]
-
-
-def _parse_override(override: str) -> Any:
-    key, _, text = (part.strip() for part in override.partition("="))
-    if not key or not text or text.startswith("#"):
-        raise InputError(
-            f"'{override}' sets nothing: write --set key.path=value, with null to unset it."
-        )
-    names = key.split(".", _DEEPEST_KEY)
-    literal = names[-1] in PATH_KEYS and text[0] not in "{['\"" and text.lower() not in _NULLS
-    value = text if literal else parse_yaml(text, f"--set {key}", names[-1])
-    for name in reversed(names):
-        value = {name: value}
-    return value
+    base = [] if parent is None else _read(_locate(str(parent), folder), extending)
+    return [*base, _anchor_paths(settings, folder)]
 
 
 def _anchor_paths(value: Any, folder: Path, key: str = "") -> Any:

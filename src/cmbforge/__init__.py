@@ -1,3 +1,84 @@
-"""Read cosmological parameters straight off maps of the cosmic microwave background."""
+"""Read cosmological parameters straight off maps of the cosmic microwave background.
+
+Each command is a function here, and docs/api.md describes them all:
+
+    experiment = cmbforge.load_experiment("tau", {"instrument.noise.sigma": 0.1})
+    cmbforge.run(experiment, "runs/tau")
+    posterior = cmbforge.load_model("runs/tau").posterior(sky, unit="uK", ordering="ring")
+
+A name is imported when it is first used, as torch and Ray take seconds to load.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
+
+_HOMES = {
+    "Experiment": "platform.experiment.schema",
+    "Foreground": "simulations.galaxy",
+    "GaussianSky": "simulations.skies",
+    "InputError": "simulations.errors",
+    "Model": "platform.models.saved",
+    "Noise": "simulations.noise",
+    "Prior": "simulations.priors.protocol",
+    "RunFolder": "platform.runs.folder",
+    "Signal": "simulations.skies",
+    "Store": "platform.store.reading",
+    "evaluate": "platform.evaluate",
+    "forecast": "platform.forecast",
+    "import_maps": "platform.importing",
+    "load_experiment": "platform.experiment.loading",
+    "load_model": "platform.models.saved",
+    "measure_noise": "platform.noise_command",
+    "open_store": "platform.store.reading",
+    "predict": "platform.predict",
+    "presets": "platform.presets",
+    "reproduce": "platform.reproduce",
+    "run": "platform.run",
+    "simulate": "platform.simulate",
+    "train": "platform.train",
+    "tune": "platform.tune",
+}
+# Left out of `import *`, which must work without the optional Cobaya.
+_WITH_COBAYA = {"CobayaLikelihood": "platform.models.cobaya"}
+_FOLDERS = ("analysis", "platform", "simulations", "training")
+
+if TYPE_CHECKING:
+    from cmbforge.platform.experiment.schema import Experiment as Experiment
+    from cmbforge.simulations.galaxy import Foreground as Foreground
+    from cmbforge.simulations.skies import GaussianSky as GaussianSky
+    from cmbforge.simulations.errors import InputError as InputError
+    from cmbforge.platform.models.saved import Model as Model
+    from cmbforge.simulations.noise import Noise as Noise
+    from cmbforge.simulations.priors.protocol import Prior as Prior
+    from cmbforge.platform.runs.folder import RunFolder as RunFolder
+    from cmbforge.simulations.skies import Signal as Signal
+    from cmbforge.platform.store.reading import Store as Store
+    from cmbforge.platform.evaluate import evaluate as evaluate
+    from cmbforge.platform.forecast import forecast as forecast
+    from cmbforge.platform.importing import import_maps as import_maps
+    from cmbforge.platform.experiment.loading import load_experiment as load_experiment
+    from cmbforge.platform.models.saved import load_model as load_model
+    from cmbforge.platform.noise_command import measure_noise as measure_noise
+    from cmbforge.platform.store.reading import open_store as open_store
+    from cmbforge.platform.predict import predict as predict
+    from cmbforge.platform.presets import presets as presets
+    from cmbforge.platform.reproduce import reproduce as reproduce
+    from cmbforge.platform.run import run as run
+    from cmbforge.platform.simulate import simulate as simulate
+    from cmbforge.platform.train import train as train
+    from cmbforge.platform.tune import tune as tune
+else:
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name in _FOLDERS:
+            return import_module(f"{__name__}.{name}")
+        if home := (_HOMES | _WITH_COBAYA).get(name):
+            return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*_HOMES, *(_WITH_COBAYA if find_spec("cobaya") else ()), "__version__"]
