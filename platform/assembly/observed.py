@@ -1,15 +1,21 @@
-"""The skies in a user's files, as a model takes them."""
+"""The skies in a user's files and arrays, as a model takes them."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.conform import MapTarget, conform_fills
 from cmbforge.platform.files.map_options import SAME_BAND, MapOptions
+from cmbforge.platform.files.map_sources import (
+    MapSource,
+    MapSources,
+    each_source,
+    name_of,
+    origin_of,
+)
 from cmbforge.platform.files.maps import (
     SkyMaps,
     count_maps,
@@ -25,23 +31,27 @@ NamedSkies = tuple[list[str], Array]
 
 
 def read_skies(
-    paths: Iterable[str | Path], experiment: Experiment, target: MapTarget, options: MapOptions
+    sources: MapSources, experiment: Experiment, target: MapTarget, options: MapOptions
 ) -> Iterator[NamedSkies]:
-    """Every sky in the files, in order, on the target's grid and through its beams and mask.
+    """Every sky in the sources, in order, on the target's grid and through its beams and mask.
 
-    For a model of n channels, a sky is an array that stacks them, or n files in a row.
+    For a model of n channels, a sky is an array that stacks them, or n sources in a row.
     """
-    for files in _grouped(paths, experiment, options):
-        name, count = " + ".join(map(str, files)), count_maps(files[0])
+    for files in _grouped(each_source(sources), experiment, options):
+        name, count = " + ".join(map(name_of, files)), count_maps(files[0])
         names = (f"{name}[{number}]" if count > 1 else name for number in range(count))
         for maps in read_sky(files, experiment, target, options):
             yield [next(names) for _ in maps], maps
 
 
 def read_sky(
-    files: Sequence[str | Path], experiment: Experiment, target: MapTarget, options: MapOptions
+    sources: Sequence[MapSource], experiment: Experiment, target: MapTarget, options: MapOptions
 ) -> Iterator[Array]:
-    """Batches `(sample, fill, channel × field, cell)` of one file, or of one for each channel."""
+    """Batches `(sample, fill, channel × field, cell)` of one source, or one for each channel."""
+    files = [
+        origin_of(source, f"array {number}" if len(sources) > 1 else "the array")
+        for number, source in enumerate(sources, 1)
+    ]
     fields, channels = experiment.sky.fields, len(experiment.instrument.all_channels)
     own = options.for_channels(channels)
     if len(files) == len(set(own)) == 1:
@@ -74,14 +84,14 @@ def read_sky(
 
 
 def _grouped(
-    paths: Iterable[str | Path], experiment: Experiment, options: MapOptions
-) -> Iterator[list[str | Path]]:
+    paths: Iterable[MapSource], experiment: Experiment, options: MapOptions
+) -> Iterator[list[MapSource]]:
     """Each sky's files. A wrong count is found before any map is read."""
     fields, channels = experiment.sky.fields, len(experiment.instrument.all_channels)
     if channels == 1:
         return ([path] for path in paths)
-    groups: list[list[str | Path]] = []
-    begun: list[str | Path] = []
+    groups: list[list[MapSource]] = []
+    begun: list[MapSource] = []
     for path in paths:
         if not holds_channels(path, fields, options, channels):
             begun.append(path)
@@ -95,8 +105,8 @@ def _grouped(
     if begun:
         raise InputError(
             f"the model has {channels} channels{_bands(experiment)}, and "
-            f"{' + '.join(map(str, begun))} make only {len(begun)}; give {channels} files in a row "
-            "for each sky, or one .npy file that stacks the channels' fields."
+            f"{' + '.join(map(name_of, begun))} make only {len(begun)}; give {channels} files in "
+            "a row for each sky, or one array that stacks the channels' fields."
         )
     return iter(groups)
 

@@ -5,9 +5,9 @@ Names are in upper case. Where they leave a doubt the user is asked, and nothing
 
 import re
 from functools import cache
-from pathlib import Path
 
 from cmbforge.platform.files.map_options import setting
+from cmbforge.platform.files.map_sources import Origin
 from cmbforge.platform.files.map_units import Quantity
 from cmbforge.simulations.conventions import Fields
 from cmbforge.simulations.errors import InputError
@@ -40,7 +40,7 @@ _NO_STOKES_FIELD = (
 )
 
 
-def picked_columns(names: list[str], columns: tuple[str | int, ...], path: Path) -> list[str]:
+def picked_columns(names: list[str], columns: tuple[str | int, ...], path: Origin) -> list[str]:
     """The columns that the user names, or numbers from 1 as FITS does."""
     known = {str(number): name for number, name in enumerate(names, 1)} | {n: n for n in names}
     for column in columns:
@@ -52,7 +52,7 @@ def picked_columns(names: list[str], columns: tuple[str | int, ...], path: Path)
     return [known[str(column).upper()] for column in columns]
 
 
-def picked_fields(names: list[str], columns: tuple[str | int, ...], path: Path) -> dict[str, str]:
+def picked_fields(names: list[str], columns: tuple[str | int, ...], path: Origin) -> dict[str, str]:
     """One, two or three picked columns are T, QU or TQU."""
     picked = picked_columns(names, columns, path)
     if len(picked) not in FIELDS_BY_COUNT:
@@ -81,7 +81,7 @@ def names_a_square(name: str) -> bool:
     return bool(re.search(r"COV|VAR|WEIGHT|PRECISION|(^|_)(II|TT|QQ|UU)($|_)", name))
 
 
-def stokes_columns(names: list[str], path: Path) -> dict[str, str]:
+def stokes_columns(names: list[str], path: Origin) -> dict[str, str]:
     """The column of each field: by its name, or by its position if it has no real name."""
     candidates = [name for name in names if not (re.search(_MASK, name) or quantity_in(name))]
     if any(re.search(_MODEL_PARAMETER, name) for name in names):
@@ -95,7 +95,7 @@ def stokes_columns(names: list[str], path: Path) -> dict[str, str]:
     raise _in_doubt(names, path)
 
 
-def noise_columns(names: list[str], quantity: Quantity, path: Path) -> dict[str, str]:
+def noise_columns(names: list[str], quantity: Quantity, path: Origin) -> dict[str, str]:
     """Each field's column of `quantity`, or failing that of whatever noise the file holds."""
     own = [name for name in names if quantity_in(name) == quantity]
     other = [name for name in names if quantity_in(name)]
@@ -111,14 +111,14 @@ def noise_columns(names: list[str], quantity: Quantity, path: Path) -> dict[str,
     return stokes_columns(names, path)
 
 
-def hits_column(names: list[str], path: Path) -> str:
+def hits_column(names: list[str], path: Origin) -> str:
     candidates = [name for name in names if quantity_in(name) == "hit counts"] or names
     if len(candidates) > 1:
         raise _in_doubt(names, path)
     return candidates[0]
 
 
-def mask_columns(names: list[str], path: Path) -> list[str]:
+def mask_columns(names: list[str], path: Origin) -> list[str]:
     """The columns that must all keep a pixel for it to be kept."""
     chosen = [name for name in names if "MASK" in name]
     chosen = chosen or [name for name in names if _field_of(name, _STOKES)]
@@ -130,7 +130,7 @@ def mask_columns(names: list[str], path: Path) -> list[str]:
     return chosen or names
 
 
-def require_fields(present: str, fields: Fields, path: Path) -> None:
+def require_fields(present: str, fields: Fields, path: Origin) -> None:
     if not set(fields) <= set(present):
         held = "only temperature" if present == "T" else f"only {' and '.join(present)}"
         raise InputError(
@@ -143,7 +143,7 @@ def _field_of(name: str, patterns: dict[str, str]) -> str | None:
     return next((field for field, pattern in patterns.items() if re.fullmatch(pattern, name)), None)
 
 
-def _matching(names: list[str], patterns: dict[str, str], path: Path) -> dict[str, str]:
+def _matching(names: list[str], patterns: dict[str, str], path: Origin) -> dict[str, str]:
     fields = {name: _field_of(name, patterns) for name in names}
     matches = {field: [name for name in names if fields[name] == field] for field in patterns}
     for found in matches.values():
@@ -152,7 +152,7 @@ def _matching(names: list[str], patterns: dict[str, str], path: Path) -> dict[st
     return {field: found[0] for field, found in matches.items() if found}
 
 
-def _in_doubt(names: list[str], path: Path) -> InputError:
+def _in_doubt(names: list[str], path: Origin) -> InputError:
     return InputError(
         f"the names of the columns {', '.join(names)} in {path} do not say which to read; if the "
         f"map is among them, name its T, QU or TQU columns with {setting('columns')}."

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from cmbforge.platform.files.map_sources import Origin
 from cmbforge.simulations.errors import InputError
 
 MAX_MAP_NSIDE = 8192  # 3.2 GB a field in float32
@@ -26,7 +27,7 @@ def check_file(path: Path, max_bytes: int | None = None) -> None:
         )
 
 
-def check_map_nside(nside: int, path: Path) -> None:
+def check_map_nside(nside: int, path: Origin) -> None:
     if nside > MAX_MAP_NSIDE:
         raise InputError(
             f"{path} has nside {nside}, over the limit of {MAX_MAP_NSIDE}; degrade it first."

@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
+from cmbforge.platform.files.map_sources import Origin
 from cmbforge.platform.files.map_units import Quantity, measured_in
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.sphere.frames import Frame
@@ -75,6 +75,7 @@ class MapOptions:
         return cls(channels=channels) if count > 1 else channels[0]
 
     def for_channels(self, count: int) -> Sequence[MapOptions]:
+        """The options of each of a sky's `count` channels."""
         if len(self.channels) not in (0, count):
             raise InputError(
                 f"options are given for {len(self.channels)} channels, but a sky here has {count}; "
@@ -82,7 +83,8 @@ class MapOptions:
             )
         return self.channels or [self] * count
 
-    def is_nested(self, stated: str | None, path: Path) -> bool:
+    def is_nested(self, stated: str | None, path: Origin) -> bool:
+        """Whether the cells are in NESTED order, which the header or the user must say."""
         choices = "ring or nested"
         ordering = _reconcile(
             "ordering", stated, self.ordering, lambda x: _ORDERINGS.get(x.lower()), choices, path
@@ -93,11 +95,13 @@ class MapOptions:
             )
         return ordering == "nested"
 
-    def resolve_frame(self, stated: str | None, path: Path) -> Frame:
+    def resolve_frame(self, stated: str | None, path: Origin) -> Frame:
+        """The frame by the header or the user, and otherwise the Galactic one."""
         choices = "galactic, ecliptic or equatorial"
         return _reconcile("frame", stated, self.frame, _parse_frame, choices, path) or "galactic"
 
-    def resolve_beam(self, stated: float | None, path: Path) -> float | None:
+    def resolve_beam(self, stated: float | None, path: Origin) -> float | None:
+        """The FWHM in arcminutes by the header or the user, or None if neither says."""
         if stated is None or self.beam_arcmin is None:
             return self.beam_arcmin if stated is None else stated
         if not math.isclose(stated, self.beam_arcmin, rel_tol=0.01):
@@ -105,7 +109,7 @@ class MapOptions:
         return stated
 
     def resolve_frequency(
-        self, stated: float | None, units: Iterable[str | None], path: Path
+        self, stated: float | None, units: Iterable[str | None], path: Origin
     ) -> float | None:
         """A map's frequency. The user's counts only if it is needed to convert one of `units`."""
         parsed = (measured_in(text)[1] for text in (self.unit, *units) if text)
@@ -118,7 +122,8 @@ class MapOptions:
             )
         return self.frequency_ghz
 
-    def is_iau(self, stated: str | None, path: Path) -> bool:
+    def is_iau(self, stated: str | None, path: Origin) -> bool:
+        """Whether U has the sign of the IAU's convention, and so must be flipped."""
         if stated is not None and stated.lower() not in _POLARISATIONS and not self.polarisation:
             raise InputError(
                 f"{path} has POLCCONV = '{stated}'; give {setting('polarisation')}: cosmo or iau."
@@ -134,7 +139,7 @@ class MapOptions:
         return convention == "iau"
 
     def to_microkelvin(
-        self, stated: str | None, path: Path, quantity: Quantity = "brightness"
+        self, stated: str | None, path: Origin, quantity: Quantity = "brightness"
     ) -> float:
         """The factor to the power of µK_CMB that `quantity` has, which the unit may leave out."""
         for text in filter(None, (stated, self.unit)):
@@ -169,16 +174,17 @@ NO_OPTIONS = MapOptions()
 
 
 def check_frequency(ghz: float) -> None:
+    """Refuse a frequency that cannot be in GHz."""
     if not 0 < ghz <= 10_000:
         raise InputError(f"a frequency of {ghz:g} GHz is outside 0 to 10,000; give it in GHz.")
 
 
 def setting(name: str) -> str:
-    """An option's name, for messages that serve the command line and experiment files alike."""
-    return f"{_flag(name)} (in an experiment, `{name}`)"
+    """An option's name, for messages that serve the command line, Python and experiment files."""
+    return f"{_flag(name)} (in Python or an experiment, `{name}`)"
 
 
-def other_quantity(path: Path, held: Quantity | None, evidence: str) -> InputError:
+def other_quantity(path: Origin, held: Quantity | None, evidence: str) -> InputError:
     """For a file that holds something else than it was given as."""
     if held not in _NOISE_KEYS:
         return InputError(
@@ -215,7 +221,7 @@ def _reconcile[Meaning](
     given: str | None,
     parse: Callable[[str], Meaning | None],
     choices: str,
-    path: Path,
+    path: Origin,
 ) -> Meaning | None:
     from_header = None if stated is None else parse(stated)
     if given is None:
@@ -232,7 +238,7 @@ def _reconcile[Meaning](
     return from_user
 
 
-def _contradiction(name: str, stated: str, given: str, path: Path) -> InputError:
+def _contradiction(name: str, stated: str, given: str, path: Origin) -> InputError:
     return InputError(
         f"the header of {path} says {stated}, but {setting(name)} says {given}; "
         "leave the setting out or correct the header."

@@ -1,4 +1,4 @@
-"""The values in a map's file, a HEALPix FITS table or a .npy array, brought to NESTED order."""
+"""The values of a map, from a HEALPix FITS table or an array, brought to NESTED order."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ import numpy as np
 
 from cmbforge.platform.files.limits import check_file, check_map_nside
 from cmbforge.platform.files.map_options import MapOptions
+from cmbforge.platform.files.map_sources import MapArray, Origin
 from cmbforge.platform.files.map_table import MapTable, open_map
 from cmbforge.simulations.conventions import Array, cell_count, nside_of
 from cmbforge.simulations.errors import InputError
@@ -23,24 +24,28 @@ _UNSEEN_ABOVE = 1e29  # HEALPix marks unseen pixels with -1.6375e30
 class ArrayColumns:
     """One map's array `(row, cell)`, as a table with no header whose columns go by number."""
 
-    path: Path
+    path: Origin
     array: Array
 
     @property
     def nside(self) -> int:
+        """The resolution that the number of cells shows."""
         return nside_of(self.array)
 
     @property
     def columns(self) -> dict[str, int]:
+        """Each row's index, by its number from 1."""
         return {str(row + 1): row for row in range(len(self.array))}
 
     def keyword(self, name: str) -> None:
-        return None
+        """An array has no header."""
 
-    def unit(self, name: str) -> None:
-        return None
+    def unit(self, name: str) -> str | None:
+        """The same for every row."""
+        return array_unit(self.path)
 
     def values(self, name: str) -> Array:
+        """A copy of one row."""
         return np.array(self.array[self.columns[name]])
 
 
@@ -48,15 +53,15 @@ MapColumns = MapTable | ArrayColumns
 
 
 @contextmanager
-def open_columns(path: Path) -> Iterator[MapColumns]:
-    """A file that holds one map."""
-    if not is_array(path):
+def open_columns(path: Origin) -> Iterator[MapColumns]:
+    """A file or an array that holds one map."""
+    if isinstance(path, Path) and not is_array(path):
         with open_map(path) as table:
             yield table
         return
     array = open_array(path)
     if len(array) > 1:
-        raise InputError(f"{path} holds {len(array)} maps where one is needed; save only one.")
+        raise InputError(f"{path} holds {len(array)} maps where one is needed; give only one.")
     yield ArrayColumns(path, array[0])
 
 
@@ -92,12 +97,30 @@ def standardise(values: Array, nested: bool) -> Array:
     return reordered
 
 
-def is_array(path: Path) -> bool:
-    return path.suffix.lower() == ".npy"
+def is_array(path: Origin) -> bool:
+    """Whether it is an array, in memory or in a .npy file, and so has no header."""
+    return isinstance(path, MapArray) or path.suffix.lower() == ".npy"
 
 
-def open_array(path: Path) -> Array:
-    """A .npy file as a read-only memory map, `(sample, field, cell)`."""
+def array_unit(path: Origin) -> str | None:
+    """The unit that an array states, as only an astropy quantity does."""
+    return path.unit if isinstance(path, MapArray) else None
+
+
+def open_array(path: Origin) -> Array:
+    """An array's values, read-only, as `(sample, field, cell)`. A file is mapped into memory."""
+    array = path.values if isinstance(path, MapArray) else _mapped(path)
+    shaped = 1 <= array.ndim <= 3 and array.size and array.shape[-1] == cell_count(nside_of(array))
+    if not shaped or array.dtype.kind not in "fiub":
+        raise InputError(
+            f"{path} holds {array.dtype} values of shape {array.shape}; give real HEALPix maps "
+            "as (cell), (field, cell) or (sample, field, cell), with 12 nside² cells."
+        )
+    check_map_nside(nside_of(array), path)
+    return array.reshape((1,) * (3 - array.ndim) + array.shape)
+
+
+def _mapped(path: Path) -> Array:
     check_file(path)
     try:
         array: Array = np.lib.format.open_memmap(path, mode="r")
@@ -105,11 +128,4 @@ def open_array(path: Path) -> Array:
         raise InputError(
             f"{path} is truncated or not a plain array; write it again with numpy.save."
         ) from error
-    shaped = 1 <= array.ndim <= 3 and array.size and array.shape[-1] == cell_count(nside_of(array))
-    if not shaped or array.dtype.kind not in "fiub":
-        raise InputError(
-            f"{path} holds {array.dtype} values of shape {array.shape}; save real HEALPix maps "
-            "as (cell), (field, cell) or (sample, field, cell), with 12 nside² cells."
-        )
-    check_map_nside(nside_of(array), path)
-    return array.reshape((1,) * (3 - array.ndim) + array.shape)
+    return array

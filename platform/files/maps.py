@@ -1,4 +1,7 @@
-"""The one reader of maps, masks and noise levels: HEALPix FITS tables and .npy arrays."""
+"""The one reader of maps, masks and noise levels: HEALPix FITS tables and arrays.
+
+An array in memory takes the same path as a .npy file, and is never changed.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,9 +19,11 @@ from cmbforge.platform.files.columns import (
 )
 from cmbforge.platform.files.limits import check_file
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions, setting
+from cmbforge.platform.files.map_sources import MapSource, Origin, origin_of
 from cmbforge.platform.files.map_table import BeamTable, MapTable, open_map
 from cmbforge.platform.files.map_values import (
     VALUES_AT_ONCE,
+    array_unit,
     is_array,
     open_array,
     open_columns,
@@ -34,6 +39,7 @@ from cmbforge.simulations.sphere.hierarchy import mask_at
 
 __all__ = [
     "MapOptions",
+    "MapSource",
     "SkyMaps",
     "count_maps",
     "fields_in",
@@ -62,28 +68,29 @@ class SkyMaps:
     fields: Fields
     frame: Frame
     beam_arcmin: float | None
-    source: Path
+    source: Origin
     beam_table: BeamTable | None = None
     frequency_ghz: float | None = None
 
 
 def read_maps(
-    path: Path | str, fields: Fields, options: MapOptions = NO_OPTIONS, channels: int = 1
+    source: MapSource, fields: Fields, options: MapOptions = NO_OPTIONS, channels: int = 1
 ) -> SkyMaps:
-    """Every map in a file. With several channels, a .npy repeats its fields for each."""
+    """Every map of a source. With several channels, an array repeats its fields for each."""
+    path = origin_of(source)
     return next(read_map_batches(path, fields, options, channels, batch_size=count_maps(path)))
 
 
 def read_map_batches(
-    path: Path | str,
+    source: MapSource,
     fields: Fields,
     options: MapOptions = NO_OPTIONS,
     channels: int = 1,
     batch_size: int | None = None,
 ) -> Iterator[SkyMaps]:
-    """The maps of a file in order, through a memory map, by default some 4 MB at a time."""
-    path = Path(path)
-    if not is_array(path):
+    """The maps of a source in order, by default some 4 MB at a time."""
+    path = origin_of(source)
+    if isinstance(path, Path) and not is_array(path):
         sky = _read_fits(path, fields, options)
         if channels > 1:
             raise _one_channel(path, channels)
@@ -92,11 +99,11 @@ def read_map_batches(
     array = open_array(path)
     rows = _field_rows(_picked_rows(array, options, path), fields, channels, path)
     nested = options.is_nested(None, path)
-    factors = np.full((len(rows), 1), options.to_microkelvin(None, path), np.float32)
+    factors = np.full((len(rows), 1), options.to_microkelvin(array_unit(path), path), np.float32)
     if options.is_iau(None, path) and "U" in fields:
         factors[len(fields) - 1 :: len(fields)] *= -1
     frame = options.resolve_frame(None, path)
-    frequency_ghz = options.resolve_frequency(None, (), path)
+    frequency_ghz = options.resolve_frequency(None, [array_unit(path)], path)
     batch_size = batch_size or max(1, VALUES_AT_ONCE // array[0].size)
     for start in range(0, len(array), batch_size):
         # Mapped afresh, or the pages already read would stay in this process's memory.
@@ -106,10 +113,10 @@ def read_map_batches(
 
 
 def read_channel(
-    path: Path | str, fields: Fields, options: MapOptions, channel: int, channels: int
+    source: MapSource, fields: Fields, options: MapOptions, channel: int, channels: int
 ) -> Iterator[SkyMaps]:
     """One channel of an array that stacks `channels` of them, a map at a time."""
-    path = Path(path)
+    path = origin_of(source)
     if not is_array(path):
         raise _one_channel(path, channels)
     rows = _field_rows(_picked_rows(open_array(path), options, path), fields, channels, path)
@@ -117,34 +124,36 @@ def read_channel(
     return read_map_batches(path, fields, own, batch_size=1)
 
 
-def holds_channels(path: Path | str, fields: Fields, options: MapOptions, channels: int) -> bool:
-    """Whether a file is to be read as all of a sky's channels, and not as one of them."""
-    path = Path(path)
-    check_file(path)
-    if not is_array(path):
+def holds_channels(source: MapSource, fields: Fields, options: MapOptions, channels: int) -> bool:
+    """Whether a source is to be read as all of a sky's channels, and not as one of them."""
+    path = origin_of(source)
+    if isinstance(path, Path) and not is_array(path):
+        check_file(path)
         return False
     count = len(_picked_rows(open_array(path), options.for_channels(channels)[0], path))
     return count not in FIELDS_BY_COUNT or count == channels * len(fields)
 
 
-def count_maps(path: Path | str) -> int:
-    return len(open_array(Path(path))) if is_array(Path(path)) else 1
+def count_maps(source: MapSource) -> int:
+    """How many skies a source holds: one, unless it is an array `(sample, field, cell)`."""
+    path = origin_of(source)
+    return len(open_array(path)) if is_array(path) else 1
 
 
-def fields_in(path: Path | str, options: MapOptions = NO_OPTIONS) -> Fields:
-    """The fields of a file of one channel, from its header."""
-    path = Path(path)
-    if is_array(path):
-        present = FIELDS_BY_COUNT.get(len(_picked_rows(open_array(path), options, path)), "")
-    else:
+def fields_in(source: MapSource, options: MapOptions = NO_OPTIONS) -> Fields:
+    """The fields of a source of one channel, from its header or its shape."""
+    path = origin_of(source)
+    if isinstance(path, Path) and not is_array(path):
         with open_map(path) as table:
             present = "".join(_sky_columns(table, options))
+    else:
+        present = FIELDS_BY_COUNT.get(len(_picked_rows(open_array(path), options, path)), "")
     return "TQU" if present == "TQU" else "QU" if present == "QU" else "T"
 
 
-def read_mask(path: Path | str, nside: int, options: MapOptions = NO_OPTIONS) -> Array:
-    """A Galactic mask, bool `(cell,)`, that keeps a cell only where the file holds 1 throughout."""
-    path = Path(path)
+def read_mask(source: MapSource, nside: int, options: MapOptions = NO_OPTIONS) -> Array:
+    """A Galactic mask, bool `(cell,)`, that keeps a cell only where the source is 1 throughout."""
+    path = origin_of(source)
     with open_columns(path) as table:
         names = [*table.columns]
         if options.columns:
@@ -188,7 +197,7 @@ def _read_fits(path: Path, fields: Fields, options: MapOptions) -> SkyMaps:
     return SkyMaps(maps[None], fields, frame, beam_arcmin, path, beam_table, frequency_ghz)
 
 
-def _one_channel(path: Path, channels: int) -> InputError:
+def _one_channel(path: Origin, channels: int) -> InputError:
     return InputError(
         f"{path} holds one channel, but {channels} are needed; give a file for each channel."
     )
@@ -206,17 +215,17 @@ def _is_too_warm(values: Array, name: str) -> bool:
     )
 
 
-def _picked_rows(array: Array, options: MapOptions, path: Path) -> list[int]:
+def _picked_rows(array: Array, options: MapOptions, path: Origin) -> list[int]:
     names = [str(row + 1) for row in range(array.shape[1])]
     return [int(name) - 1 for name in picked_columns(names, options.columns or (*names,), path)]
 
 
-def _field_rows(rows: list[int], fields: Fields, channels: int, path: Path) -> list[int]:
+def _field_rows(rows: list[int], fields: Fields, channels: int, path: Origin) -> list[int]:
     present = None if len(rows) % channels else FIELDS_BY_COUNT.get(len(rows) // channels)
     if present is None:
         raise InputError(
             f"{path} has {len(rows)} fields, but {channels} channel(s) of {fields} need "
-            f"{channels * len(fields)}; save it with the shape (sample, field, cell)."
+            f"{channels * len(fields)}; give it the shape (sample, field, cell)."
         )
     require_fields(present, fields, path)
     starts = range(0, len(rows), len(present))
