@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from cmbforge.analysis.typicality import Typicality
-from cmbforge.platform.store import Store
+from cmbforge.platform.store.dataset import Dataset
 from cmbforge.simulations.conventions import Array, cell_count, nside_of
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.samples import Chunks, Samples
@@ -67,7 +67,7 @@ class Inspector:
 
     @classmethod
     def fit(
-        cls, estimator: NeuralEstimator, store: Store, survey: Survey, preparation: Preparation
+        cls, estimator: NeuralEstimator, store: Dataset, survey: Survey, preparation: Preparation
     ) -> Self:
         """The thresholds come from validation maps where there are enough, as those share no sky
         and no noise with the maps that set the rest."""

@@ -17,7 +17,7 @@ import numpy as np
 from cmbforge.analysis.provenance import shared_skies
 from cmbforge.analysis.provenance.sketches import SketchWhitening, unit_vectors
 from cmbforge.platform.parts.tables import Tables
-from cmbforge.platform.store import Store
+from cmbforge.platform.store.dataset import Dataset
 from cmbforge.platform.store.sketching import sketch_splits
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.errors import InputError
@@ -29,7 +29,7 @@ ENOUGH_SKIES = 50  # for a mean, or to tell from the maps alone that they were s
 SAME_VALUE = 1e-3  # of a parameter's range, for values that were rounded in writing
 
 
-def tables_after(store: Store, earlier: Mapping[str, Array]) -> Tables:
+def tables_after(store: Dataset, earlier: Mapping[str, Array]) -> Tables:
     """What a model keeps that learns from `store`, having started from one with these tables."""
     kept = {name: table for name, table in earlier.items() if name.startswith(TABLE)}
     kept.setdefault(TABLE, np.zeros(0, np.int64))
@@ -41,7 +41,7 @@ def tables_after(store: Store, earlier: Mapping[str, Array]) -> Tables:
     return kept
 
 
-def require_unseen_test(store: Store, tables: Mapping[str, Array]) -> None:
+def require_unseen_test(store: Dataset, tables: Mapping[str, Array]) -> None:
     """Refuse a store with test skies that the model with these tables has learned from."""
     if not (TABLE in tables and _has_files(store)):
         return
@@ -74,7 +74,7 @@ class _Seen:
     parameters: Array
 
     @classmethod
-    def of(cls, store: Store) -> Self:
+    def of(cls, store: Dataset) -> Self:
         samples = sketch_splits(store, "train", "val")
         fingerprints, first = np.unique(_fingerprints(samples), return_index=True)
         whitening = SketchWhitening.fit(samples.maps)
@@ -89,7 +89,7 @@ class _Seen:
             samples.parameters[first],
         )
 
-    def among(self, test: Samples, store: Store) -> Array:
+    def among(self, test: Samples, store: Dataset) -> Array:
         """Whether each of the sketched `test` maps shows one of these skies."""
         named: Array = np.isin(_fingerprints(test), self.fingerprints)
         twins, close = self._nearest(test.parameters[:, 0])
@@ -123,12 +123,12 @@ class _Seen:
         return order[place], np.abs(own[place] - values) <= SAME_VALUE * np.ptp(own)
 
 
-def _has_files(store: Store) -> bool:
+def _has_files(store: Dataset) -> bool:
     sky = store.experiment.sky
     return store.imported or bool(sky.path and not sky.has_classes)
 
 
-def _sky_ids(store: Store, *splits: Split) -> Array:
+def _sky_ids(store: Dataset, *splits: Split) -> Array:
     return np.concatenate([chunk.sky for name in splits for chunk in in_order(store.split(name))])
 
 
@@ -143,7 +143,7 @@ def _bits(parameters: Array) -> Array:
     return folded
 
 
-def _grid(store: Store) -> Array:
+def _grid(store: Dataset) -> Array:
     """A hash of what decides where a sketch looks."""
     digest = hashlib.sha256(store.experiment.sky.fields.encode() + store.mask.tobytes())
     return np.frombuffer(digest.digest(), np.uint8)

@@ -15,6 +15,7 @@ from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.parts.tables import Tables
 from cmbforge.platform.store import Store
+from cmbforge.platform.store.dataset import Dataset
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise.library import divide
@@ -26,7 +27,7 @@ FEWEST_NOISE_MAPS = 4  # in the test split. With fewer, intervals that fail can 
 NEGLIGIBLE_SHIFT = 0.5  # in σ
 
 
-def judge(network: Scorecard, store: Store, estimate: Callable[[Array], Array]) -> str | None:
+def judge(network: Scorecard, store: Dataset, estimate: Callable[[Array], Array]) -> str | None:
     """Why the intervals on this store's test maps fail, and the cure; None if they hold.
 
     `network` has the answers that `estimate` gave for those maps.
@@ -50,7 +51,7 @@ def judge(network: Scorecard, store: Store, estimate: Callable[[Array], Array]) 
 
 
 def _noise_maps_matter(
-    network: Scorecard, store: Store, estimate: Callable[[Array], Array]
+    network: Scorecard, store: Dataset, estimate: Callable[[Array], Array]
 ) -> bool:
     """Whether the first test maps get other answers with fresh noise of the same depth."""
     if network.estimates.sigma is None:
@@ -69,9 +70,9 @@ def _noise_maps_matter(
     return bool(np.any(np.mean((shifts / sigma) ** 2, axis=0) > NEGLIGIBLE_SHIFT**2))
 
 
-def fault_of_old_store(store: Store) -> str | None:
+def fault_of_old_store(store: Dataset) -> str | None:
     """What 0.1.0 got wrong in a store, and its test maps cannot show."""
-    if store.record.files is not None:
+    if not isinstance(store, Store) or store.record.files is not None:
         return None
     if not store.imported:
         return misplaced_galaxy(store.experiment, store.tables)
@@ -98,10 +99,10 @@ def misplaced_galaxy(experiment: Experiment, tables: Tables) -> str | None:
     )
 
 
-def noise_map_counts(store: Store) -> dict[int, int]:
+def noise_map_counts(store: Dataset) -> dict[int, int]:
     """For each channel that a simulated store gave noise from a set of maps, how many there are."""
     return {
-        number: store.record.tables[f"noise/{number}"]["shape"][0]
+        number: len(store.tables[f"noise/{number}"])
         for number, channel in enumerate(store.experiment.instrument.all_channels)
         if channel.noise.maps and not store.imported
     }

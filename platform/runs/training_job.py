@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from cmbforge.platform.models.saved import Model, load_model, new_estimator, sav
 from cmbforge.platform.experiment.own_code import own_classes
 from cmbforge.platform.runs.folder import RunFolder
 from cmbforge.platform.store import Store
+from cmbforge.platform.store.dataset import Dataset
 from cmbforge.simulations.conventions import SPLITS, Array, Split, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Priors
@@ -63,6 +65,34 @@ class TrainingJob:
             return
         report = _Reporter(self.folder, listener)
         report("weighting the maps", 0)
+        checkpoint = self.folder.checkpoint
+        try:
+            history, model = Learner(self.experiment, self.store).learn(
+                device,
+                milestones=self.milestones,
+                checkpoint=checkpoint.read_bytes() if checkpoint.exists() else None,
+                on_checkpoint=partial(write_atomically, checkpoint),
+                on_progress=report,
+                on_validation=report.validated,
+            )
+        except Diverged:
+            checkpoint.unlink(missing_ok=True)  # so that the folder takes mended settings
+            raise
+        if model:
+            write_atomically(self.folder.history, json.dumps(asdict(history), indent=2).encode())
+            report.write_curves(history)
+            save_model(model, self.folder.model)
+
+
+@dataclass(frozen=True)
+class Learner:
+    """From a set of maps to a model whose intervals are still to be checked. It writes nothing."""
+
+    experiment: Experiment
+    store: Dataset
+
+    def learn(self, device: torch.device, **hooks: Any) -> tuple[History, Model | None]:
+        """Train, with these `hooks` of `training.loop.fit`. The first worker alone gets a model."""
         start = self.experiment.training.init_from
         earlier = load_model(start, allow=own_classes(self.experiment)) if start else None
         seen = earlier.tables if earlier else {}
@@ -77,29 +107,19 @@ class TrainingJob:
         recipe = self._recipe(half_precision_suits(estimator, survey, maps, device))
         del maps
         augment = self.experiment.training.augment and not self.store.imported
-        checkpoint = self.folder.checkpoint
-        try:
-            history = fit(
-                estimator,
-                self._split("train"),
-                self._split("val"),
-                recipe,
-                device=device,
-                symmetries=shared_symmetries(instrument, sky) if augment else (),
-                milestones=self.milestones,
-                checkpoint=checkpoint.read_bytes() if checkpoint.exists() else None,
-                on_checkpoint=partial(write_atomically, checkpoint),
-                on_progress=report,
-                on_validation=report.validated,
-            )
-        except Diverged:
-            checkpoint.unlink(missing_ok=True)  # so that the folder takes mended settings
-            raise
-        if worker_rank() == 0:
-            write_atomically(self.folder.history, json.dumps(asdict(history), indent=2).encode())
-            report.write_curves(history)
-            inspector = Inspector.fit(estimator, self.store, survey, instrument.preparation)
-            save_model(self._model(estimator, inspector, seen), self.folder.model)
+        history = fit(
+            estimator,
+            self._split("train"),
+            self._split("val"),
+            recipe,
+            device=device,
+            symmetries=shared_symmetries(instrument, sky) if augment else (),
+            **hooks,
+        )
+        if worker_rank() != 0:
+            return history, None
+        inspector = Inspector.fit(estimator, self.store, survey, instrument.preparation)
+        return history, self._model(estimator, inspector, seen)
 
     def _recipe(self, half_suits: bool) -> Recipe:
         training = self.experiment.training
@@ -109,7 +129,7 @@ class TrainingJob:
 
     def _split(self, name: Split) -> Chunks:
         experiment, chunks = self.experiment, self.store.split(name)
-        if not (count := experiment.training.values_per_sky) or not self.store.record.has_response:
+        if not (count := experiment.training.values_per_sky) or chunks.read(0).response is None:
             return chunks
         seed = [experiment.seed, SPLITS.index(name), count]
         return AtFixedValues(chunks, Priors(experiment.sky.priors), count, seed)

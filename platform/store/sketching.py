@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from cmbforge.analysis.provenance.sketches import Sketcher
-from cmbforge.platform.store import Store
 from cmbforge.platform.store.checking import Chunk, in_batches
+from cmbforge.platform.store.dataset import Dataset
 from cmbforge.simulations.conventions import Split
 from cmbforge.simulations.samples import Samples
 
@@ -17,7 +17,7 @@ ChunkMapper = Callable[
 ]
 
 
-def sketcher_of(store: Store) -> Sketcher:
+def sketcher_of(store: Dataset) -> Sketcher:
     return Sketcher.of(store.experiment.sky.fields, store.mask)
 
 
@@ -27,10 +27,10 @@ def sketched(samples: Samples, sketcher: Sketcher) -> Samples:
 
 
 def sketch_splits(
-    store: Store, *splits: Split, known: Mapping[Chunk, Samples] = {}, map: ChunkMapper = map
+    store: Dataset, *splits: Split, known: Mapping[Chunk, Samples] = {}, map: ChunkMapper = map
 ) -> Samples:
     """The `sketched` samples of these splits, in order. Chunks that are `known` are not read."""
-    chunks = [(split, n) for split in splits for n in range(store.record.layout(split).chunk_count)]
+    chunks = [(split, n) for split in splits for n in range(len(store.split(split).sizes))]
     batches = list(in_batches([chunk for chunk in chunks if chunk not in known], CHUNKS_PER_CALL))
     found = dict(known)
     if batches:
@@ -39,6 +39,6 @@ def sketch_splits(
     return Samples.join([found[chunk] for chunk in chunks])
 
 
-def _read(store: Store, chunks: list[Chunk]) -> list[Samples]:
+def _read(store: Dataset, chunks: list[Chunk]) -> list[Samples]:
     sketcher = sketcher_of(store)
     return [sketched(store.split(split).read(index), sketcher) for split, index in chunks]
