@@ -1,10 +1,10 @@
-"""The user's files as the source of a store's samples."""
+"""The user's maps as the source of a store's samples."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain
-from pathlib import Path
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -16,18 +16,17 @@ from cmbforge.platform.assembly import (
     input_digest,
     map_target,
 )
-from cmbforge.platform.assembly.inputs import stamp
 from cmbforge.platform.assembly.observed import read_sky
-from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.experiment.schema import DataSettings, Experiment
 from cmbforge.platform.files.conform import MapTarget
 from cmbforge.platform.files.map_options import MapOptions
-from cmbforge.platform.files.maps import count_maps
 from cmbforge.platform.store.checking import Chunk
+from cmbforge.platform.store.import_listing import Listing
+from cmbforge.platform.store.import_splits import split_by_sky
 from cmbforge.platform.store.layout import SplitLayout
 from cmbforge.platform.store.sketching import sketched
 from cmbforge.platform.store.source import Draw
 from cmbforge.simulations.conventions import SPLITS, Array, Split
-from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.samples import Samples
 
@@ -35,13 +34,13 @@ FOUND_SKIES = "found_skies"  # the store's table of each row's sky, where the ma
 
 
 @dataclass(frozen=True)
-class Files:
+class ImportSource:
+    """A `Source` that reads and prepares the maps of a listing."""
+
     experiment: Experiment
-    inputs: str
-    folder: Path
-    names: list[tuple[str, ...]]
+    """With the true sizes of the splits."""
+    listed: Listing
     options: MapOptions
-    parameters: Array
     skies: Array
     rows: dict[Split, Array]
     skies_were_found: bool
@@ -49,38 +48,64 @@ class Files:
     sketches: dict[Chunk, Samples] = field(default_factory=dict)
     """Of the chunks that this process has drawn, which spares reading them back."""
 
+    @classmethod
+    def divided(
+        cls,
+        experiment: Experiment,
+        listed: Listing,
+        options: MapOptions,
+        found: Array | None = None,
+    ) -> Self:
+        """Divided by the skies that were `found` in the maps, or else by the listing's."""
+        skies = listed.skies if found is None else found
+        rows = split_by_sky(skies, experiment.data, rng=np.random.default_rng(experiment.seed))
+        sizes = DataSettings(**{split: len(rows[split]) for split in SPLITS})
+        experiment = experiment.model_copy(update={"data": sizes})
+        return cls(experiment, listed, options, skies, rows, skies_were_found=found is not None)
+
     def prepare(self, tables: dict[str, Array]) -> bool:
+        """Add the instrument's tables, and read one map, in which most faults show."""
         build_instrument(self.experiment, tables)
-        self._read(self.rows["train"][0], map_target(self.experiment, tables))  # most faults show
+        self._read(self.rows["train"][:1], map_target(self.experiment, tables))
         if self.skies_were_found:
             tables[FOUND_SKIES] = self.skies
         return False
 
     def mask(self, tables: dict[str, Array]) -> Array:
+        """True where the sky is kept, `(cell,)`."""
         return build_mask(self.experiment, tables)
 
     def open(self, tables: dict[str, Array]) -> Draw:
+        """The function that reads a split's samples, and keeps their sketches."""
         target = map_target(self.experiment, tables)
         sketcher = Sketcher.of(self.experiment.sky.fields, self.mask(tables))
         return partial(self._draw, target, build_preparation(self.experiment, tables), sketcher)
 
-    def digest(self) -> str:
+    @cached_property
+    def inputs(self) -> str:
         """A hash of all that the samples depend on, beside the experiment's settings."""
         options = _spelled(self.options)
         digest = hashlib.sha256(f"{input_digest(self.experiment)} {options}".encode())
-        for array in (self.parameters, self.skies, *self.rows.values()):
+        for array in (self.listed.values, self.skies, *self.rows.values()):
             digest.update(array.tobytes())
-        for name in chain(*self.names):
-            path = self.folder / name
-            if not path.is_file():
-                raise InputError(
-                    f"{path} does not exist: correct the folder, or its row in the table."
-                )
-            digest.update(stamp(path))
+        for stamp in self.listed.maps.stamps():
+            digest.update(stamp)
         return digest.hexdigest()
 
     def layout(self, split: Split) -> SplitLayout:
+        """How that split is cut into chunks."""
         return SplitLayout.of(self.experiment, split, has_response=False)
+
+    def by_row(self, values: Array) -> Array:
+        """From the order of the splits' samples to that of the listing."""
+        return np.asarray(values[np.argsort(np.concatenate([*self.rows.values()]))])
+
+    def chunks(self, tables: dict[str, Array]) -> Iterator[tuple[Split, Samples]]:
+        """Read every chunk of every split, in order."""
+        draw = self.open(tables)
+        for layout in map(self.layout, SPLITS):
+            for index in range(layout.chunk_count):
+                yield layout.split, draw(layout.split, layout.samples(index))
 
     def _draw(
         self,
@@ -91,18 +116,17 @@ class Files:
         samples: range,
     ) -> Samples:
         rows = self.rows[split][samples.start : samples.stop]
-        maps = np.concatenate([self._read(row, target) for row in rows])
+        maps = self._read(rows, target)
         key = (SPLITS.index(split), samples.start)
         rng = np.random.default_rng(np.random.SeedSequence(self.experiment.seed, spawn_key=key))
-        drawn = Samples(preparation(maps, rng=rng), self.parameters[rows], self.skies[rows])
+        drawn = Samples(preparation(maps, rng=rng), self.listed.values[rows], self.skies[rows])
         self.sketches[split, samples.start // self.layout(split).rows] = sketched(drawn, sketcher)
         return drawn
 
-    def _read(self, row: int, target: MapTarget) -> Array:
-        files = [self.folder / name for name in self.names[row]]
-        if (count := count_maps(files[0])) > 1:
-            raise InputError(f"{files[0]} holds {count} maps for one row: save one in each file.")
-        return next(read_sky(files, self.experiment, target, self.options))[:, 0]
+    def _read(self, rows: Array, target: MapTarget) -> Array:
+        each = self.listed.maps.sources(rows)
+        readers = (read_sky(sources, self.experiment, target, self.options) for sources in each)
+        return np.concatenate([batch[:, 0] for reader in readers for batch in reader])
 
 
 def _spelled(options: MapOptions) -> str:

@@ -11,6 +11,7 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors.protocol import Prior
 
 REACH = 4  # in σ. One sky in 16,000 would lie beyond, too few for a network to learn there
+TAIL = 2  # in σ beyond that, where a user's own draws still fall
 
 
 @dataclass(frozen=True, init=False)
@@ -29,6 +30,7 @@ class Normal(Prior):
     peak: float
     width: float
     cuts: tuple[float, float]
+    tails: tuple[float, float]
 
     def __init__(
         self, mean: float, sigma: float, bounds: tuple[float, float] = (-inf, inf)
@@ -41,7 +43,8 @@ class Normal(Prior):
         cuts = max(bounds[0], mean - reach), min(bounds[1], mean + reach)
         if not cuts[0] < cuts[1]:
             raise InputError("A normal prior's bounds are [low, high]: put low below high.")
-        vars(self).update(peak=mean, width=sigma, cuts=cuts)
+        tails = max(bounds[0], cuts[0] - TAIL * sigma), min(bounds[1], cuts[1] + TAIL * sigma)
+        vars(self).update(peak=mean, width=sigma, cuts=cuts, tails=tails)
 
     @cached_property
     def distribution(self) -> Any:
@@ -51,6 +54,11 @@ class Normal(Prior):
     @property
     def bounds(self) -> tuple[float, float]:
         return self.cuts
+
+    @property
+    def outer_bounds(self) -> tuple[float, float]:
+        """6 σ from the peak, unless a bound is nearer."""
+        return self.tails
 
     def __str__(self) -> str:
         return "Normal, {:g} ± {:g}, from {:g} to {:g}".format(self.peak, self.width, *self.cuts)

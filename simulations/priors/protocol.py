@@ -26,6 +26,11 @@ class Prior(ABC):
         return float(low), float(high)
 
     @property
+    def outer_bounds(self) -> tuple[float, float]:
+        """How far a user's own draws may lie. It is beyond `bounds` where those cut off a tail."""
+        return self.bounds
+
+    @property
     def centre(self) -> float:
         """The median, at which forecasts are made."""
         return float(self.quantile(np.array(0.5)))

@@ -18,11 +18,12 @@ from cmbforge.platform.experiment.loading import load_experiment, validate_exper
 from cmbforge.platform.experiment.schema import DataSettings
 from cmbforge.platform.files.maps import MapOptions
 from cmbforge.platform.folders import as_path
-from cmbforge.platform.importing import import_maps, split_by_sky
+from cmbforge.platform.importing import import_maps
 from cmbforge.platform.simulate import simulate
 from cmbforge.platform.store import open_store, store_bytes
 from cmbforge.platform.store.chunks import ChunkedArray
 from cmbforge.platform.store.filling import _ChunkWriter
+from cmbforge.platform.store.import_splits import split_by_sky
 from cmbforge.platform.store.metadata import static_files
 from cmbforge.platform.store.record import Record
 from cmbforge.simulations.conventions import SPLITS
