@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from upath import UPath
 
-from cmbforge.analysis import evaluation as analysis
+from cmbforge.analysis import side_by_side as analysis
 from cmbforge.analysis.scoring.classification import Classification, evaluate_classes
 from cmbforge.platform.assembly import build_mask, build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment

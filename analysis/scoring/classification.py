@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -13,10 +13,18 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import Chunks, Samples
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.skies.images import ImageSky
+from cmbforge.simulations.skies import LabelledSky
 from cmbforge.simulations.sphere.projection import Position
 
 FIXED_POSITIONS: tuple[Position, ...] = ("equator", "pole")
+
+
+@runtime_checkable
+class Placeable(Protocol):
+    """A labelled sky whose things can all be put at one place, for the test of position."""
+
+    def placed(self, position: Position) -> LabelledSky:
+        """The same things, all at that place."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +38,12 @@ class Answers:
 
     @property
     def wrong(self) -> Array:
+        """True for each map that was put in another class than its own."""
         wrong: Array = self.chosen != self.truth
         return wrong
 
     def scores(self) -> dict[str, float]:
+        """The error in percent, and what the probabilities lead one to expect of it."""
         return flat(
             {
                 "error_percent": average(100.0 * self.wrong),
@@ -44,14 +54,18 @@ class Answers:
 
 @dataclass(frozen=True)
 class Classification:
+    """The outcome of scoring a classifier."""
+
     priors: Priors
     positions: Mapping[Position, Answers]
     """`random` is the test split. The others are its images again, placed there."""
     example: Example
     leak = None  # no limit is known that a classifier could pass
+    intervals = None  # nor has it any to check
 
     @property
     def labels(self) -> Array:
+        """The label of each class, `(class,)`."""
         return np.arange(int(self.priors.low[0]), int(self.priors.high[0]) + 1)
 
     @property
@@ -62,11 +76,13 @@ class Classification:
 
     @property
     def verdict(self) -> str:
+        """The error at each position, as a sentence."""
         errors = {position: answers.wrong.mean() for position, answers in self.positions.items()}
         others = [f"; {errors[p]:.2%} at the {p}" for p in FIXED_POSITIONS if p in errors]
         return f"Wrong on {errors['random']:.2%} of the test maps{''.join(others)}"
 
     def metrics(self) -> dict[str, Any]:
+        """The contents of metrics.json."""
         test = self.positions["random"]
         metrics: dict[str, Any] = plain(
             {
@@ -89,22 +105,21 @@ def evaluate_classes(
 ) -> Classification:
     """`network` gives probabilities, `(sample, class)`.
 
-    With a simulator, the test of position of Krachmalnicoff & Tomasi (2019, Fig. 9) is made too.
+    A `Placeable` sky also gets the test of position of Krachmalnicoff & Tomasi (2019, Fig. 9).
     """
     stored = (test.read(index) for index in range(len(test.sizes)))
     positions: dict[Position, Answers] = {"random": _answers(stored, priors, network)}
-    if simulator is not None:
+    if simulator is not None and isinstance(simulator.sky, Placeable):
         for position in FIXED_POSITIONS:
-            positions[position] = _answers(_placed(simulator, position, test), priors, network)
+            moved = replace(simulator, sky=simulator.sky.placed(position))
+            positions[position] = _answers(_simulated_again(moved, test), priors, network)
     example = Example(test.read(0).maps[0].copy(), simulator.instrument if simulator else None)
     return Classification(priors, positions, example)
 
 
-def _placed(simulator: Simulator, position: Position, test: Chunks) -> Iterator[Samples]:
-    assert isinstance(simulator.sky, ImageSky)
-    moved = replace(simulator, sky=replace(simulator.sky, position=position))
+def _simulated_again(simulator: Simulator, test: Chunks) -> Iterator[Samples]:
     for size, end in zip(test.sizes, np.cumsum(test.sizes).tolist(), strict=True):
-        yield moved.simulate(0, "test", range(end - size, end))
+        yield simulator.simulate(0, "test", range(end - size, end))
 
 
 def _answers(

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from cmbforge.analysis.gaussian.full_sky import mean_noise
-from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
 from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.skies import GaussianSky
+from cmbforge.simulations.skies import HasSpectra
 from cmbforge.simulations.sphere.transform import adjoint
 
 AVERAGED_MAPS = 32
@@ -20,6 +19,8 @@ AVERAGED_MAPS = 32
 
 @dataclass(frozen=True)
 class Example:
+    """What the report shows of the maps themselves."""
+
     maps: Array
     """The first test map, `(channel × field, cell)`."""
     instrument: Instrument | None = None
@@ -28,14 +29,16 @@ class Example:
     measured: Array | None = None
     """The mean auto-spectra, divided by f_sky, `(channel × field, ℓ)`."""
     theory: Array | None = None
-    """The beamed signal at those maps' parameters, plus the noise, `(channel × field, ℓ)`."""
+    """The beamed signal plus the noise, at each map's own values, `(channel × field, ℓ)`."""
 
     @property
     def harmonic_fields(self) -> str:
+        """Such as "EB", or "" for maps of no known instrument."""
         return "" if self.instrument is None else HARMONIC_FIELDS[self.instrument.fields]
 
 
 def example_of(samples: Samples, simulator: Simulator | None) -> Example:
+    """From the first test chunk. Without a simulator there are no spectra."""
     first = samples.maps[0].copy()
     if simulator is None:
         return Example(first)
@@ -44,13 +47,33 @@ def example_of(samples: Samples, simulator: Simulator | None) -> Example:
     maps = samples.maps[:AVERAGED_MAPS]
     channels = np.split(maps, len(instrument.channels), axis=1)
     measured = np.concatenate([_mean_power(each, instrument, lmax) for each in channels])
-    if not isinstance(simulator.sky, GaussianSky):
+    if not isinstance(simulator.sky, HasSpectra):
         return Example(first, instrument, len(maps), measured)
+    theory = _theory(samples[:AVERAGED_MAPS], simulator, simulator.sky)
+    return Example(first, instrument, len(maps), measured, theory[:, : lmax + 1])
 
-    spectra = SkySpectra(simulator.sky, simulator.priors)(samples.parameters[:AVERAGED_MAPS])
-    signal = np.einsum("slff->fl", spectra) / len(maps)
-    theory = [signal * c.transfer**2 + mean_noise(instrument, c) for c in instrument.channels]
-    return Example(first, instrument, len(maps), measured, np.concatenate(theory)[:, : lmax + 1])
+
+def _theory(samples: Samples, simulator: Simulator, sky: HasSpectra) -> Array:
+    instrument, priors = simulator.instrument, simulator.nuisances
+    # A store of an early release has no record of its gains.
+    centres = np.tile(priors.centre, (len(samples.maps), 1))
+    drawn = priors.named(centres if samples.nuisances is None else samples.nuisances)
+    of_sky = {name: drawn[name] for name in simulator.sky_nuisances}
+    spectra = sky.spectra(simulator.priors.named(samples.parameters) | of_sky)
+    signal = np.einsum("slff->sfl", spectra)
+    floor = instrument.preparation.regularising_noise**2 * 4 * np.pi / instrument.mask.size
+
+    theory = []
+    for number, channel in enumerate(instrument.channels):
+        fixed = channel.nuisances.named(channel.nuisances.centre[None])
+        gain, level, width = (
+            drawn.get(instrument.name_of(factor, number), fixed.get(factor, np.ones(1)))
+            for factor in ("gain", "noise_level", "beam_width")
+        )
+        transfer = gain[:, None, None] * channel.transfer * channel.beam_change(width)
+        noise = floor + np.mean(level**2) * (mean_noise(instrument, channel) - floor)
+        theory.append(np.mean(signal * transfer**2, axis=0) + noise)
+    return np.concatenate(theory)
 
 
 def _mean_power(maps: Array, instrument: Instrument, lmax: int) -> Array:

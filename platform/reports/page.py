@@ -10,7 +10,6 @@ import jinja2
 from matplotlib.figure import Figure
 
 from cmbforge import __version__
-from cmbforge.analysis.evaluation import Evaluation
 from cmbforge.analysis.figures.accuracy import bias_figure, error_figure, truth_figure
 from cmbforge.analysis.figures.calibration import coverage_figure, rank_figure
 from cmbforge.analysis.figures.classes import confusion_figure, position_figure
@@ -18,6 +17,7 @@ from cmbforge.analysis.figures.learning import loss_figure
 from cmbforge.analysis.figures.posteriors import corner_figure, line_figure
 from cmbforge.analysis.figures.sky import map_figure, spectrum_figure
 from cmbforge.analysis.scoring.classification import Classification
+from cmbforge.analysis.side_by_side import Evaluation
 from cmbforge.platform.reports.score_tables import Metrics, Table, full_tables
 
 DOTS_PER_INCH = 130

@@ -11,8 +11,8 @@ import torch
 from cmbforge.analysis.bispectrum import fnl_fisher_sigma
 from cmbforge.analysis.classical import baselines
 from cmbforge.analysis.estimators.ksw import KswEstimator
-from cmbforge.analysis.evaluation import evaluate
 from cmbforge.analysis.ksw import KSW
+from cmbforge.analysis.side_by_side import evaluate
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions

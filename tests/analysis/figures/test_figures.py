@@ -1,18 +1,20 @@
 import base64
 import io
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from matplotlib.image import imread
 
-from cmbforge.analysis.evaluation import evaluate
 from cmbforge.analysis.figures.prediction import prediction_figure
 from cmbforge.analysis.figures.sky import draw_map, map_figure, spectrum_figure
 from cmbforge.analysis.scoring.examples import example_of
+from cmbforge.analysis.side_by_side import evaluate
 from cmbforge.platform.reports.page import render_report
 from cmbforge.platform.reports.score_tables import with_error
+from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import ChunksInMemory
 from cmbforge.simulations.sphere.masks import directions
 
@@ -51,8 +53,13 @@ def test_report_of_one_imported_map_and_a_point_estimate(experiment):
     assert "Do not trust this result.</strong> The intervals are too narrow." in page
 
 
-def test_measured_spectra_follow_theory_with_noise(experiment):
-    simulator = experiment("TQU", nside=8, lmax=15, sigmas=(3,))
+@pytest.mark.parametrize("doubts", [False, True])
+def test_measured_spectra_follow_theory_with_noise(experiment, doubts):
+    simulator = experiment("TQU", nside=8, lmax=15, sigmas=(3, 1))
+    if doubts:
+        factors = dict.fromkeys(["gain", "noise_level", "beam_width"], (1.5, 1.6))
+        instrument, own = simulator.instrument.doubting(**factors), Priors({"b": (4, 5)})
+        simulator = replace(simulator, instrument=instrument, sky_nuisances=own)
     example = example_of(simulator.simulate(1, "test", range(32)), simulator)
     pulls = (example.measured / example.theory - 1) * np.sqrt(32 * (np.arange(16) + 0.5))
     assert np.abs(pulls[:, 2:]).max() < 4

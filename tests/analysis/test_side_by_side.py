@@ -7,10 +7,10 @@ from scipy.stats import linregress, norm, truncnorm
 
 from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.classical import classical_estimates
-from cmbforge.analysis.evaluation import evaluate
 from cmbforge.analysis.scoring.leak import beyond_bound
 from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.analysis.scoring.scores import Scorecard
+from cmbforge.analysis.side_by_side import evaluate
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.priors import Priors
