@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
-from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.priors import Prior, Priors
 from cmbforge.training.data.survey import Survey
 from cmbforge.training.float32 import true_float32
 from cmbforge.training.layers.rescale import Rescale
 from cmbforge.training.networks import Staged, Weighted, build_network
-from cmbforge.training.posteriors.heads import BOUND, Loss, build_head
+from cmbforge.training.posteriors import Density, Loss, build_head
 
 BATCH_CELLS = 2**20
 
@@ -28,7 +29,8 @@ class Design:
     fields: Fields
     channels: int
     """The length of the maps' field axis."""
-    priors: Mapping[str, tuple[float, float]]
+    priors: Mapping[str, Prior | tuple[float, float]]
+    """Those from which the training skies were drawn. A pair is a uniform prior's bounds."""
     loss: Loss = "posterior"
     options: Mapping[str, Any] = field(default_factory=dict)
     mask: Array | None = None
@@ -37,14 +39,22 @@ class Design:
 
 
 class NeuralEstimator(nn.Module):
+    """A network and its head. Maps are `(sample, channel × field, cell)`, NESTED, in µK.
+
+    Args:
+        design: What to build. The estimator must then `adapt` and be trained, or `restore`.
+
+    Raises:
+        InputError: If there is no such network or density, or an option is wrong.
+    """
+
     widening: Tensor
 
     def __init__(self, design: Design) -> None:
         super().__init__()
         self.design = design
         self.priors = Priors(design.priors)
-        classes = int(self.priors.high[0] - self.priors.low[0]) + 1 if design.classes else None
-        self.head = build_head(design.loss, len(design.priors), classes)
+        self.head = build_head(design.loss, self.priors, classes=design.classes)
         self.network = build_network(
             design.network,
             nside=design.nside,
@@ -68,15 +78,13 @@ class NeuralEstimator(nn.Module):
             self.rescale.scale = torch.where(variance > 0, variance.sqrt(), 1)[:, None]
 
     def forward(self, maps: Tensor) -> Tensor:
+        """The network's outputs for one batch, `(batch, output)`."""
         outputs: Tensor = self.network(self.rescale(maps))
         return outputs
 
     def standardise(self, parameters: Array) -> Array:
-        origin, unit = (
-            (self.priors.low, 1) if self.design.classes else (self.priors.centre, self._unit)
-        )
-        standard: Array = (parameters - origin) / unit
-        return standard.astype(np.float32)
+        """From the parameters' own units to those of the head's loss, `(sample, parameter)`."""
+        return self.head.standardise(np.asarray(parameters, dtype=float)).astype(np.float32)
 
     @true_float32()
     @torch.inference_mode()
@@ -87,22 +95,74 @@ class NeuralEstimator(nn.Module):
 
     @true_float32()
     @torch.inference_mode()
-    def estimate(self, maps: Array, draws: int = 512, weighted: Tensor | None = None) -> Array:
-        """Posterior draws `(sample, draws, parameter)`, or points `(sample, parameter)`.
+    def outputs(self, maps: Array, weighted: Tensor | None = None) -> Tensor:
+        """All that the network reads off the maps, for `draws` and `log_density`.
 
-        A classifier gives probabilities, `(sample, class)`. `weighted` is what `weigh` has made
-        of these maps, if it has been called.
+        Args:
+            maps: `(sample, channel × field, cell)`, in µK.
+            weighted: What `weigh` has made of these maps, if it has been called.
+
+        Returns:
+            `(sample, output)`.
         """
         self.eval()
         if weighted is not None and isinstance(self.network, Weighted):
-            outputs = self.network.after_weighting(torch.as_tensor(maps).to(weighted), weighted)
-        else:
-            outputs = torch.cat([self(batch) for batch in self._batches(maps)])
-        values: Array = self.head.estimate(outputs, draws, float(self.widening)).cpu().numpy()
-        if self.design.classes:
-            return values
-        estimates: Array = self.priors.centre + self._unit * values
-        return estimates
+            return self.network.after_weighting(torch.as_tensor(maps).to(weighted), weighted)
+        return torch.cat([self(batch) for batch in self._batches(maps)])
+
+    @true_float32()
+    @torch.inference_mode()
+    def draws(self, outputs: Tensor, count: int, seed: int = 0) -> Array:
+        """Draws from each sky's posterior.
+
+        They come from a scrambled Sobol sequence that the skies share, so their averages settle
+        sooner than those of random draws.
+
+        Args:
+            outputs: From `outputs`.
+            count: How many for each sky.
+            seed: One seed always gives the same draws, and two give independent ones.
+
+        Returns:
+            `(sample, count, parameter)`, in the parameters' own units and within their bounds.
+
+        Raises:
+            InputError: If the network gives no posterior, or `count` is below 1.
+        """
+        if count < 1:
+            raise InputError(f"{count} draws cannot be made: ask for at least one.")
+        return self._density().draws(outputs, count, seed, float(self.widening))
+
+    @true_float32()
+    @torch.inference_mode()
+    def log_density(self, outputs: Tensor, points: Array) -> Array:
+        """The natural logarithm of each sky's posterior, normalised in the parameters' own units.
+
+        Args:
+            outputs: From `outputs`.
+            points: `(point, parameter)`.
+
+        Returns:
+            `(sample, point)`, which is −∞ outside the priors' bounds.
+
+        Raises:
+            InputError: If the network gives no posterior, or `points` has another shape.
+        """
+        points = np.asarray(points, dtype=float)
+        if points.shape[1:] != (len(self.priors),):
+            raise InputError(
+                f"The points have the shape {points.shape}: give (point, {len(self.priors)})."
+            )
+        return self._density().log_density(outputs, points, float(self.widening))
+
+    @true_float32()
+    @torch.inference_mode()
+    def estimate(self, maps: Array, draws: int = 512, weighted: Tensor | None = None) -> Array:
+        """Posterior draws `(sample, draws, parameter)`, or points `(sample, parameter)`.
+
+        A classifier gives probabilities, `(sample, class)`. `weighted` is as for `outputs`.
+        """
+        return self.head.estimate(self.outputs(maps, weighted), draws, float(self.widening))
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         """Load a saved state."""
@@ -112,10 +172,13 @@ class NeuralEstimator(nn.Module):
         batches = torch.as_tensor(maps).float().split(max(1, BATCH_CELLS // maps[0].size))
         return (batch.to(self.rescale.scale.device) for batch in batches)
 
-    @property
-    def _unit(self) -> Array:
-        unit: Array = (self.priors.high - self.priors.low) / (2 * BOUND)
-        return unit
+    def _density(self) -> Density:
+        if not isinstance(self.head, Density):
+            raise InputError(
+                "This network gives no posterior density: train one on continuous parameters, "
+                "with training.loss: posterior."
+            )
+        return self.head
 
 
 def restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
