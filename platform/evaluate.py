@@ -10,7 +10,7 @@ from cmbforge.analysis import side_by_side as analysis
 from cmbforge.analysis.scoring.classification import Classification, evaluate_classes
 from cmbforge.platform.assembly import build_mask, build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
-from cmbforge.platform.experiment.own_code import Allowed, require_allowed
+from cmbforge.platform.experiment.own_code import Allowed, require_allowed, simulation_classes
 from cmbforge.platform.experiment.schema import EvaluationSettings, Experiment
 from cmbforge.platform.folders import Location, locked, write_atomically
 from cmbforge.platform.models import seen_skies
@@ -63,7 +63,7 @@ def evaluate(
     with locked(folder.path):
         store = folder.store() if data is None else open_store(data)
         if not store.imported:
-            require_allowed([store.experiment.sky.model], allow, f"The store {store.path}")
+            require_allowed(simulation_classes(store.experiment), allow, f"The store {store.path}")
         _check_fit(model, store)
         if experiment.evaluation.seen_skies and not folder.store().record.has_response:
             raise InputError(
@@ -132,7 +132,7 @@ def _compare(
     simulator = None
     if settings and not store.imported:
         simulator = build_simulator(store.experiment, store.tables)
-    classes, priors = model.experiment.sky.has_classes, model.estimator.priors
+    classes, priors = model.experiment.sky.traits.has_classes, model.estimator.priors
     # A sky with a response is moved to either side of the centre, and an image to two places.
     passes = 3 if store.record.has_response or (classes and simulator) else 1
     with progress("Evaluating", passes * sum(test.sizes)) as bar:
@@ -158,7 +158,7 @@ def _check_fit(model: Model, store: Store) -> None:
             "fields": sky.fields,
             "channels": channels,
             "priors": sky.priors,
-            "classes": sky.has_classes,
+            "classes": sky.traits.has_classes,
         }
 
     ours, theirs = essentials(model.experiment), essentials(store.experiment)

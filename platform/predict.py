@@ -12,7 +12,7 @@ from torch import Tensor
 from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.platform.assembly import build_preparation, build_simulator, observed_target
 from cmbforge.platform.assembly.observed import NamedSkies, read_skies
-from cmbforge.platform.experiment.own_code import Allowed, require_allowed
+from cmbforge.platform.experiment.own_code import Allowed, require_allowed, simulation_classes
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.folders import Location
 from cmbforge.platform.models.prediction_files import PredictionFiles
@@ -110,9 +110,9 @@ def predict_each(
 def _baselines(model: Model, allow: Allowed) -> Baselines:
     from cmbforge.analysis.classical import baselines
 
-    if model.imported or model.experiment.sky.has_classes:
+    if model.imported or model.experiment.sky.traits.has_classes:
         return baselines(None)
-    require_allowed([model.experiment.sky.model], allow, "The model's sky")
+    require_allowed(simulation_classes(model.experiment), allow, "The model's sky")
     return baselines(build_simulator(model.experiment, model.tables))
 
 
@@ -168,7 +168,7 @@ def _predictions(
     estimates = Estimates.of(answers)
     if withheld := model.has_posterior and model.fault:
         estimates = Estimates(estimates.mean)
-    priors, classes = model.estimator.priors, model.experiment.sky.has_classes
+    priors, classes = model.estimator.priors, model.experiment.sky.traits.has_classes
     if classes:
         summaries = [_likeliest_class(probabilities, priors) for probabilities in answers]
     else:

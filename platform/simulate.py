@@ -38,9 +38,10 @@ class _Simulation:
     workers: int | None
     imported: bool = False
 
-    def prepare(self, tables: dict[str, Array]) -> bool:
+    def prepare(self, tables: dict[str, Array]) -> tuple[bool, list[str]]:
         simulator = build_simulator(self.experiment, tables, map=self._on_ray)
-        return simulator.simulate(self.experiment.seed, "train", range(1)).response is not None
+        first = simulator.simulate(self.experiment.seed, "train", range(1))
+        return first.response is not None, simulator.nuisances.names
 
     def mask(self, tables: dict[str, Array]) -> Array:
         return build_mask(self.experiment, tables)

@@ -12,11 +12,10 @@ from cmbforge.platform.assembly.instrument import (
     map_target,
     observed_target,
 )
-from cmbforge.platform.assembly.sky import build_sky
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.parts.tables import Tables
-from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
+from cmbforge.simulations.skies import LabelledSky, Sky
 from cmbforge.simulations.spectra.emulator import Mapper
 
 __all__ = [
@@ -34,7 +33,23 @@ __all__ = [
 def build_simulator(
     experiment: Experiment, tables: Tables | None = None, *, map: Mapper = map
 ) -> Simulator:
-    """`map` may run CAMB's calls in parallel."""
+    """The simulator of an experiment's maps.
+
+    Args:
+        experiment: As `load_experiment` gives it.
+        tables: A store's or a model's, to take what is dear from. What is computed is added.
+        map: May run CAMB's calls in parallel.
+
+    Raises:
+        InputError: If a file cannot be used, or the sky has no such parameter.
+    """
     tables = {} if tables is None else tables
     instrument = build_instrument(experiment, tables)
-    return Simulator(Priors(experiment.sky.priors), build_sky(experiment, tables, map), instrument)
+    sky = build_sky(experiment, tables, map)
+    return Simulator(experiment.priors, sky, instrument, experiment.sky_nuisances)
+
+
+def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky | LabelledSky:
+    """The sky model alone."""
+    sizes = experiment.data
+    return experiment.sky.build(tables, map, sizes.train + sizes.val + sizes.test)

@@ -2,21 +2,13 @@
 
 import hashlib
 import os
-from dataclasses import fields
 from pathlib import Path
 
-from cmbforge.platform.experiment.instrument import MaskSettings
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.platform.files.map_options import MapOptions
-from cmbforge.platform.parts.settings import MapFile
 from cmbforge.simulations.errors import InputError
 
 FOLDER_BYTES = 10**9  # the most that is read of a folder
 BLOCK_BYTES = 2**16
-
-
-def options_of(file: MapFile | MaskSettings) -> MapOptions:
-    return MapOptions(**file.model_dump(include={field.name for field in fields(MapOptions)}))
 
 
 def input_digest(experiment: Experiment) -> str:

@@ -1,59 +1,73 @@
 """The instrument that an experiment describes."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from cmbforge.platform.assembly.inputs import options_of
-from cmbforge.platform.assembly.noise import build_noise
-from cmbforge.platform.experiment.instrument import ChannelSettings, ForegroundSettings
+from cmbforge.platform.experiment.instrument import ChannelSettings
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.platform.files.conform import MapTarget, conform
-from cmbforge.platform.files.map_options import SAME_BAND, check_frequency
-from cmbforge.platform.files.maps import read_maps, read_mask
+from cmbforge.platform.files.conform import MapTarget
+from cmbforge.platform.files.maps import read_mask
 from cmbforge.platform.files.tables import read_beam
+from cmbforge.platform.parts.priors import build_priors
+from cmbforge.platform.parts.site import Site
 from cmbforge.platform.parts.tables import Tables, keep
 from cmbforge.simulations.conventions import Array, cell_count, per_field
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.galaxy.emission import frequency_scaling
-from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.instrument.beams import gaussian_beam
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.instrument.preparation import Preparation
-from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.sphere.masks import cap_mask, galactic_mask
 from cmbforge.simulations.sphere.pixel_window import pixel_window
 
 FEWEST_CELLS = 8
+LARGEST_FACTOR = 10  # of a channel's nuisance. Beyond it, a value was meant and no factor
 NARROW_BEAM = 0.9  # the least b_ℓ at lmax of a beam that stays within about a third of a cell
 
 
 def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
-    settings, fields = experiment.instrument, experiment.sky.fields
+    """The channels, the foregrounds and the mask. What is read from files is added to `tables`."""
+    settings, sky = experiment.instrument, experiment.sky
     target = map_target(experiment, tables)
-    channels, gains = [], Priors({"gain": settings.calibration} if settings.calibration else {})
-    for number, channel in enumerate(settings.all_channels):
-        own = replace(target, transfer=target.transfer[number])
-        noise = build_noise(channel.noise, fields, own, tables, f"noise/{number}")
-        channels.append(Channel(per_field(own.transfer, fields), noise, gains))
-    foregrounds = []
-    for number, foreground in enumerate(settings.foregrounds):
-        read = partial(_template, foreground, experiment, target)
-        template = keep(tables, f"foregrounds/{number}", read)
-        foregrounds.append(Template(template, foreground.amplitude))
-    preparation = build_preparation(experiment, tables)
-    return Instrument(tuple(channels), preparation, tuple(foregrounds))
+    if sky.traits.has_classes and np.any(target.transfer != 1):
+        raise InputError("Images are made in pixels: remove the beam and instrument.pixel_window.")
+    frequencies = [each.frequency_ghz for each in settings.all_channels if each.frequency_ghz]
+    window = pixel_window(sky.nside, sky.band_limit) if settings.pixel_window else np.ones((2, 1))
+
+    def site(name: str, transfer: Array) -> Site:
+        own = replace(target, transfer=transfer)
+        return Site(sky.fields, own, frequencies, partial(keep, tables, name))
+
+    channels = tuple(
+        Channel(
+            per_field(transfer, sky.fields),
+            channel.noise.build(site(f"noise/{number}", transfer)),
+            build_priors(settings.nuisance.given | channel.nuisance.given),
+            per_field(window, sky.fields),
+        )
+        for number, (channel, transfer) in enumerate(
+            zip(settings.all_channels, target.transfer, strict=True)
+        )
+    )
+    _check_nuisances(channels)
+    foregrounds = tuple(
+        foreground.build(site(f"foregrounds/{number}", target.transfer))
+        for number, foreground in enumerate(settings.foregrounds)
+    )
+    return Instrument(channels, build_preparation(experiment, tables), foregrounds)
 
 
 def build_preparation(experiment: Experiment, tables: Tables) -> Preparation:
+    """The last steps, which real maps go through too."""
     settings, fields = experiment.instrument, experiment.sky.fields
     mask = build_mask(experiment, tables)
     return Preparation(fields, mask, settings.remove_dipole, settings.regularising_noise)
 
 
 def build_mask(experiment: Experiment, tables: Tables) -> Array:
+    """True where the sky is kept, `(cell,)`."""
     return keep(tables, "mask", lambda: _mask(experiment)).astype(bool)
 
 
@@ -73,9 +87,26 @@ def map_target(experiment: Experiment, tables: Tables) -> MapTarget:
 def observed_target(experiment: Experiment, tables: Tables, *, imported: bool) -> MapTarget:
     """What a map must be brought to, for a model of this experiment to read it."""
     settings = experiment.instrument
-    has_seen_one = imported or bool(settings.foregrounds) or experiment.sky.may_have_dipole
+    has_seen_one = imported or bool(settings.foregrounds) or experiment.sky.traits.has_dipole
     allows_dipole = settings.remove_dipole or has_seen_one
     return replace(map_target(experiment, tables), fills_twice=True, allows_dipole=allows_dipole)
+
+
+def _check_nuisances(channels: Sequence[Channel]) -> None:
+    for channel in channels:
+        for name, prior in channel.nuisances.items():
+            if prior.bounds[0] <= 0 or prior.bounds[1] > LARGEST_FACTOR:
+                raise InputError(
+                    f"{name} is a factor on the nominal value, such as [0.99, 1.01] for 1%: "
+                    f"keep its prior above 0 and within {LARGEST_FACTOR}. A normal prior reaches "
+                    "4 σ, unless it has bounds."
+                )
+    noisy = [channel.noise for channel in channels if "noise_level" in channel.nuisances]
+    if noisy and not any(noisy):
+        raise InputError("noise_level does nothing with no noise; give a noise, or remove it.")
+    changes = [each.beam_change(np.array(2)) for each in channels if "beam_width" in each.nuisances]
+    if changes and np.allclose(np.array(changes)[..., 2:], 1, rtol=0, atol=1e-12):
+        raise InputError("beam_width does nothing with no beam; give a beam, or remove it.")
 
 
 def _has_wide_beam(transfer: Array, experiment: Experiment) -> bool:
@@ -91,7 +122,7 @@ def _mask(experiment: Experiment) -> Array:
     settings, nside = experiment.instrument.mask, experiment.sky.nside
     mask = np.ones(cell_count(nside), dtype=bool)
     if settings.path:
-        mask = read_mask(settings.path, nside, options_of(settings))
+        mask = read_mask(settings.path, nside, settings.options)
     elif settings.fsky:
         mask = cap_mask(nside, settings.fsky)
     elif settings.galactic_cut_deg:
@@ -108,28 +139,3 @@ def _transfer(channel: ChannelSettings, experiment: Experiment) -> Array:
     else:
         beam = gaussian_beam(channel.beam_arcmin, lmax)
     return beam * pixel_window(nside, lmax) if experiment.instrument.pixel_window else beam
-
-
-def _template(settings: ForegroundSettings, experiment: Experiment, target: MapTarget) -> Array:
-    """A foreground at each channel's frequency and through its beam, `(channel × field, cell)`."""
-    sky = read_maps(settings.path, experiment.sky.fields, options_of(settings))
-    sky = replace(sky, beam_arcmin=sky.beam_arcmin or 0.0)
-    stated, given = sky.frequency_ghz, settings.frequency_ghz
-    if stated and given and not math.isclose(stated, given, rel_tol=SAME_BAND):
-        raise InputError(
-            f"The header of {settings.path} says {stated:g} GHz, but its frequency_ghz says "
-            f"{given:g}: give the frequency that the template is at, or correct the header."
-        )
-    if settings.emission == "dust" and (settings.index or 0) < 0:
-        raise InputError(
-            f"{settings.path} is scaled as dust, whose index is about 1.5, not {settings.index:g}: "
-            "for a power law, give it `emission: synchrotron`."
-        )
-    seen = []
-    for channel, transfer in zip(experiment.instrument.all_channels, target.transfer, strict=True):
-        assert settings.frequency_ghz and channel.frequency_ghz  # the schema has seen to it
-        check_frequency(channel.frequency_ghz)
-        frequencies = settings.frequency_ghz, channel.frequency_ghz
-        scaling = frequency_scaling(settings.emission, *frequencies, settings.index)
-        seen.append(scaling * conform(sky, replace(target, transfer=transfer))[0])
-    return np.concatenate(seen)

@@ -58,7 +58,7 @@ def read_sky(
         for batch in read_map_batches(files[0], fields, own[0], channels):
             for channel in range(channels):
                 _require_band(batch, channel, experiment)
-            yield conform_fills(batch, target, blanks=not experiment.sky.has_classes)
+            yield conform_fills(batch, target, blanks=not experiment.sky.traits.has_classes)
         return
     if len(counts := {count_maps(path) for path in files}) > 1:
         raise InputError(
@@ -126,7 +126,7 @@ def _stacked(
             raise _wrong_band(moved or sky, experiment)
         _require_band(sky, channel, experiment)
         own = replace(target, transfer=target.transfer[channel])
-        placed[channel] = conform_fills(sky, own, blanks=not experiment.sky.has_classes)
+        placed[channel] = conform_fills(sky, own, blanks=not experiment.sky.traits.has_classes)
     return np.concatenate(np.broadcast_arrays(*(placed[n] for n in sorted(placed))), axis=2)
 
 

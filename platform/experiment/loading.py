@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from cmbforge.platform.experiment.idle import idle_settings
-from cmbforge.platform.experiment.merging import PATH_KEYS, Settings, merge
+from cmbforge.platform.experiment.merging import PATH_KEYS, Settings, merge, value_at
 from cmbforge.platform.experiment.overrides import Overrides, override_layers, plain_settings
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.search import SearchSettings
@@ -18,9 +18,17 @@ from cmbforge.platform.files.limits import MAX_EXPERIMENT_BYTES
 from cmbforge.platform.presets import preset_files
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.parts import nearest
+from cmbforge.simulations.skies import SkyTraits
 
 # Their keys are the user's own.
-FREE_SECTIONS = ("sky.priors", "sky.cosmology", "sky.options", "sky.images.merge", "model")
+FREE_SECTIONS = (
+    "sky.priors",
+    "sky.nuisance",
+    "sky.cosmology",
+    "sky.options",
+    "sky.images.merge",
+    "model",
+)
 _FREE_KEYS = {section.rpartition(".")[2] for section in FREE_SECTIONS}
 
 type ExperimentSource = str | Path | Mapping[str, Any] | Experiment
@@ -52,21 +60,30 @@ def load_experiment(source: ExperimentSource, overrides: Overrides | None = None
     *earlier, settings = accumulate(layers, merge, initial=Settings())
     _refuse_stray_nulls(settings)
     experiment = validate_experiment(settings)
-    accepted = idle_settings(source) if isinstance(source, Experiment) else {}
-    for key, reason in idle_settings(experiment).items():
+    accepted = idle_settings(source, layers[0]) if isinstance(source, Experiment) else {}
+    for key, reason in idle_settings(experiment, settings).items():
         if key not in accepted and not _once_had_effect(key, settings, earlier):
             raise InputError(f"{key} does nothing {reason}")
     return experiment
 
 
 def validate_experiment(settings: Settings) -> Experiment:
+    """The experiment of complete, plain settings. A fault in them raises InputError."""
     try:
         return Experiment.model_validate(settings)
     except ValidationError as error:
         raise InputError(_describe(error)) from None
 
 
+def recorded_experiment(settings: Settings, traits: Mapping[str, Any] | None) -> Experiment:
+    """The experiment of a store or a model, whose sky's `traits` are known without its code."""
+    experiment = validate_experiment(settings)
+    experiment.sky.recall(SkyTraits(**traits) if traits else None)
+    return experiment
+
+
 def experiment_yaml(experiment: Experiment) -> str:
+    """Every setting, as a file that gives the same experiment."""
     settings = experiment.resolved()
     if experiment.search == SearchSettings():
         del settings["search"]
@@ -132,19 +149,10 @@ def _anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
     return value
 
 
-def _at(settings: Any, key: str) -> Any:
-    """The value under a dotted key, or None."""
-    for name in key.split("."):
-        if isinstance(settings, list):
-            settings = {str(number): item for number, item in enumerate(settings)}
-        settings = settings.get(name) if isinstance(settings, dict) else None
-    return settings
-
-
 def _refuse_stray_nulls(settings: Settings) -> None:
     """Where any key is valid, a null that removed nothing is the only sign of a misspelt one."""
     for key in FREE_SECTIONS:
-        section = _at(settings, key)
+        section = value_at(settings, key)
         for name, value in section.items() if isinstance(section, dict) else ():
             if value is None and (key, name) != ("model", "name"):
                 raise InputError(
@@ -154,11 +162,11 @@ def _refuse_stray_nulls(settings: Settings) -> None:
 
 def _once_had_effect(key: str, settings: Settings, earlier: list[Settings]) -> bool:
     """Whether a setting is only left over from an experiment that this one changes."""
-    value = _at(settings, key)
+    value = value_at(settings, key)
     for stage in earlier:
         with suppress(InputError):
-            unchanged = value is not None and _at(stage, key) == value
-            if unchanged and key not in idle_settings(validate_experiment(stage)):
+            unchanged = value is not None and value_at(stage, key) == value
+            if unchanged and key not in idle_settings(validate_experiment(stage), stage):
                 return True
     return False
 

@@ -3,21 +3,21 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cmbforge.platform.experiment.instrument import (
-    BEAM_KINDS,
-    MASK_KINDS,
-    NOISE_KINDS,
-    NOISE_LEVELS,
-)
+from cmbforge.platform.experiment.instrument import BEAM_KINDS, MASK_KINDS
+from cmbforge.platform.parts.noises import NOISES, noise_keys
+from cmbforge.platform.parts.priors import kinds_in
+from cmbforge.platform.parts.skies import SKIES
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.spectra.cosmology import STAND_INS, resolve_cosmology
 
 Settings = dict[str, Any]
 
-PATH_KEYS = {"path", "beam_table", "init_from", "hits", *NOISE_KINDS} - {*NOISE_LEVELS}
+PATH_KEYS = {"path", "beam_table", "init_from", *NOISES.file_keys, *SKIES.file_keys}
+PRIOR_SECTIONS = ("priors", "nuisance")
+PRIOR_KEYS = ("amplitude", "calibration")  # that take a prior outside those sections
 # In each section, the groups of keys of which one replaces the others.
 ALTERNATIVES: dict[str, list[tuple[str, ...]]] = {
-    "noise": [NOISE_KINDS],
+    "noise": [tuple(noise_keys())],
     "mask": [MASK_KINDS],
     "instrument": [BEAM_KINDS],
     "cosmology": [(name, *stand_ins) for name, stand_ins in STAND_INS.items()],
@@ -35,15 +35,35 @@ def merge(base: Any, change: Any, key: str = "") -> Any:
         return _merge_items(base, change, key)
     base = _as_section(base, change, key)
     if key == "sky":
-        change = _with_priors_of_its_own(base, change)
+        base = _without_former_roles(base, change)
     stale = set(_superseded(base, change, key))
     merged = {name: value for name, value in base.items() if name not in stale}
     for name, value in change.items():
         if value is None and name in base:
             merged.pop(name, None)
+        elif (key in PRIOR_SECTIONS or name in PRIOR_KEYS) and _is_another_prior(
+            base.get(name), value
+        ):
+            merged[name] = value
         else:
             merged[name] = merge(merged.get(name), value, name)
     return merged
+
+
+def value_at(settings: Any, key: str) -> Any:
+    """The value under a dotted key, or None."""
+    for name in key.split("."):
+        if isinstance(settings, list):
+            settings = {str(number): item for number, item in enumerate(settings)}
+        settings = settings.get(name) if isinstance(settings, dict) else None
+    return settings
+
+
+def _is_another_prior(base: Any, change: Any) -> bool:
+    """Only the numbers of a pair, or the keys of the same kind of prior, can be changed singly."""
+    if isinstance(base, list) and isinstance(change, dict):
+        return not all(str(key).isdigit() for key in change)
+    return kinds_in(change) not in ([], kinds_in(base))
 
 
 def _as_section(base: Any, change: Settings, key: str) -> Settings:
@@ -68,13 +88,20 @@ def _merge_items(base: list[Any], change: Settings, key: str) -> list[Any]:
     ]
 
 
-def _with_priors_of_its_own(base: Settings, change: Settings) -> Settings:
-    """Another sky model has other parameters, so its priors replace the inherited ones."""
-    old, new = base.get("priors"), change.get("priors")
-    same_model = change.get("model") in (None, base.get("model"))
-    if same_model or not (isinstance(old, dict) and isinstance(new, dict)):
-        return change
-    return change | {"priors": dict.fromkeys(old) | new}
+def _without_former_roles(base: Settings, change: Settings) -> Settings:
+    """A parameter that becomes a nuisance is no longer estimated, and the reverse.
+
+    Another sky model has other parameters, so its priors replace all the inherited ones.
+    """
+    new = {role: change[role] for role in PRIOR_SECTIONS if isinstance(change.get(role), dict)}
+    is_another_model = "priors" in new and change.get("model") not in (None, base.get("model"))
+    kept = dict(base)
+    for role, other in (PRIOR_SECTIONS, PRIOR_SECTIONS[::-1]):
+        if isinstance(old := base.get(role), dict):
+            moved = {name for name, prior in new.get(other, {}).items() if prior is not None}
+            stale = (old.keys() if is_another_model else moved) - new.get(role, {}).keys()
+            kept[role] = {name: prior for name, prior in old.items() if name not in stale}
+    return kept
 
 
 def _superseded(base: Settings, change: Settings, key: str) -> Iterable[str]:
@@ -83,8 +110,8 @@ def _superseded(base: Settings, change: Settings, key: str) -> Iterable[str]:
     for group in ALTERNATIVES.get(key, []):
         if given.intersection(group):
             yield from set(group) - change.keys()
-    if key == "noise" and given.intersection(NOISE_KINDS).difference(NOISE_LEVELS):
-        yield "hits"
+    if key == "noise" and change.get("model", base.get("model")) != base.get("model"):
+        yield "options"
     if key == "model" and change.get("name", base.get("name")) != base.get("name"):
         yield from base
     if key == "images" and "merge" in change:

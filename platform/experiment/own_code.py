@@ -5,39 +5,48 @@ their experiment or with `allow`, and never because a model or a store names it.
 """
 
 import shlex
-import sys
 from collections.abc import Collection, Iterable
 from importlib import import_module
 from pathlib import Path
 
 from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.parts.own_classes import search_working_folder
+from cmbforge.platform.parts.priors import own_priors
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.parts import load_plugin
+from cmbforge.simulations.parts import is_own, load_plugin
 
 Allowed = Collection[str]
 """Classes that may be imported, each as `package.module:Name`."""
 
 
+def simulation_classes(experiment: Experiment) -> list[str]:
+    """The user's own classes that the maps are made with: sky, priors, noise and foregrounds."""
+    sky = experiment.sky
+    priors = own_priors([*sky.priors.values(), *sky.nuisance.values()])
+    return list(filter(is_own, [sky.model, *priors, *experiment.instrument.classes]))
+
+
+def model_classes(experiment: Experiment) -> list[str]:
+    """The user's own classes that a trained model needs: its network and its priors."""
+    return list(
+        filter(is_own, [experiment.model.name, *own_priors(experiment.sky.priors.values())])
+    )
+
+
 def own_classes(experiment: Experiment) -> list[str]:
-    """The experiment's sky and network, as far as they are not built in."""
-    return [name for name in (experiment.sky.model, experiment.model.name) if ":" in name]
+    """All of the user's own classes that the experiment names."""
+    return list(dict.fromkeys([*simulation_classes(experiment), *model_classes(experiment)]))
 
 
 def require_allowed(names: Iterable[str], allow: Allowed, source: object) -> None:
     """Refuse the classes among `names` that `source`, which is data, asks for without leave."""
     allowed = {allow} if isinstance(allow, str) else set(allow)
-    if refused := [name for name in dict.fromkeys(names) if ":" in name and name not in allowed]:
+    if refused := [name for name in dict.fromkeys(names) if is_own(name) and name not in allowed]:
         flags = " ".join(f"--allow {shlex.quote(name)}" for name in refused)
         raise InputError(
             f"{source} names code outside cmbforge, which would run on import: only if you know "
             f"and trust that code, add {flags} (in Python, allow={refused})."
         )
-
-
-def search_working_folder() -> None:
-    """Let a module in the current folder be found, after all that are installed."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
 
 
 def plugin_paths(experiment: Experiment) -> list[Path]:

@@ -11,95 +11,24 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
 from cmbforge.platform.experiment.instrument import InstrumentSettings
 from cmbforge.platform.experiment.search import SearchSettings
-from cmbforge.platform.files.limits import MAX_CLASSES, MAX_EXPERIMENT_NSIDE, MAX_LMAX
+from cmbforge.platform.parts.priors import build_priors
 from cmbforge.platform.parts.settings import (
-    Bounds,
-    FixedOrBounds,
     Lower,
     ModelName,
     Section,
-    SpectrumFile,
-    Upper,
 )
-
-
-class ImageSettings(Section):
-    height_deg: FixedOrBounds = (120, 180)
-    width_deg: FixedOrBounds = (120, 360)
-    merge: dict[int, int] = {}
-
-    @model_validator(mode="after")
-    def _check_sizes(self) -> Self:
-        (lowest, highest), (narrowest, widest) = self.height_deg, self.width_deg
-        if min(lowest, narrowest) <= 0 or highest > 180 or widest > 360:
-            raise ValueError("keep height_deg within (0, 180] and width_deg within (0, 360]")
-        return self
-
-
-class SkySettings(Section):
-    model: ModelName = "cmb"
-    fields: Annotated[Literal["T", "QU", "TQU"], Upper] = "T"
-    nside: int = Field(default=16, ge=1, le=MAX_EXPERIMENT_NSIDE)
-    lmax: int | None = Field(default=None, ge=2, le=MAX_LMAX)
-    cosmology: Annotated[str, Lower] | dict[str, float] = "planck2018"
-    priors: dict[str, Bounds] = Field(min_length=1)
-    hold: Literal["As", "As_exp_minus_2tau"] = "As"
-    lensing: bool = False
-    spectrum: SpectrumFile | None = None
-    path: str | None = None
-    images: ImageSettings = ImageSettings()
-    options: dict[str, Any] = {}
-
-    @field_validator("nside")
-    @classmethod
-    def _power_of_two(cls, nside: int) -> int:
-        if nside & (nside - 1):
-            raise ValueError(f"{nside} is not a power of two; use 16, 32, 64 and so on")
-        return nside
-
-    @field_validator("priors")
-    @classmethod
-    def _in_one_order(cls, priors: dict[str, Bounds]) -> dict[str, Bounds]:
-        """Files that list the same priors in another order are the same experiment."""
-        return dict(sorted(priors.items(), key=lambda item: _parameter_rank(item[0])))
-
-    @model_validator(mode="after")
-    def _check_classes(self) -> Self:
-        (low, high), *others = self.priors.values()
-        whole = low % 1 == high % 1 == 0 and high - low < MAX_CLASSES
-        if self.has_classes and (others or not whole or self.fields != "T"):
-            raise ValueError(
-                "images have the field T and one prior, [lowest label, highest label], of at most "
-                f"{MAX_CLASSES} classes"
-            )
-        return self
-
-    @property
-    def has_classes(self) -> bool:
-        return self.model == "images"
-
-    @property
-    def may_have_dipole(self) -> bool:
-        """The CMB's own skies begin at ℓ = 2."""
-        return self.model not in ("cmb", "fnl")
-
-    @property
-    def band_limit(self) -> int:
-        return self.lmax or 3 * self.nside - 1
-
-
-def _parameter_rank(name: str) -> tuple[int, str]:
-    known = ["ell_p", "ell_p_e", "ell_p_b", "tau", "amplitude", "r"]
-    return (known.index(name) if name in known else len(known)), name
+from cmbforge.platform.parts.skies import AnySky
+from cmbforge.simulations.priors import Priors
 
 
 class DataSettings(Section):
+    """The number of maps in each split."""
+
     train: PositiveInt = 100_000
     val: PositiveInt = 10_000
     test: int = Field(default=10_000, ge=2)
@@ -124,6 +53,8 @@ class ModelSettings(Section):
 
 
 class TrainingSettings(Section):
+    """How the network is trained."""
+
     epochs: PositiveInt = 10
     batch_size: PositiveInt = 128
     learning_rate: PositiveFloat = 3e-3
@@ -140,6 +71,8 @@ class TrainingSettings(Section):
 
 
 class EvaluationSettings(Section):
+    """What the network is compared with."""
+
     classical: bool = True
     sampler: Annotated[Literal["auto", "emcee"], Lower] = "auto"
     subset: int | None = Field(default=None, ge=2)
@@ -148,7 +81,7 @@ class EvaluationSettings(Section):
 
 class Experiment(Section):
     seed: NonNegativeInt = 1
-    sky: SkySettings
+    sky: AnySky
     instrument: InstrumentSettings = InstrumentSettings()
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
@@ -159,10 +92,18 @@ class Experiment(Section):
     @model_validator(mode="after")
     def _check_noise_levels(self) -> Self:
         for channel in self.instrument.all_channels:
-            for level in (channel.noise.sigma, channel.noise.uk_arcmin):
-                if isinstance(level, list) and len(level) != len(self.sky.fields):
-                    raise ValueError(f"give one noise level, or one for each of {self.sky.fields}")
+            channel.noise.check_fields(self.sky.fields)
         return self
+
+    @property
+    def priors(self) -> Priors:
+        """Of the parameters that are estimated. It imports any class of the user's own."""
+        return build_priors(self.sky.priors)
+
+    @property
+    def sky_nuisances(self) -> Priors:
+        """Of the sky's parameters that are marginalised over."""
+        return build_priors(self.sky.nuisance)
 
     @property
     def channel_count(self) -> int:
@@ -173,8 +114,6 @@ class Experiment(Section):
         """Every setting, defaults included, as plain data."""
         settings = self.model_dump(mode="json", exclude_none=True)
         settings["sky"]["lmax"] = self.sky.band_limit
-        if not self.sky.has_classes:
-            del settings["sky"]["images"]
         return settings
 
     def input_paths(self) -> dict[str, Path]:
@@ -182,7 +121,7 @@ class Experiment(Section):
         return {
             key: Path(value)
             for key, value in _flatten({key: self.resolved()[key] for key in ("sky", "instrument")})
-            if key.endswith(".path") and not key.startswith(("sky.options.", "sky.priors."))
+            if key.endswith(".path") and not {"options", "priors", "nuisance"} & set(key.split("."))
         }
 
     def differences(

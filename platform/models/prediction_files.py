@@ -120,7 +120,7 @@ def _figure(
 
     experiment = model.experiment
     posteriors = {}
-    if classical is not None and not experiment.sky.has_classes:
+    if classical is not None and not experiment.sky.traits.has_classes:
         draws = np.atleast_2d(model.answers(maps[None], DRAWS // len(maps))[0])
         posteriors["network"] = draws.mean(axis=0, keepdims=True) if model.fault else draws
         for name, found in classical.items():

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,20 @@ from torch import Tensor
 from upath import UPath
 
 from cmbforge import __version__
-from cmbforge.platform.experiment.loading import validate_experiment
-from cmbforge.platform.experiment.own_code import Allowed, require_allowed, search_working_folder
+from cmbforge.platform.experiment.loading import recorded_experiment
+from cmbforge.platform.experiment.own_code import Allowed, model_classes, require_allowed
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import as_path, write_atomically
 from cmbforge.platform.models.inspector import Inspector
 from cmbforge.platform.models.standing import STANDING, UNCHECKED, misplaced_galaxy, read_standing
+from cmbforge.platform.parts.own_classes import search_working_folder
 from cmbforge.platform.parts.tables import Tables
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.skies import SkyTraits
 from cmbforge.training.estimator import Design, NeuralEstimator
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 TABLES = "tables.safetensors"
@@ -54,12 +56,20 @@ class Model:
     """Why it may quote no error bar, as a sentence; None if it has passed its checks."""
 
     @property
+    def traits(self) -> SkyTraits:
+        """What the sky model said of itself."""
+        return self.experiment.sky.traits
+
+    @property
     def has_failed(self) -> bool:
         return self.fault not in (None, UNCHECKED)
 
     @property
     def has_posterior(self) -> bool:
-        return self.experiment.training.loss == "posterior" and not self.experiment.sky.has_classes
+        return (
+            self.experiment.training.loss == "posterior"
+            and not self.experiment.sky.traits.has_classes
+        )
 
     def answers(self, maps: Array, draws: int, weighted: Tensor | None = None) -> Array:
         """`NeuralEstimator.estimate` for `(sample, fill, channel × field, cell)`.
@@ -84,11 +94,11 @@ def new_estimator(experiment: Experiment, mask: Array | None = None) -> NeuralEs
         sky.nside,
         sky.fields,
         experiment.channel_count,
-        sky.priors,
+        experiment.priors,
         experiment.training.loss,
         model.options,
         mask,
-        sky.has_classes,
+        sky.traits.has_classes,
     )
     return NeuralEstimator(design)
 
@@ -109,6 +119,7 @@ def save_model(model: Model, folder: UPath) -> None:
         "cmbforge_version": __version__,
         "imported": model.imported,
         "experiment": model.experiment.resolved(),
+        "traits": asdict(model.traits),
     }
     description["sha256"] = _digests(description, files)
     files[DESCRIPTION] = json.dumps(description, indent=2).encode()
@@ -140,7 +151,7 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         description = json.loads((folder / DESCRIPTION).read_bytes())
         if (version := description["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer cmbforge: upgrade to read it.")
-        experiment, imported = _experiment(description["experiment"]), description["imported"]
+        experiment, imported = _experiment(description), description["imported"]
         files = {name: (folder / name).read_bytes() for name in (WEIGHTS, TABLES, TYPICALITY)}
         weights = safetensors.torch.load(files[WEIGHTS])
         tables, checks = (safetensors.numpy.load(files[name]) for name in (TABLES, TYPICALITY))
@@ -152,7 +163,7 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         fault = read_standing(folder, version)
         if version == 1 and not imported:
             fault = fault or misplaced_galaxy(experiment, tables)
-    require_allowed([experiment.model.name], allow, f"The model in {folder}")
+    require_allowed(model_classes(experiment), allow, f"The model in {folder}")
     estimator = new_estimator(experiment, mask)
     try:
         estimator.restore(weights)
@@ -180,10 +191,11 @@ def _require_unchanged(description: Mapping[str, Any], files: Mapping[str, bytes
             raise ValueError(f"{name} has changed since the training")
 
 
-def _experiment(settings: dict[str, Any]) -> Experiment:
+def _experiment(description: Mapping[str, Any]) -> Experiment:
     """A model spells out every setting, so a missing one must not pass for its default."""
+    settings = description["experiment"]
     try:
-        experiment = validate_experiment(settings)
+        experiment = recorded_experiment(settings, description.get("traits"))
     except InputError as error:
         raise ValueError(str(error).rstrip(".")) from None
     for section, keys in ALWAYS_WRITTEN.items():

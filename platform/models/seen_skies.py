@@ -97,7 +97,7 @@ class _Seen:
             ids = self.fingerprints ^ _bits(self.parameters)
             rounded: Array = close & (ids[twins] == test.sky)  # by chance, a few of the known ids
             return named | rounded if 2 * rounded.sum() > np.isin(test.sky, ids).sum() else named
-        classes = store.experiment.sky.has_classes
+        classes = store.experiment.sky.traits.has_classes
         # The store's own mean holds any foreground or noise map that it alone has.
         own_mean = len(np.unique(test.sky)) >= ENOUGH_SKIES and not classes
         theirs = SketchWhitening(test.maps.mean(axis=0) if own_mean else self.centre, self.matrix)(
@@ -125,7 +125,7 @@ class _Seen:
 
 def _has_files(store: Dataset) -> bool:
     sky = store.experiment.sky
-    return store.imported or bool(sky.path and not sky.has_classes)
+    return store.imported or sky.reuses_files
 
 
 def _sky_ids(store: Dataset, *splits: Split) -> Array:

@@ -104,7 +104,7 @@ def noise_map_counts(store: Dataset) -> dict[int, int]:
     return {
         number: len(store.tables[f"noise/{number}"])
         for number, channel in enumerate(store.experiment.instrument.all_channels)
-        if channel.noise.maps and not store.imported
+        if channel.noise.is_finite and not store.imported
     }
 
 

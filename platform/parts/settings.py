@@ -1,6 +1,7 @@
 """What the sections of an experiment file share."""
 
 import re
+from dataclasses import fields
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -13,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.simulations.parts import nearest
 
 
@@ -58,7 +60,14 @@ FixedOrBounds = Annotated[
 
 
 class Section(BaseModel):
+    """Settings that cannot change, and that refuse an unknown key."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def changed(self, *keys: str) -> list[str]:
+        """Those of these keys that are not at their defaults, which a run's file spells out."""
+        fields = type(self).model_fields
+        return [key for key in keys if getattr(self, key) != fields[key].default]
 
     @model_validator(mode="before")
     @classmethod
@@ -92,20 +101,36 @@ class File(Section):
         return {"path": given} if isinstance(given, str) else given
 
 
-class MapFile(File):
-    unit: str | None = None
+class MapFacts(Section):
+    """What the header of a map or a mask may leave out."""
+
     ordering: Annotated[Literal["ring", "nested", "nest"], Lower] | None = None
     frame: str | None = None
-    frequency_ghz: float | None = None
     columns: Columns | None = None
+
+    @property
+    def options(self) -> MapOptions:
+        """As the readers of maps take it."""
+        return MapOptions(**self.model_dump(include={field.name for field in fields(MapOptions)}))
+
+
+class MapFile(MapFacts, File):
+    """A map, or a folder of them."""
+
+    unit: str | None = None
+    frequency_ghz: float | None = None
     polarisation: Annotated[Literal["cosmo", "iau"], Lower] | None = None
 
 
 class TableFile(File):
+    """A table by multipole, and the names of its columns if its header has none."""
+
     columns: Columns | None = None
 
 
 class SpectrumFile(TableFile):
+    """A table of C_ℓ or of D_ℓ."""
+
     kind: Literal["Cl", "Dl"]
     unit: str | None = None
 

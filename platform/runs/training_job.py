@@ -12,7 +12,6 @@ import torch
 
 from cmbforge.platform.models import seen_skies
 from cmbforge.platform.assembly import build_instrument, build_sky
-from cmbforge.platform.assembly.images import GROUP as IMAGES
 from cmbforge.platform.parts.tables import Tables
 from cmbforge.platform.runs.curves import write_curves
 from cmbforge.platform.experiment.schema import Experiment
@@ -46,7 +45,7 @@ Listener = Callable[[list[float], float], None]
 def check_network(experiment: Experiment) -> None:
     """Find a mistake in the network's settings before any time is spent on maps."""
     new_estimator(experiment)
-    if experiment.training.values_per_sky and experiment.sky.model != "fnl":
+    if experiment.training.values_per_sky and not experiment.sky.traits.is_linear:
         raise InputError("Only f_NL skies can be seen at several values: unset values_per_sky.")
     if experiment.training.init_from:
         load_model(experiment.training.init_from, allow=own_classes(experiment))
@@ -98,7 +97,7 @@ class Learner:
         seen = earlier.tables if earlier else {}
         seen_skies.require_unseen_test(self.store, seen)
         instrument, sky = build_instrument(self.experiment, self.store.tables), self._sky(earlier)
-        survey = Survey.of(instrument, Priors(self.experiment.sky.priors), sky)
+        survey = Survey.of(instrument, self.experiment.sky.parameters, sky)
         per_map = self.experiment.channel_count * cell_count(self.experiment.sky.nside)
         count = min(ADAPT_MAPS, max(8, ADAPT_VALUES // per_map))
         sample = first_samples(self.store.split("train"), count)
@@ -132,7 +131,7 @@ class Learner:
         if not (count := experiment.training.values_per_sky) or chunks.read(0).response is None:
             return chunks
         seed = [experiment.seed, SPLITS.index(name), count]
-        return AtFixedValues(chunks, Priors(experiment.sky.priors), count, seed)
+        return AtFixedValues(chunks, experiment.priors, count, seed)
 
     def _adapted_estimator(self, survey: Survey, maps: Array, earlier: Model | None) -> NeuralEstimator:
         experiment = self.experiment
@@ -155,7 +154,7 @@ class Learner:
     def _model(self, estimator: NeuralEstimator, inspector: Inspector, earlier: Tables) -> Model:
         store = self.store
         tables = {
-            name: table for name, table in store.tables.items() if not name.startswith(IMAGES)
+            name: table for name, table in store.tables.items() if not name.startswith(store.experiment.sky.bulky_tables)
         }
         tables |= seen_skies.tables_after(store, earlier)
         return Model(self.experiment, estimator, inspector, tables, store.imported)

@@ -57,7 +57,7 @@ class SearchSpace:
             raise InputError(f"search.options has '{name}': add it to search.networks as well.")
         options = {n: DEFAULT_OPTIONS.get(n, {}) | search.options.get(n, {}) for n in names}
         training = DEFAULT_TRAINING | search.training
-        if experiment.sky.has_classes and "loss" not in search.training:
+        if experiment.sky.traits.has_classes and "loss" not in search.training:
             training["loss"] = ["posterior"]
         return cls(experiment, options, training)
 

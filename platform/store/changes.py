@@ -3,6 +3,7 @@
 import numpy as np
 
 from cmbforge.platform.assembly.inputs import content_digest, input_digest
+from cmbforge.platform.experiment.own_code import simulation_classes
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.store.checking import damage
 from cmbforge.platform.store.reading import Store
@@ -15,15 +16,16 @@ ROUNDING = 1e-4  # of the largest value, between machines
 
 def require_same_skies(store: Store, source: Source) -> None:
     """A class of the user's may have been edited since, which only its skies can show."""
-    name, split = source.experiment.sky.model, store.split("train")
-    if source.imported or ":" not in name or damage(split, 0):
+    names, split = simulation_classes(source.experiment), store.split("train")
+    if source.imported or not names or damage(split, 0):
         return
     before = split.read(0).maps
     now = source.open(dict(store.tables))("train", split.layout.samples(0)).maps
     if not np.allclose(now, before, rtol=0, atol=ROUNDING * np.abs(before).max()):
         raise InputError(
-            f"{name} now draws other skies than {store.path} holds, as its code has changed or it "
-            "uses other random numbers than its `rng`: use a new folder, or delete this one."
+            f"{' or '.join(names)} now draws other skies than {store.path} holds, as its code "
+            "has changed or it uses other random numbers than its `rng`: use a new folder, or "
+            "delete this one."
         )
 
 

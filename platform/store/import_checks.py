@@ -13,7 +13,6 @@ from cmbforge.platform.runtime.progress import note
 from cmbforge.platform.store.import_listing import Listing
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.priors import Priors
 
 FEWEST_SKIES = 3  # one for each split
 # The strength of a fixed pattern is the one kind of parameter that the maps' mean may follow.
@@ -24,7 +23,7 @@ _OF_A_TEMPLATE = re.compile(
 
 def within_priors(listed: Listing, experiment: Experiment) -> Listing:
     """With values that rounding or a prior's tail puts just beyond a bound moved on to it."""
-    priors = Priors(experiment.sky.priors)
+    priors = experiment.priors
     for (name, prior), values in zip(priors.items(), listed.values.T, strict=True):
         (low, high), (least, most) = prior.bounds, prior.outer_bounds
         slack = 1e-6 * (high - low)
@@ -63,7 +62,7 @@ class ImportChecks:
         """Given each row's sky it is stricter, as it can tell a grid from repeated skies."""
         if self._has_classes:
             return
-        if fault := misfit(self.listed.values, Priors(self.experiment.sky.priors), skies):
+        if fault := misfit(self.listed.values, self.experiment.priors, skies):
             raise InputError(f"In {self.listed.name}, {fault}.")
 
     def true_skies(self, sketches: Array, stated: Array) -> Array:
@@ -94,7 +93,7 @@ class ImportChecks:
 
     @property
     def _has_classes(self) -> bool:
-        return self.experiment.sky.has_classes
+        return self.experiment.sky.traits.has_classes
 
     def _groups(self, sketches: Array, stated: Array) -> Array:
         directions, values = SketchWhitening.fit(sketches)(sketches), self.listed.values

@@ -63,13 +63,13 @@ class ImportSource:
         experiment = experiment.model_copy(update={"data": sizes})
         return cls(experiment, listed, options, skies, rows, skies_were_found=found is not None)
 
-    def prepare(self, tables: dict[str, Array]) -> bool:
+    def prepare(self, tables: dict[str, Array]) -> tuple[bool, list[str]]:
         """Add the instrument's tables, and read one map, in which most faults show."""
         build_instrument(self.experiment, tables)
         self._read(self.rows["train"][:1], map_target(self.experiment, tables))
         if self.skies_were_found:
             tables[FOUND_SKIES] = self.skies
-        return False
+        return False, []
 
     def mask(self, tables: dict[str, Array]) -> Array:
         """True where the sky is kept, `(cell,)`."""

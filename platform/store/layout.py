@@ -23,28 +23,38 @@ DIMENSIONS = {
     "params": ("sample", "parameter"),
     "sky": ("sample",),
     "response": ("sample", "field", "cell"),
+    "nuisances": ("sample", "nuisance"),
 }
-"""A split's arrays, in the order of the fields of `Samples`."""
+"""The arrays that a split may have, each named as in `Samples` but for `params`."""
+_FIELDS = {"params": "parameters"}
 
 
 @dataclass(frozen=True)
 class SplitLayout:
+    """A split of `size` samples, in chunks of `rows`."""
+
     split: Split
     size: int
     rows: int
     map_shape: tuple[int, int]
     parameter_count: int
     has_response: bool
+    nuisance_count: int
 
     @classmethod
-    def of(cls, experiment: Experiment, split: Split, has_response: bool) -> Self:
+    def of(
+        cls, experiment: Experiment, split: Split, has_response: bool, nuisance_count: int = 0
+    ) -> Self:
+        """As the experiment's sizes decide it."""
         size = getattr(experiment.data, split)
         cells = cell_count(experiment.sky.nside)
         # A band limit far above the grid's makes the coefficients, not the maps, fill the memory.
         values = max(cells, (experiment.sky.band_limit + 1) ** 2 // 4) * experiment.channel_count
         rows = max(1, min(CHUNK_BYTES // (4 * values), MAX_CHUNK_ROWS, size))
         shape = (experiment.channel_count, cells)
-        return cls(split, size, rows, shape, len(experiment.sky.priors), has_response)
+        return cls(
+            split, size, rows, shape, len(experiment.sky.priors), has_response, nuisance_count
+        )
 
     @property
     def chunk_count(self) -> int:
@@ -63,6 +73,8 @@ class SplitLayout:
         }
         if self.has_response:
             kinds["response"] = kinds["maps"]
+        if self.nuisance_count:
+            kinds["nuisances"] = ((self.nuisance_count,), "<f8")
         return {
             name: ChunkedArray(f"{self.split}/{name}", (self.size, *shape), dtype, self.rows)
             for name, (shape, dtype) in kinds.items()
@@ -86,7 +98,8 @@ class StoredSplit:
 
     def read(self, index: int) -> Samples:
         index = range(self.layout.chunk_count)[index]
-        return Samples(*(array.read(self.root, index) for array in self.layout.arrays.values()))
+        arrays = self.layout.arrays.items()
+        return Samples(**{_FIELDS.get(k, k): array.read(self.root, index) for k, array in arrays})
 
     def skies(self) -> Array:
         """The id of each sample's sky, read without the maps."""
@@ -94,13 +107,14 @@ class StoredSplit:
         return np.concatenate([array.read(self.root, index) for index in range(len(self.sizes))])
 
     def write(self, index: int, samples: Samples) -> None:
-        given = (samples.maps, samples.parameters, samples.sky, samples.response)
+        """Write a chunk of each array. Samples misshapen or not finite raise InputError."""
         count = len(self.layout.samples(index))
-        for array, values in zip(self.layout.arrays.values(), given, strict=False):
+        for name, array in self.layout.arrays.items():
+            values = getattr(samples, _FIELDS.get(name, name))
             if values is None or values.shape != (count, *array.shape[1:]):
                 raise InputError(
                     f"{array.name} must have the shape {(count, *array.shape[1:])} in chunk "
-                    f"{index}, not {np.shape(values)}: check what the sky model returns."  # type: ignore[arg-type]
+                    f"{index}, not {np.shape(values)}: check what the sky model returns."
                 )
             if not np.isfinite(values).all():
                 raise InputError(
@@ -111,7 +125,7 @@ class StoredSplit:
 
 
 def store_bytes(experiment: Experiment, has_response: bool | None = None) -> int:
-    """The size of an experiment's samples on disk. Only the `fnl` sky has a response by default."""
+    """The size of an experiment's samples on disk. By default a linear sky has a response."""
     if has_response is None:
-        has_response = experiment.sky.model == "fnl"
+        has_response = experiment.sky.traits.is_linear
     return sum(SplitLayout.of(experiment, split, has_response).stored_bytes for split in SPLITS)

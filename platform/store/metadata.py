@@ -66,7 +66,9 @@ def _add_split(root: zarr.Group, split: Split, record: Record) -> None:
     sky, channels = record.experiment.sky, record.experiment.instrument.all_channels
     suffixes = [f"_{number}" for number in range(len(channels))] if len(channels) > 1 else [""]
     fields = [field + suffix for suffix in suffixes for field in sky.fields]
-    for name, labels in {"field": fields, "parameter": list(sky.priors)}.items():
+    coordinates = {"field": fields, "parameter": list(sky.priors)}
+    coordinates |= {"nuisance": record.nuisances} if record.nuisances else {}
+    for name, labels in coordinates.items():
         coordinate = root.create_array(
             f"{split}/{name}",
             shape=(len(labels),),

@@ -13,6 +13,7 @@ from cmbforge.platform.store.layout import StoredSplit
 from cmbforge.platform.store.record import Record
 from cmbforge.simulations.conventions import Array, Split, cell_count
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.skies import SkyTraits
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,16 @@ class Store:
     def identity(self) -> str:
         """A hash of all that the data depend on. A copy of the store has the same one."""
         return self.record.identity
+
+    @property
+    def traits(self) -> SkyTraits:
+        """What the sky model said of itself."""
+        return self.experiment.sky.traits
+
+    @property
+    def nuisances(self) -> list[str]:
+        """The names of the columns of `Samples.nuisances`."""
+        return self.record.nuisances or []
 
     @cached_property
     def mask(self) -> Array:

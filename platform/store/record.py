@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from importlib.metadata import version
@@ -11,14 +11,14 @@ from typing import Any, Self
 import numpy as np
 from upath import UPath
 
-from cmbforge.platform.experiment.loading import validate_experiment
+from cmbforge.platform.experiment.loading import recorded_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.store.chunks import ChunkedArray
 from cmbforge.platform.store.layout import SplitLayout
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ROOT_FILE = "zarr.json"
 DATA_SECTIONS = ("seed", "sky", "instrument", "data")
 """The sections of an experiment that its maps depend on."""
@@ -27,6 +27,8 @@ PACKAGES = ("cmbforge", "numpy", "scipy", "healpy", "ducc0", "camb", "zarr")
 
 @dataclass(frozen=True)
 class Record:
+    """All that a store knows of how it was made."""
+
     settings: dict[str, Any]
     """The experiment as it was written. It is never filled in with a later release's defaults,
     so that the store's identity, which its runs hold, cannot change."""
@@ -40,6 +42,11 @@ class Record:
     complete: bool = False
     files: dict[str, str] | None = None
     """A hash of the contents of each file that the experiment names. None in a store of 0.1.0."""
+    nuisances: list[str] | None = None
+    """The names of those whose values are stored. Format 1 has none."""
+    traits: dict[str, Any] | None = None
+    """What the sky model said of itself. Format 1 has none."""
+    cmbforge_format: int = FORMAT_VERSION
 
     @classmethod
     def new(
@@ -50,11 +57,23 @@ class Record:
         *,
         imported: bool,
         has_response: bool,
+        nuisances: Sequence[str] = (),
         files: dict[str, str] | None = None,
     ) -> Self:
+        """Of a store that is about to be written."""
         versions = {package: version(package) for package in PACKAGES}
         settings, described = experiment.resolved(), describe_tables(tables)
-        return cls(settings, inputs, imported, has_response, described, versions, files=files)
+        return cls(
+            settings,
+            inputs,
+            imported,
+            has_response,
+            described,
+            versions,
+            files=files,
+            nuisances=list(nuisances),
+            traits=asdict(experiment.sky.traits),
+        )
 
     @classmethod
     def read(cls, root: UPath) -> Self | None:
@@ -66,9 +85,9 @@ class Record:
             return None
         except ValueError:
             raise _unreadable(root) from None
-        if stored_version != FORMAT_VERSION:
+        if stored_version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
-                f"{root} is in store format {stored_version}, and this cmbforge reads format "
+                f"{root} is in store format {stored_version}, and this cmbforge reads up to "
                 f"{FORMAT_VERSION}: upgrade cmbforge."
             )
         if attributes.pop("sha256", None) != _digest(attributes):
@@ -78,11 +97,12 @@ class Record:
 
     @cached_property
     def experiment(self) -> Experiment:
-        return validate_experiment(self.settings)
+        """The settings, checked."""
+        return recorded_experiment(self.settings, self.traits)
 
     def attributes(self) -> dict[str, Any]:
         attributes = {name: value for name, value in asdict(self).items() if value is not None}
-        attributes |= {"cmbforge_format": FORMAT_VERSION, "experiment": attributes.pop("settings")}
+        attributes |= {"experiment": attributes.pop("settings")}
         return attributes | {"sha256": _digest(attributes)}
 
     @property
@@ -91,7 +111,7 @@ class Record:
         return _digest([data, self.inputs, self.imported, self.tables, self.versions["cmbforge"]])
 
     def layout(self, split: Split) -> SplitLayout:
-        return SplitLayout.of(self.experiment, split, self.has_response)
+        return SplitLayout.of(self.experiment, split, self.has_response, len(self.nuisances or ()))
 
     def table(self, name: str) -> ChunkedArray:
         """Dots stand for slashes, since one table's name may begin another's."""

@@ -23,8 +23,11 @@ class Source(Protocol):
     @property
     def imported(self) -> bool: ...
 
-    def prepare(self, tables: dict[str, Array]) -> bool:
-        """Add all that is dear to `tables`, and say whether the samples have a response."""
+    def prepare(self, tables: dict[str, Array]) -> tuple[bool, list[str]]:
+        """Add all that is dear to `tables`.
+
+        Returns whether the samples have a response, and the names of their nuisances.
+        """
 
     def mask(self, tables: dict[str, Array]) -> Array: ...
 

@@ -136,7 +136,7 @@ def _write_static_files(root: UPath, source: Source, record: Record | None) -> R
     tables = _surviving_tables(root, record) if record else {}
     if record is None or tables.keys() != record.tables.keys():
         with threadpool_limits(1):
-            has_response = source.prepare(tables)
+            has_response, nuisances = source.prepare(tables)
         if record and describe_tables(tables) != record.tables:
             raise InputError(
                 f"The damaged tables of {root} come out differently on this machine: repair it "
@@ -148,6 +148,7 @@ def _write_static_files(root: UPath, source: Source, record: Record | None) -> R
             tables,
             imported=source.imported,
             has_response=has_response,
+            nuisances=nuisances,
             files=file_digests(source.experiment),
         )
     for name, content in static_files(record, source.mask(dict(tables)), tables).items():

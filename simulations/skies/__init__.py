@@ -50,6 +50,7 @@ class Signal:
     """
 
 
+@runtime_checkable
 class Sky(Protocol):
     """What every sky model with continuous parameters gives."""
 

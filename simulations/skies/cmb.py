@@ -21,10 +21,19 @@ class CmbSky(GaussianSky):
     fields: Fields
     theory: Array | Callable[[Parameters], Array]
     """TEB spectra: fixed, `(lmax + 1, 3, 3)`, or a function that gives them for each sample."""
+    lensing_b: Callable[[Parameters], Array] | None = None
+    """Spectra of the lensing B alone, which `a_lens` multiplies and `theory` then leaves out."""
 
     def spectra(self, parameters: Parameters) -> Array:
         spectra = self.theory(parameters) if callable(self.theory) else self.theory
+        if self.lensing_b:
+            spectra = spectra + parameters["a_lens"][:, None, None, None] * self.lensing_b(
+                parameters
+            )
         kept = np.array(["TEB".index(field) for field in HARMONIC_FIELDS[self.fields]])
         amplitude = parameters.get("amplitude", np.ones(1))
         scaled: Array = amplitude[:, None, None, None] * spectra[..., kept[:, None], kept]
         return scaled
+
+
+PART = CmbSky

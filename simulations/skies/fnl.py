@@ -27,3 +27,6 @@ class FnlSky:
         gaussian, non_gaussian = self.pairs(ids, rng=rng)
         fnl = parameters["fnl"].astype(np.float32)[:, None, None]
         return Signal(gaussian + fnl * non_gaussian, non_gaussian)
+
+
+PART = FnlSky

@@ -45,3 +45,6 @@ class ImageSky:
         rotations = draw_rotations(len(ids), self.position, rng=rng)
         images = self.images[ids] / np.float32(255 if self.images.dtype == np.uint8 else 1)
         return project(images, rotations, extents, self.nside)[:, None], self.labels[ids], ids
+
+
+PART = ImageSky

@@ -1,11 +1,13 @@
 """A mock spectrum with one bump (Krachmalnicoff & Tomasi 2019, Eq. 4)."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import InitVar, dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields
+from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Parameters
 from cmbforge.simulations.skies import GaussianSky
 
@@ -22,6 +24,14 @@ class PeakSky(GaussianSky):
 
     fields: Fields
     lmax: int
+    parameters: InitVar[Collection[str] | None] = None
+
+    def __post_init__(self, parameters: Collection[str] | None) -> None:
+        names = [PEAK_PARAMETERS[field] for field in HARMONIC_FIELDS[self.fields]]
+        if parameters is not None and set(parameters) != set(names):
+            raise InputError(
+                f"A peak sky of {self.fields} needs priors on just {' and '.join(names)}."
+            )
 
     def spectra(self, parameters: Parameters) -> Array:
         fields = HARMONIC_FIELDS[self.fields]
@@ -31,3 +41,6 @@ class PeakSky(GaussianSky):
         power *= ell >= [0 if field == "T" else 2 for field in fields]
         spectra: Array = power[..., None] * np.eye(len(fields))
         return spectra
+
+
+PART = PeakSky

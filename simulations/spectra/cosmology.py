@@ -106,13 +106,20 @@ def camb_parameters(settings: Mapping[str, float]) -> Iterator[Any]:
 
 
 def cmb_spectra(
-    cosmology: Cosmology, lmax: int, values: Mapping[str, float], *, hold: Hold, lensing: bool
+    cosmology: Cosmology,
+    lmax: int,
+    values: Mapping[str, float],
+    *,
+    hold: Hold,
+    lensing: bool,
+    lensing_b: bool = True,
 ) -> Array:
     """The TEB covariance `(lmax + 1, 3, 3)` in µK², zero at ℓ < 2.
 
     `values` replaces any of `VARIABLE_PARAMETERS`, and `hold` says what keeps the cosmology's
     value as τ moves. Tensors follow the single-field consistency relation. Without `lensing`,
-    B holds tensors alone. TT, TE and EE are good to about 0.1%, and lensing B to about 1%.
+    or without `lensing_b`, B holds tensors alone. TT, TE and EE are good to about 0.1%, and lensing
+    B to about 1%.
     """
     import camb
 
@@ -126,12 +133,23 @@ def cmb_spectra(
         results = camb.get_results(parameters)
         read = results.get_total_cls if lensing else results.get_unlensed_total_cls
         tt, ee, bb, te = read(lmax, CMB_unit="muK", raw_cl=True).T
+        if not lensing_b:
+            bb = results.get_unlensed_total_cls(lmax, CMB_unit="muK", raw_cl=True)[:, 2]
 
     spectra = np.zeros((lmax + 1, 3, 3))
     spectra[:, 0, 0], spectra[:, 1, 1], spectra[:, 2, 2] = tt, ee, bb
     spectra[:, 0, 1] = spectra[:, 1, 0] = te
     if not np.isfinite(spectra).all():
         raise _unsolvable(settings, "its spectra are not finite")
+    return spectra
+
+
+def lensing_b_spectra(
+    cosmology: Cosmology, lmax: int, values: Mapping[str, float], *, hold: Hold
+) -> Array:
+    """`cmb_spectra` with nothing in it but the B that lensing makes of the scalars' E."""
+    spectra = cmb_spectra(cosmology, lmax, {**values, "r": 0.0}, hold=hold, lensing=True)
+    spectra[:, :2, :2] = 0
     return spectra
 
 

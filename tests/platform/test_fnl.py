@@ -23,7 +23,6 @@ from cmbforge.simulations.conventions import T_CMB
 from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.harmonics import to_healpy
 from cmbforge.simulations.instrument.preparation import Preparation
-from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import AtFixedValues, ChunksInMemory, Samples
 from cmbforge.simulations.sphere.transform import synthesise
 from cmbforge.training.data.fixed_stage import FixedStage
@@ -122,7 +121,7 @@ def test_the_presets_bispectra_are_computed_once_for_each_sky(rng):
     stage = new_estimator(experiment).network.sums
     maps = rng.standard_normal((8, 1, 1, 192**2), dtype=np.float32)
     samples = Samples(maps, np.zeros((8, 1)), np.arange(8), 1e-5 * np.roll(maps, 1, axis=0))
-    fixed = FixedStage(stage, Priors(experiment.sky.priors), torch.device("cpu"))
+    fixed = FixedStage(stage, experiment.priors, torch.device("cpu"))
     assert fixed.suits(ChunksInMemory([samples]))
 
 

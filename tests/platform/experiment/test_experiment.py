@@ -97,7 +97,6 @@ def test_any_number_survives_an_override(sigma):
         ("instrument.noise.sigma=[1, 2, 3]", "one for each of QU"),
         ("instrument.noise={sigma: 1, uk_arcmin: 2}", "exclude each other"),
         ("instrument.noise.spectrum=n.txt", "kind: Cl"),
-        ("instrument.calibration=[-0.01, 0.01]", "range of a gain"),
         ("model.channels=32", "follows from the sky"),
         ("sky.nside=12", "power of two"),
         ("sky.nside=65536", "1024"),

@@ -1,0 +1,67 @@
+"""The settings of a foreground that is one map, scaled in frequency."""
+
+import math
+from dataclasses import replace
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from cmbforge.platform.files.conform import conform
+from cmbforge.platform.files.map_options import SAME_BAND, check_frequency
+from cmbforge.platform.files.maps import read_maps
+from cmbforge.platform.parts.foregrounds import ForegroundSettings
+from cmbforge.platform.parts.priors import FixedOrPrior, build_prior, own_priors
+from cmbforge.platform.parts.settings import Lower, MapFile
+from cmbforge.platform.parts.site import Site
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.galaxy.emission import Emission, frequency_scaling
+from cmbforge.simulations.galaxy.template import Template
+
+
+class TemplateSettings(MapFile, ForegroundSettings):
+    """The map, its emission law, and the prior of its amplitude."""
+
+    emission: Annotated[Emission, Lower] = "dust"
+    index: float | None = None
+    amplitude: FixedOrPrior = (1, 1)
+
+    def build(self, site: Site) -> Template:
+        return Template(site.keep(lambda: self._read(site)), build_prior(self.amplitude))
+
+    @property
+    def classes(self) -> list[str]:
+        return own_priors([self.amplitude])
+
+    def _read(self, site: Site) -> Array:
+        """At each channel's frequency and through its beam, `(channel × field, cell)`."""
+        sky = read_maps(self.path, site.fields, self.options)
+        sky = replace(sky, beam_arcmin=sky.beam_arcmin or 0.0)
+        stated, given = sky.frequency_ghz, self.frequency_ghz
+        assert given
+        if stated and not math.isclose(stated, given, rel_tol=SAME_BAND):
+            raise InputError(
+                f"The header of {self.path} says {stated:g} GHz, but its frequency_ghz says "
+                f"{given:g}: give the frequency that the template is at, or correct the header."
+            )
+        if self.emission == "dust" and (self.index or 0) < 0:
+            raise InputError(
+                f"{self.path} is scaled as dust, whose index is about 1.5, not {self.index:g}: "
+                "for a power law, give it `emission: synchrotron`."
+            )
+        seen = []
+        for frequency, transfer in zip(site.frequencies_ghz, site.target.transfer, strict=True):
+            check_frequency(frequency)
+            scaling = frequency_scaling(self.emission, given, frequency, self.index)
+            seen.append(scaling * conform(sky, replace(site.target, transfer=transfer))[0])
+        return np.concatenate(seen)
+
+    @model_validator(mode="after")
+    def _check_frequency(self) -> Self:
+        if not self.frequency_ghz:
+            raise ValueError("give each foreground the frequency_ghz of its template")
+        return self
+
+
+PART = TemplateSettings

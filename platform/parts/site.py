@@ -1,0 +1,26 @@
+"""What a noise or a foreground is built for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cmbforge.platform.files.conform import MapTarget
+from cmbforge.simulations.conventions import Array, Fields
+
+
+@dataclass(frozen=True)
+class Site:
+    """The maps that a part adds to."""
+
+    fields: Fields
+    target: MapTarget
+    """Their grid and mask, with the beam of a noise's own channel, or of all for a foreground."""
+    frequencies_ghz: Sequence[float]
+    """Of each channel that has one."""
+    keep: Callable[[Callable[[], Array]], Array]
+    """Computes this part's table, or takes it from the store that has it."""
+
+    @property
+    def offered(self) -> dict[str, Any]:
+        """What a plain class may ask for in its constructor."""
+        return {"nside": self.target.nside, "lmax": self.target.lmax, "fields": self.fields}
