@@ -27,7 +27,6 @@ from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import GaussianSky
 from cmbforge.simulations.skies.fnl import FnlSky
-from cmbforge.simulations.sphere.memory import reuse_freed_memory
 
 
 @dataclass
@@ -52,7 +51,6 @@ class Baselines:
 
 def baselines(simulator: Simulator | None, sampler: SamplerName | None = "auto") -> Baselines:
     """The bound and the estimators. With no sampler, the bound alone."""
-    reuse_freed_memory()
     if simulator is None:
         return Baselines()
     simulator = replace(simulator, instrument=at_mean_gain(simulator.instrument))

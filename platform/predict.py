@@ -21,7 +21,6 @@ from cmbforge.platform.models.saved import Model, load_model
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.sphere.memory import reuse_freed_memory
 from cmbforge.training.threads import side_by_side
 
 if TYPE_CHECKING:
@@ -87,7 +86,6 @@ def predict_each(
     allow: Allowed = (),
 ) -> Iterator[Prediction]:
     """`predict`, one map after another, in memory that does not grow with their number."""
-    reuse_freed_memory()
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
     files = PredictionFiles(model, samples, plot)
     others = _baselines(model, allow) if classical or plot else None
