@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cmbforge.simulations.conventions import T_CMB
+from cmbforge.simulations.errors import InputError
 
 PLANCK = 6.62607015e-34  # J s
 BOLTZMANN = 1.380649e-23  # J / K
 LIGHT_SPEED = 299792458.0  # m / s
+KELVIN_PER_GHZ = 1e9 * PLANCK / BOLTZMANN
 
+_HIGHEST_GHZ = 4e4  # the factor overflows soon after
 _MICROKELVIN = {"": 1e6, "m": 1e3, "milli": 1e3, "u": 1, "mu": 1, "μ": 1, "micro": 1, "n": 1e-3}
 _JANSKY = {"": 1.0, "m": 1e-3, "k": 1e3, "K": 1e3, "M": 1e6}
 _TEMPERATURE = re.compile(
@@ -31,13 +34,20 @@ class Unit:
         """µK_CMB per unit, at one frequency: no bandpass is integrated over."""
         if self.kind == "thermodynamic":
             return self.scale
-        frequency = frequency_ghz * 1e9
-        x = PLANCK * frequency / (BOLTZMANN * T_CMB * 1e-6)
-        cmb_per_rayleigh_jeans = (2 * math.sinh(x / 2) / x) ** 2
+        factor = self.scale * cmb_per_rayleigh_jeans(frequency_ghz)
         if self.kind == "rayleigh-jeans":
-            return self.scale * cmb_per_rayleigh_jeans
-        microkelvin_per_jansky = 1e-20 * LIGHT_SPEED**2 / (2 * BOLTZMANN * frequency**2)
-        return self.scale * microkelvin_per_jansky * cmb_per_rayleigh_jeans
+            return factor
+        return factor * 1e-20 * LIGHT_SPEED**2 / (2 * BOLTZMANN * (frequency_ghz * 1e9) ** 2)
+
+
+def cmb_per_rayleigh_jeans(frequency_ghz: float) -> float:
+    """(eˣ − 1)² / (x² eˣ) at x = hν / kT_CMB: µK_CMB per µK of Rayleigh-Jeans temperature."""
+    if frequency_ghz > _HIGHEST_GHZ:
+        raise InputError(
+            f"The CMB has no signal at {frequency_ghz:g} GHz; give frequencies in GHz."
+        )
+    half_x = KELVIN_PER_GHZ * frequency_ghz / (T_CMB * 1e-6) / 2
+    return (math.sinh(half_x) / half_x) ** 2
 
 
 def parse_unit(text: str, *, squared: bool = False) -> Unit | None:

@@ -4,11 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from cmbforge.simulations.conventions import T_CMB
+from cmbforge.simulations.units import KELVIN_PER_GHZ, cmb_per_rayleigh_jeans
 
 Emission = Literal["dust", "synchrotron"]
 
-KELVIN_PER_GHZ = 0.04799243  # h / k
 DUST_KELVIN = 19.6
 SPECTRAL_INDEX: dict[Emission, float] = {"dust": 1.53, "synchrotron": -3.1}  # Planck 2018 IV
 
@@ -25,6 +24,5 @@ def frequency_scaling(
     brightness = frequency ** (SPECTRAL_INDEX[emission] if index is None else index)
     if emission == "dust":
         brightness *= frequency / np.expm1(KELVIN_PER_GHZ * frequency / DUST_KELVIN)
-    half_x = KELVIN_PER_GHZ * frequency / (T_CMB * 1e-6) / 2
-    before, after = brightness * (np.sinh(half_x) / half_x) ** 2
+    before, after = brightness * [cmb_per_rayleigh_jeans(each) for each in frequency]
     return float(after / before)
