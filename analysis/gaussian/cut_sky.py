@@ -14,7 +14,6 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigh
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from cmbforge.analysis.gaussian.full_sky import FullSky, signal_variance
 from cmbforge.analysis.gaussian.nuisances import templates
@@ -24,7 +23,7 @@ from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.harmonics import square_root
 from cmbforge.simulations.instrument.observing import Instrument
-from cmbforge.simulations.sphere.coupling import synthesis_matrix
+from cmbforge.simulations.sphere.coupling import Families, synthesis_matrix
 
 MATRIX_ENTRIES = 1.2e8  # of R, over all channels: 1 GB
 MOST_MODES = 15_000
@@ -196,19 +195,12 @@ def _eigenmodes(signal_to_noise: Array, wanted: Array) -> Array:
 
 
 def _independent_groups(modes: Modes, whitened: Array, correlated: Array) -> list[Array]:
-    """Sets of modes that neither the weights nor a cross-spectrum link to any other.
-
-    No symmetry of the grid separates modes of one field, m and parity of ℓ, so one random
-    mixture of each such family is enough to see which others it overlaps.
-    """
-    labels = np.column_stack([modes.field, modes.order, modes.ell % 2])
-    families, family = np.unique(labels, axis=0, return_inverse=True)
-    lengths = np.sqrt(np.einsum("cm,cm->m", whitened, whitened))
-    amounts = np.random.default_rng(0).uniform(1, 2, len(family))
-    amounts /= np.maximum(lengths, 1e-4 * lengths.max())
-    mixtures = whitened @ (np.eye(len(families))[family] * amounts[:, None])
+    """Sets of modes that neither the weights nor a cross-spectrum link to any other."""
+    families = Families.of(modes.field, modes.order, modes.ell % 2)
+    family, lengths = families.of_mode, np.sqrt(np.einsum("cm,cm->m", whitened, whitened))
+    amounts = families.amounts / np.maximum(lengths, 1e-4 * lengths.max())
+    mixtures = whitened @ (np.eye(len(families.first_modes))[family] * amounts[:, None])
     linked = np.abs(mixtures.T @ mixtures) > 1e-9
     rows, columns = modes.expand(correlated).nonzero()
     linked[family[rows], family[columns]] = True
-    count, group = connected_components(linked, directed=False)
-    return [np.flatnonzero(group[family] == number) for number in range(count)]
+    return families.blocks(linked)

@@ -3,7 +3,6 @@
 Y is the matrix of `synthesise`, from the flattened (field, mode) to the flattened (field, cell).
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +24,34 @@ class Block:
     matrix: Array
 
 
+@dataclass(frozen=True)
+class Families:
+    """Modes by field, m and parity of ℓ, which no symmetry of the grid tells apart.
+
+    One generic mixture of each family shows which other families it couples to, so blocks are
+    found without forming the whole matrix.
+    """
+
+    of_mode: Array
+    """The number of each mode's family."""
+    first_modes: Array
+    """One member of each family."""
+    amounts: Array
+    """How much of each mode goes into its family's mixture."""
+
+    @classmethod
+    def of(cls, *labels: Array) -> Families:
+        """Modes that agree in all these labels, each `(mode,)`, are one family."""
+        rows = np.column_stack(labels)
+        _, first, family = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+        return cls(family, first, np.random.default_rng(0).uniform(1, 2, len(family)))
+
+    def blocks(self, linked: Array) -> list[Array]:
+        """The modes of each block, given which mixtures overlap, bool `(family, family)`."""
+        count, block = connected_components(linked, directed=False)
+        return [np.flatnonzero(block[self.of_mode] == number) for number in range(count)]
+
+
 def mode_coupling(weights: Array, lmax: int) -> list[Block]:
     """Yᵀ diag(weights) Y in float64, as independent diagonal blocks.
 
@@ -44,8 +71,8 @@ def mode_coupling(weights: Array, lmax: int) -> list[Block]:
             continue
         overlaps = _wave_overlaps(rings, lmax, weights[fields])
         parity = multipoles(lmax)[index % (lmax + 1) ** 2] % 2
-        family = (index // (lmax + 1) ** 2 * 2 + parity) * 2 * (lmax + 1) + waves[0]
-        for members in _coupled_sets(family, profiles, waves, overlaps):
+        families = Families.of(index // (lmax + 1) ** 2, parity, waves[0])
+        for members in families.blocks(_linked(families, profiles, waves, overlaps)):
             matrix = _couplings(profiles[:, members], waves[:, members], overlaps)
             blocks.append(Block(index[members], matrix))
     return blocks
@@ -113,17 +140,9 @@ def _couplings(profiles: Array, waves: Array, overlaps: Array) -> Array:
     return matrix
 
 
-def _coupled_sets(family: Array, profiles: Array, waves: Array, overlaps: Array) -> Iterator[Array]:
-    """The modes of each block, found without forming the whole matrix.
-
-    A family is the modes of one field, m and parity of ℓ, which no symmetry of the grid tells
-    apart. One generic mixture of each family shows which other families it couples to.
-    """
-    _, first, family = np.unique(family, return_index=True, return_inverse=True)
-    amounts = np.random.default_rng(0).uniform(1, 2, len(family))
-    mixtures = np.zeros((len(profiles), len(first), profiles.shape[-1]))
+def _linked(families: Families, profiles: Array, waves: Array, overlaps: Array) -> Array:
+    mixtures = np.zeros((len(profiles), len(families.first_modes), profiles.shape[-1]))
     for mixture, profile in zip(mixtures, profiles, strict=True):
-        np.add.at(mixture, family, amounts[:, None] * profile)
-    strength = np.abs(_couplings(mixtures, waves[:, first], overlaps))
-    count, labels = connected_components(strength > ROUNDING * strength.max(), directed=False)
-    return (np.flatnonzero(labels[family] == label) for label in range(count))
+        np.add.at(mixture, families.of_mode, families.amounts[:, None] * profile)
+    strength = np.abs(_couplings(mixtures, waves[:, families.first_modes], overlaps))
+    return np.asarray(strength > ROUNDING * strength.max())
