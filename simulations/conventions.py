@@ -25,7 +25,13 @@ T_CMB = 2.7255e6  # µK
 
 
 def cell_count(nside: int) -> int:
+    """The number of cells on the whole sphere."""
     return 12 * nside * nside
+
+
+def cell_area(nside: int) -> float:
+    """The solid angle of one cell, in steradians."""
+    return 4 * np.pi / cell_count(nside)
 
 
 def nside_of(maps: Array) -> int:

@@ -5,12 +5,14 @@ equations must be solved. At lmax = 3 nside - 1 their condition number is 3, 6, 
 nside 4, 8, 16 and 32. On finer grids, some mixtures of the highest modes cannot be recovered.
 """
 
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import cholesky, lapack
 
-from cmbforge.simulations.conventions import Array, cell_count, multipoles, nside_of
+from cmbforge.simulations.conventions import Array, cell_area, cell_count, multipoles, nside_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.sphere.coupling import Block, mode_coupling
 from cmbforge.simulations.sphere.rings import check_nside, spin_groups
@@ -31,15 +33,30 @@ def analyse(maps: Array, lmax: int) -> Array:
     count, field_count, mode_count = coefficients.shape
     nside = nside_of(maps)
     _check_resolved(nside, lmax)
-    if nside <= LARGEST_EXACT_NSIDE:
-        flat = coefficients.reshape(count, field_count * mode_count)
-        for block in _inverse_blocks(nside, lmax, field_count, flat.dtype):
-            flat[:, block.index] = flat.take(block.index, axis=1) @ block.matrix
-        return coefficients
-    cell_area = 4 * np.pi / cell_count(nside)
-    coefficients *= cell_area
-    for _ in range(JACOBI_ITERATIONS):
-        coefficients += cell_area * adjoint(maps - synthesise(coefficients, nside), lmax)
+    if nside > LARGEST_EXACT_NSIDE:
+        to_maps, to_modes = partial(synthesise, nside=nside), partial(adjoint, lmax=lmax)
+        return np.asarray(refine(coefficients, maps, to_maps, to_modes, JACOBI_ITERATIONS))
+    flat = coefficients.reshape(count, field_count * mode_count)
+    for block in _inverse_blocks(nside, lmax, field_count, flat.dtype):
+        flat[:, block.index] = flat.take(block.index, axis=1) @ block.matrix
+    return coefficients
+
+
+def refine(
+    projected: Any,
+    maps: Any,
+    to_maps: Callable[[Any], Any],
+    to_modes: Callable[[Any], Any],
+    iterations: int,
+) -> Any:
+    """Coefficients by Jacobi iterations, from `projected`, which is `to_modes(maps)`.
+
+    `to_maps` is a synthesis and `to_modes` its transpose, both on arrays or both on tensors.
+    """
+    area = cell_area(nside_of(maps))
+    coefficients = area * projected
+    for _ in range(iterations):
+        coefficients = coefficients + area * to_modes(maps - to_maps(coefficients))
     return coefficients
 
 
@@ -54,7 +71,7 @@ def analysis_noise(nside: int, lmax: int, field_count: int) -> Array:
     check_nside(nside)
     _check_resolved(nside, lmax)
     ell = multipoles(lmax)
-    variance = np.full((field_count, len(ell)), 4 * np.pi / cell_count(nside))
+    variance = np.full((field_count, len(ell)), cell_area(nside))
     for polarisation in spin_groups(field_count)[field_count % 2 :]:
         variance[polarisation, ell < 2] = 0
     if nside <= LARGEST_EXACT_NSIDE:

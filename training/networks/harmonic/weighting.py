@@ -10,6 +10,7 @@ from scipy.linalg import inv
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields, cell_count, multipoles
+from cmbforge.simulations.least_squares import refine
 from cmbforge.simulations.sphere.coupling import mode_coupling
 from cmbforge.simulations.sphere.diffusive_fill import Inpainter
 from cmbforge.training.data.survey import Survey
@@ -31,7 +32,6 @@ class Weighting(nn.Module, ABC):
     def __init__(self, nside: int, lmax: int, fields: Fields, channels: int) -> None:
         super().__init__()
         self.lmax, self.fields, self.channels = lmax, fields, channels
-        self.cell_area = 4 * np.pi / cell_count(nside)
         self.transform = SphericalTransform(nside, lmax, len(fields))
         shape = (channels * len(fields), cell_count(nside))
         self.register_buffer("cell_weights", torch.ones(shape))
@@ -46,10 +46,8 @@ class Weighting(nn.Module, ABC):
     def _least_squares(self, maps: Tensor) -> Tensor:
         """Full-sky coefficients, refined as HEALPix does since its quadrature is not exact."""
         separate = self._by_channel(maps)
-        coefficients = self.cell_area * self.transform.adjoint(separate)
-        for _ in range(JACOBI_STEPS):
-            residual = separate - self.transform.synthesise(coefficients)
-            coefficients = coefficients + self.cell_area * self.transform.adjoint(residual)
+        to_maps, to_modes = self.transform.synthesise, self.transform.adjoint
+        coefficients: Tensor = refine(to_modes(separate), separate, to_maps, to_modes, JACOBI_STEPS)
         return coefficients.reshape(*maps.shape[:2], -1)
 
 
