@@ -82,16 +82,24 @@ def square_root(covariance: Array) -> Array:
     return root
 
 
+def auto_spectra(coefficients: Array) -> Array:
+    """The measured C_ℓ of each field of `(..., field, mode)`, as float64 `(..., field, ℓ)`."""
+    return _spectrum(coefficients, coefficients)
+
+
 def cross_spectra(coefficients: Array) -> Array:
     """The measured C_ℓ of `(..., field, mode)`, as float64 `(..., ℓ, field, field)`."""
     lmax = lmax_of(coefficients)
     *leading, field_count, _ = coefficients.shape
-    ell = np.arange(lmax + 1)
     spectra = np.empty((*leading, lmax + 1, field_count, field_count))
     for first, second in zip(*np.triu_indices(field_count), strict=True):
-        products = np.multiply(
-            coefficients[..., first, :], coefficients[..., second, :], dtype=np.float64
-        )
-        spectrum = np.add.reduceat(products, ell**2, axis=-1) / (2 * ell + 1)
+        spectrum = _spectrum(coefficients[..., first, :], coefficients[..., second, :])
         spectra[..., first, second] = spectra[..., second, first] = spectrum
     return spectra
+
+
+def _spectrum(first: Array, second: Array) -> Array:
+    ell = np.arange(lmax_of(first) + 1)
+    products = np.multiply(first, second, dtype=np.float64)
+    spectrum: Array = np.add.reduceat(products, ell**2, axis=-1) / (2 * ell + 1)
+    return spectrum

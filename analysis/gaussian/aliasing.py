@@ -12,11 +12,10 @@ from numpy.polynomial.legendre import legval
 from scipy.special import roots_legendre
 
 from cmbforge.simulations.conventions import Array, cell_count
-from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.sphere.legendre import wigner_d
+from cmbforge.simulations.sphere.pseudo_spectra import pseudo_spectra
 from cmbforge.simulations.sphere.rings import spin_groups
-from cmbforge.simulations.sphere.transform import adjoint
 
 MODES_PER_VALUE = 3  # with as many, the mean aliased power gives σ to 10%
 
@@ -81,7 +80,6 @@ def sampled_spectra(spectra: Array, nside: int) -> Array:
 def _comb(nside: int, lmax: int) -> tuple[Array, Array]:
     """Gauss-Legendre angles, and their solid angles times the comb's correlation function."""
     cosines, weights = roots_legendre(lmax + 1)
-    comb = np.full((1, 1, cell_count(nside)), 4 * np.pi / cell_count(nside))
-    power = cross_spectra(adjoint(comb, lmax))[0, :, 0, 0]
+    power = pseudo_spectra(np.ones((1, cell_count(nside))), lmax)[0]
     correlation = legval(cosines, power * (2 * np.arange(lmax + 1) + 1) / (4 * np.pi))
     return np.arccos(cosines), 2 * np.pi * weights * correlation

@@ -6,13 +6,13 @@ import numpy as np
 
 from cmbforge.analysis.gaussian.full_sky import mean_noise
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
-from cmbforge.simulations.harmonics import cross_spectra
+from cmbforge.simulations.harmonics import auto_spectra
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
-from cmbforge.simulations.sphere.transform import adjoint
+from cmbforge.simulations.sphere.pseudo_spectra import pseudo_spectra
 
 AVERAGED_MAPS = 32
 
@@ -77,10 +77,7 @@ def _theory(samples: Samples, simulator: Simulator, sky: HasSpectra) -> Array:
 
 
 def _mean_power(maps: Array, instrument: Instrument, lmax: int) -> Array:
-    if instrument.mask.all() and instrument.nside <= LARGEST_EXACT_NSIDE:
-        coefficients = analyse(maps, lmax)
-    else:
-        coefficients = adjoint(maps, lmax) * (4 * np.pi / instrument.mask.size)
-    power: Array = np.einsum("slff->fl", cross_spectra(coefficients))
-    power /= len(maps) * instrument.mask.mean()
+    is_exact = instrument.mask.all() and instrument.nside <= LARGEST_EXACT_NSIDE
+    spectra = auto_spectra(analyse(maps, lmax)) if is_exact else pseudo_spectra(maps, lmax)
+    power: Array = spectra.mean(axis=0) / instrument.mask.mean()
     return power

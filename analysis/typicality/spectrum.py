@@ -16,7 +16,7 @@ from cmbforge.analysis.typicality.aspect import (
 from cmbforge.analysis.typicality.envelopes import SPREAD_FLOOR, Ellipsoid, Envelope
 from cmbforge.analysis.typicality.view import View
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
-from cmbforge.simulations.sphere.transform import adjoint
+from cmbforge.simulations.sphere.pseudo_spectra import pseudo_spectra
 
 BANDS = 12
 
@@ -36,12 +36,11 @@ class Spectrum:
         return band_edges(3 * nside - 1, BANDS)
 
     def measure(self, view: View) -> Array:
-        count, _, field_count, cells = view.maps.shape
+        count, cells = len(view.maps), view.maps.shape[-1]
         edges, maps = self.edges(view.nside), view.maps.reshape(count, -1, cells)
-        coefficients = adjoint(maps.reshape(-1, field_count, cells), edges[-1] - 1)
-        bands = np.split(coefficients.reshape(*maps.shape[:2], -1), edges[:-1] ** 2, axis=-1)[1:]
-        power = np.stack([np.vecdot(band, band) for band in bands], axis=-1) / np.diff(edges**2)
-        power *= (4 * np.pi / cells) ** 2
+        spectra = pseudo_spectra(view.maps, edges[-1] - 1).reshape(*maps.shape[:2], -1)
+        sums = spectra * (2 * np.arange(edges[-1]) + 1)
+        power = np.add.reduceat(sums, edges[:-1], axis=-1) / np.diff(edges**2)
         power += POWER_FLOOR * power.max(axis=(1, 2), keepdims=True)
         peak = np.maximum(maps.max(axis=-1), -maps.min(axis=-1))
         peak /= np.sqrt(np.vecdot(maps, maps) / cells)

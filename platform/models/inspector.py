@@ -14,7 +14,7 @@ from cmbforge.platform.store.dataset import Dataset
 from cmbforge.simulations.conventions import Array, cell_count, nside_of
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.samples import Chunks, Samples
-from cmbforge.simulations.sphere.transform import adjoint
+from cmbforge.simulations.sphere.pseudo_spectra import pseudo_coefficients
 from cmbforge.training.data.streams import first_samples
 from cmbforge.training.data.survey import Survey
 from cmbforge.training.estimator import NeuralEstimator, restore
@@ -55,7 +55,7 @@ class Weigher:
         if weighted is not None:
             return weighted[:, 0].cpu().numpy()
         by_channel = maps.reshape(-1, len(self.estimator.design.fields), maps.shape[-1])
-        coefficients = adjoint(by_channel, 3 * nside_of(maps) - 1) * (4 * np.pi / maps.shape[-1])
+        coefficients = pseudo_coefficients(by_channel, 3 * nside_of(maps) - 1)
         return np.reshape(coefficients, (*maps.shape[:2], -1))
 
 

@@ -9,11 +9,10 @@ import scipy
 from scipy.special import roots_legendre
 
 from cmbforge.simulations.conventions import Array, nside_of
-from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.sphere.hierarchy import average_to, children
 from cmbforge.simulations.sphere.legendre import wigner_d
+from cmbforge.simulations.sphere.pseudo_spectra import pseudo_spectra
 from cmbforge.simulations.sphere.rings import spin_groups
-from cmbforge.simulations.sphere.transform import adjoint
 
 _DECOUPLING_PASSES = 4
 _SMOOTHING = 2.0  # in ℓ
@@ -28,9 +27,9 @@ def noise_spectra(difference: Array, kept: Array, lmax: int) -> Array:
     No beam or pixel window is divided out. On a cut sky the result is the mean over the kept
     part, corrected for the mask's coupling of multipoles, which holds for a smooth N_ℓ.
     """
-    measured = [_pseudo_spectra(difference[group], lmax) for group in spin_groups(len(difference))]
+    measured = [pseudo_spectra(difference[group], lmax) for group in spin_groups(len(difference))]
     if not kept.all():
-        mask_spectrum = _pseudo_spectra(kept[None].astype(np.float32), lmax)[0]
+        mask_spectrum = pseudo_spectra(kept[None].astype(np.float32), lmax)[0]
         measured = [_decouple(pseudo, mask_spectrum, kept.mean()) for pseudo in measured]
     return np.concatenate(measured)
 
@@ -46,12 +45,6 @@ def local_variance(difference: Array, kept: Array) -> Array:
     sums = np.array([np.square(children(row, patches)).sum(axis=-1) for row in difference])
     variance = np.divide(sums, counts, out=np.full_like(sums, np.nan), where=counts > 0)
     return average_to(variance, nside)
-
-
-def _pseudo_spectra(maps: Array, lmax: int) -> Array:
-    spectra = cross_spectra(adjoint(maps[None], lmax)[0]) * (4 * np.pi / maps.shape[-1]) ** 2
-    diagonal: Array = np.einsum("lff->fl", spectra)
-    return diagonal
 
 
 def _decouple(pseudo: Array, mask_spectrum: Array, fsky: float) -> Array:

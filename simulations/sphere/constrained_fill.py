@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from cmbforge.simulations.conventions import Array, lmax_of, multipoles, nside_of
-from cmbforge.simulations.harmonics import cross_spectra
+from cmbforge.simulations.sphere.pseudo_spectra import pseudo_spectra
 from cmbforge.simulations.sphere.rings import spin_groups
 from cmbforge.simulations.sphere.transform import adjoint, synthesise
 
@@ -78,8 +78,7 @@ def _smooth_spectrum(maps: Array, band: int) -> Array:
 
     A fill that followed those would count them twice, and widen the scatter of every estimate.
     """
-    coefficients = adjoint(maps[None], band)[0] * (4 * np.pi / maps.shape[-1])
-    spectrum = np.einsum("lff->fl", cross_spectra(coefficients))
+    spectrum = pseudo_spectra(maps, band)
     ell = np.arange(2, band + 1)
     flattening = (ell + 0.5) ** 2
     smooth = np.array([_smooth(ell, own) for own in spectrum[:, 2:] * flattening]) / flattening
