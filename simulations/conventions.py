@@ -35,10 +35,12 @@ def cell_area(nside: int) -> float:
 
 
 def nside_of(maps: Array) -> int:
+    """The nside of `(..., cell)`, without a check that there are 12 nside² cells."""
     return isqrt(maps.shape[-1] // 12)
 
 
 def lmax_of(coefficients: Array) -> int:
+    """The highest multipole of `(..., mode)`."""
     return isqrt(coefficients.shape[-1]) - 1
 
 

@@ -42,6 +42,8 @@ ASPECTS: dict[str, type[Aspect]] = {
 
 @dataclass(frozen=True)
 class Typicality:
+    """The aspects of a training set, each with the envelope that its maps lie in."""
+
     fields: Fields
     names: Sequence[str]
     """Of the parameters."""

@@ -48,6 +48,7 @@ def band_edges(lmax: int, count: int) -> Array:
 
 
 def band_names(edges: Array) -> list[str]:
+    """The bands between `band_edges` in words, such as "ℓ = 2 to 4"."""
     spans = zip(edges[:-1].tolist(), (edges[1:] - 1).tolist(), strict=True)
     return [f"ℓ = {first}" + f" to {last}" * (last > first) for first, last in spans]
 
@@ -58,4 +59,5 @@ def in_channel(channel: int, view: View) -> str:
 
 
 def times(factor: float) -> str:
+    """A factor to two digits, such as "1,200 times"."""
     return f"{float(f'{factor:.2g}'):,g} times"

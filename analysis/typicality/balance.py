@@ -19,14 +19,17 @@ class Balance:
 
     @classmethod
     def of(cls, examples: Examples) -> Self | None:
+        """None for temperature alone."""
         return cls() if "QU" in examples.view.fields else None
 
     def measure(self, view: View) -> Array:
+        """The ratios of all channels and then their correlations, `(sample, 2 × channel)`."""
         q, u = np.moveaxis(view.flattened[:, -1, :, -2:], 2, 0)
         qq, uu, qu = np.vecdot(q, q), np.vecdot(u, u), np.vecdot(q, u)
         return np.hstack([np.log(qq / uu), qu / np.sqrt(qq * uu)])
 
     def describe(self, features: Array, usual: Envelope, view: View) -> str:
+        """Names the channel whose Q and U are strangest."""
         worst = usual.strangest(features)
         where = in_channel(worst % view.channels, view)
         if worst >= view.channels:

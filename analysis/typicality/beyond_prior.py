@@ -39,6 +39,7 @@ class BeyondPrior:
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
+        """Regress the examples' true parameters on their `Combinations`."""
         combinations, truth = Combinations.of(examples), examples.parameters
         features = combinations.measure(examples.view)
         deviations = features - features.mean(axis=0)
@@ -49,11 +50,13 @@ class BeyondPrior:
         return cls(combinations.weights, slopes, usual)
 
     def measure(self, view: View) -> Array:
+        """The shortfalls and then the excesses, `(sample, 2 × parameter)`; zero within range."""
         fits = Combinations(self.weights).measure(view) @ self.slopes
         beyond: Array = np.hstack([self.usual[0] - fits, fits - self.usual[1]]).clip(0)
         return beyond
 
     def describe(self, features: Array, usual: Envelope, view: View) -> str:
+        """Names the parameter, and the side of the prior that it lies beyond."""
         above, parameter = divmod(usual.strangest(features), len(view.names))
         return (
             f"its {view.names[parameter]} would lie well {'above' if above else 'below'} the prior "

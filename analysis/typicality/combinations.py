@@ -38,6 +38,7 @@ class Combinations:
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
+        """The weights, from the examples' mean covariance between channels at each ℓ."""
         covariance = np.einsum("lafbf->lfab", examples.view.mean_spectra)
         power = covariance.diagonal(0, -2, -1)[..., None]
         heard = power > FAINTEST * power.max()
@@ -54,6 +55,7 @@ class Combinations:
         return cls(weights * scale)
 
     def measure(self, view: View) -> Array:
+        """`(sample, combination × field × band + pair of fields × band)`."""
         edges, count = self._edges, len(view.maps)
 
         def in_bands(first: int, second: int, kept: slice) -> Array:
@@ -77,6 +79,7 @@ class Combinations:
         return np.hstack(features)
 
     def describe(self, features: Array, usual: Envelope, view: View) -> str:
+        """Names the strangest band, and the combination or the two fields that show it."""
         fields, bands = HARMONIC_FIELDS[view.fields], band_names(self._edges)
         worst = usual.strangest(features)
         row, band = divmod(worst, len(bands))

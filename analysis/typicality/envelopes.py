@@ -13,6 +13,8 @@ SPREAD_FLOOR = 0.005  # in a logarithm: no map is refused for a difference of ha
 
 @dataclass(frozen=True)
 class Envelope(ABC):
+    """A centre, a measure of distance from it, and the distance at which a map is refused."""
+
     centre: Array
     whitening: Array
     """Takes features, less `centre`, to ones of unit variance."""
@@ -49,6 +51,7 @@ class Envelope(ABC):
         """By how many σ each of one map's features is off."""
 
     def strangest(self, features: Array) -> int:
+        """Which of one map's features has the largest pull."""
         return int(np.argmax(np.abs(self.pulls(features))))
 
 
@@ -57,6 +60,7 @@ class Ellipsoid(Envelope):
 
     @staticmethod
     def whiten(deviations: Array) -> Array:
+        """The inverse root of the covariance, `(feature, feature)`."""
         count, features = deviations.shape
         covariance = deviations.T @ deviations / count
         # With few maps the correlations are mostly noise, and are shrunk away.
@@ -65,6 +69,7 @@ class Ellipsoid(Envelope):
         return whitening
 
     def distances(self, features: Array) -> Array:
+        """The length of each whitened deviation, `(sample,)`."""
         distances: Array = np.linalg.norm((features - self.centre) @ self.whitening, axis=1)
         return distances
 
@@ -80,14 +85,17 @@ class Box(Envelope):
 
     @staticmethod
     def whiten(deviations: Array) -> Array:
+        """One over each feature's spread, `(feature,)`."""
         inverse: Array = 1 / np.sqrt(np.mean(deviations**2, axis=0) + (SPREAD_FLOOR / 5) ** 2)
         return inverse
 
     def distances(self, features: Array) -> Array:
+        """The largest pull of each map, `(sample,)`."""
         distances: Array = np.abs(self.pulls(features)).max(axis=1)
         return distances
 
     def pulls(self, features: Array) -> Array:
+        """Each feature by itself, in units of its spread."""
         pulls: Array = (features - self.centre) * self.whitening
         return pulls
 

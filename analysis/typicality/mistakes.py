@@ -38,6 +38,7 @@ class Mistakes:
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
+        """The filters, from the first `SPOILED_MAPS` examples."""
         combinations, view = Combinations.of(examples), examples.view
         features = combinations.measure(view)
         whitening = Ellipsoid.whiten(features - features.mean(axis=0))
@@ -54,10 +55,12 @@ class Mistakes:
         return cls(combinations.weights, whitening @ directions.T)
 
     def measure(self, view: View) -> Array:
+        """Each filter's score, at unit variance among the training maps."""
         scores: Array = Combinations(self.weights).measure(view) @ self.filters
         return scores
 
     def describe(self, features: Array, usual: Envelope, view: View) -> str:
+        """Names the mistake that scores highest, and its channel."""
         worst = usual.strangest(features)
         mistake, channel = divmod(worst, len(_choices(view)))
         where, more = in_channel(channel, view), features[worst] > usual.centre[worst]

@@ -45,7 +45,8 @@ class _Places(ABC):
         """The zone of each cell, `windows` and `places`."""
 
     @abstractmethod
-    def name(self, place: Array) -> str: ...
+    def name(self, place: Array) -> str:
+        """Where a window is, in words, from its row of `places`."""
 
     @classmethod
     def of(cls, examples: Examples) -> Self | None:
@@ -95,6 +96,7 @@ class Rim(_Places):
 
     @staticmethod
     def divide(mask: Array) -> tuple[Array, Array, Array]:
+        """Zones by the number of cells to the cut."""
         depth = np.where(mask, DEPTHS[-1] + 1, 0)
         for step in range(1, DEPTHS[-1] + 1):
             reached = hp.get_all_neighbours(
@@ -105,6 +107,7 @@ class Rim(_Places):
         return depth, *_steps_and_ramps(np.arange(DEPTHS[-1] + 2) - 0.5, DEPTHS)
 
     def name(self, place: Array) -> str:
+        """A window in words, from its depth in cells."""
         return "next to the mask" if place == 1 else f"within {place} cells of the mask"
 
 
@@ -113,12 +116,14 @@ class Latitudes(_Places):
 
     @staticmethod
     def divide(mask: Array) -> tuple[Array, Array, Array]:
+        """Zones by the distance from the plane, north and south together."""
         latitude = np.degrees(np.arcsin(np.abs(directions(nside_of(mask))[2])))
         edges = np.array([0, *LATITUDES_DEG, 90])
         middles = (edges[:-1] + edges[1:]) / 2
         return np.digitize(latitude, LATITUDES_DEG), *_steps_and_ramps(middles, LATITUDES_DEG)
 
     def name(self, place: Array) -> str:
+        """A window in words, from its latitude in degrees."""
         return f"within {place}° of the Galactic plane"
 
 
@@ -127,6 +132,7 @@ class Discs(_Places):
 
     @staticmethod
     def divide(mask: Array) -> tuple[Array, Array, Array]:
+        """The zones are coarse cells, and a disc holds those whose centres it covers."""
         patch_nside = min(PATCH_NSIDE, nside_of(mask))
         patches = children(mask, patch_nside)
         centres = np.hstack([directions(nside) for nside, _ in DISCS])
@@ -136,6 +142,7 @@ class Discs(_Places):
         return np.arange(len(patches)).repeat(patches.shape[1]), windows, places
 
     def name(self, place: Array) -> str:
+        """A window in words, from its radius, longitude and latitude in degrees."""
         return "within {:.0f}° of (l, b) = ({:.0f}°, {:.0f}°)".format(*place)
 
 

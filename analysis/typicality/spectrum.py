@@ -29,13 +29,16 @@ class Spectrum:
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
+        """It has nothing to set up."""
         return cls()
 
     @staticmethod
     def edges(nside: int) -> Array:
+        """The `band_edges` for all that a map at `nside` resolves."""
         return band_edges(3 * nside - 1, BANDS)
 
     def measure(self, view: View) -> Array:
+        """`(sample, channel × field × (band + 1))`, with the power in µK²."""
         count, cells = len(view.maps), view.maps.shape[-1]
         edges, maps = self.edges(view.nside), view.maps.reshape(count, -1, cells)
         spectra = pseudo_spectra(view.maps, edges[-1] - 1).reshape(*maps.shape[:2], -1)
@@ -48,6 +51,7 @@ class Spectrum:
         return features.reshape(count, -1)
 
     def describe(self, features: Array, usual: Envelope, view: View) -> str:
+        """Suggests a wrong unit if all bands are off alike, and otherwise names the worst."""
         labels, ratio = self._labels(view), features - usual.centre
         is_power = np.array(["power" in label for label in labels])
         if (features > usual.high)[is_power].all() or (features < usual.low)[is_power].all():

@@ -24,6 +24,7 @@ class Templates:
 
     @classmethod
     def of(cls, examples: Examples) -> Self | None:
+        """None for a model with no templates."""
         amplitudes = examples.view.amplitudes
         if not amplitudes.size:
             return None
@@ -32,10 +33,12 @@ class Templates:
         return cls(np.broadcast_to(LEAST_SPREAD * size / SPREAD_FLOOR, amplitudes.shape[1:]))
 
     def measure(self, view: View) -> Array:
+        """The fitted amplitudes in `units`, `(sample, channel × template)`."""
         amplitudes: Array = view.amplitudes / self.units
         return amplitudes.reshape(len(amplitudes), -1)
 
     def describe(self, features: Array, usual: Envelope, view: View) -> str:
+        """Names the foreground, and the channel in which it is too bright or too faint."""
         worst = usual.strangest(features)
         channel, template = divmod(worst, self.units.shape[1])
         brighter = usual.pulls(features)[worst] > 0

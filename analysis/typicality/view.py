@@ -38,10 +38,12 @@ class View:
 
     @property
     def channels(self) -> int:
+        """The number of channels."""
         return int(self.maps.shape[1])
 
     @property
     def nside(self) -> int:
+        """The resolution of the maps."""
         return nside_of(self.maps)
 
     @cached_property

@@ -112,6 +112,7 @@ def noise_columns(names: list[str], quantity: Quantity, path: Origin) -> dict[st
 
 
 def hits_column(names: list[str], path: Origin) -> str:
+    """The one column of hit counts. Several that could be it raise InputError."""
     candidates = [name for name in names if quantity_in(name) == "hit counts"] or names
     if len(candidates) > 1:
         raise _in_doubt(names, path)
@@ -131,6 +132,7 @@ def mask_columns(names: list[str], path: Origin) -> list[str]:
 
 
 def require_fields(present: str, fields: Fields, path: Origin) -> None:
+    """Raise InputError unless the fields `present` in a file include all of `fields`."""
     if not set(fields) <= set(present):
         held = "only temperature" if present == "T" else f"only {' and '.join(present)}"
         raise InputError(

@@ -15,6 +15,7 @@ _ONE_READER = threading.RLock()  # all threads share the filters on warnings
 
 
 def is_fits(path: Path) -> bool:
+    """Judged by the name alone, which may end in .gz."""
     return path.name.lower().removesuffix(".gz").endswith((".fits", ".fit", ".fts"))
 
 

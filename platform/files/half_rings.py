@@ -111,5 +111,6 @@ def _without_empty_fields(sky: SkyMaps) -> SkyMaps:
 
 
 def named_spectra(difference: SkyMaps, kept: Array, lmax: int) -> dict[str, Array]:
+    """N_ℓ in µK² of what `half_difference` gives, by name ("TT", "EE", "BB")."""
     names = [2 * field for field in HARMONIC_FIELDS[difference.fields]]
     return dict(zip(names, noise_spectra(difference.maps[0], kept, lmax), strict=True))

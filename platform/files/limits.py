@@ -28,6 +28,7 @@ def check_file(path: Path, max_bytes: int | None = None) -> None:
 
 
 def check_map_nside(nside: int, path: Origin) -> None:
+    """Raise InputError unless `nside` is a power of two up to `MAX_MAP_NSIDE`."""
     if nside > MAX_MAP_NSIDE:
         raise InputError(
             f"{path} has nside {nside}, over the limit of {MAX_MAP_NSIDE}; degrade it first."
@@ -39,5 +40,6 @@ def check_map_nside(nside: int, path: Origin) -> None:
 
 
 def check_lmax(lmax: int) -> None:
+    """Raise InputError unless `lmax` is from 2 to `MAX_LMAX`."""
     if not 2 <= lmax <= MAX_LMAX:
         raise InputError(f"lmax {lmax} is beyond the limits; choose one from 2 to {MAX_LMAX}.")

@@ -66,6 +66,7 @@ class MapTable:
 
     @classmethod
     def of(cls, path: Path, table: Any, later: Iterator[Any]) -> Self:
+        """From astropy's table and the `later` ones in its file. InputError if it is no map."""
         columns = {name.strip().upper(): n for n, name in enumerate(table.columns.names)}
         pixel_column = columns.pop("PIXEL", None)
         if not columns:
@@ -80,6 +81,7 @@ class MapTable:
         return cls(path, nside, header, keyword, columns, pixel_column, lambda: table.data, beam)
 
     def unit(self, name: str) -> str | None:
+        """A column's TUNIT, or else the table's BUNIT, as written."""
         return self.keyword(f"TUNIT{self.columns[name] + 1}") or self.keyword("BUNIT")
 
     def beam_arcmin(self) -> float | None:
@@ -93,6 +95,7 @@ class MapTable:
         return None
 
     def beam_table(self) -> BeamTable | None:
+        """The table of b_ℓ that follows the map in its file, if one does."""
         content = self.beam_content()
         return None if content is None else BeamTable(content, self.path)
 

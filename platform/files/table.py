@@ -19,6 +19,8 @@ _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}([,.\s])\d{3}(?:\1\d{3})*(?!\1)[.,]\
 
 @dataclass(frozen=True)
 class RawTable:
+    """The cells of a table as text, before any column is given a meaning."""
+
     path: Path
     header: list[str] | None
     """The file's own names for its columns."""
@@ -36,6 +38,7 @@ class RawTable:
 
     @property
     def width(self) -> int:
+        """The number of columns."""
         return len(self.rows[0])
 
     @property
@@ -44,6 +47,7 @@ class RawTable:
         return self.given or self.header or [""] * self.width
 
     def name(self, column: int) -> str:
+        """What a message calls a column: its name, or else its number from 1."""
         return self.names[column] or f"column {column + 1}"
 
     def labels(self, column: int) -> list[str]:
@@ -88,6 +92,7 @@ class RawTable:
         return found[0] if found else None
 
     def texts(self, column: int) -> list[str]:
+        """A column's cells. An empty one raises InputError."""
         for row, line in zip(self.rows, self.lines, strict=True):
             if not row[column]:
                 raise InputError(
@@ -118,6 +123,7 @@ class RawTable:
 
 
 def parse_number(cell: str, decimal_comma: bool) -> float | None:
+    """A cell's value, or None if it is no number."""
     text = _ungrouped(cell).lower()
     text = text.replace("−", "-").replace("d", "e")  # a typeset minus; Fortran's 1D-3
     if "_" in text:  # float would read the label 1_2 as twelve

@@ -84,10 +84,12 @@ def plain_name(name: str) -> str:
 
 
 def words_of(text: str) -> set[str]:
+    """The runs of letters and digits in a text, in lower case."""
     return set(re.findall(r"[^\W_]+", text.lower()))
 
 
 def is_map_name(cell: str) -> bool:
+    """Whether a name ends as a FITS or .npy file does."""
     return cell.lower().endswith(MAP_ENDINGS)
 
 

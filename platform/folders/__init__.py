@@ -45,6 +45,7 @@ def as_path(location: Location) -> UPath:
 
 
 def is_local(path: UPath) -> bool:
+    """Whether a path is on a file system, and not in an object store."""
     return path.protocol in ("", "file", "local")
 
 
@@ -129,6 +130,7 @@ def _require_bucket(path: UPath) -> None:
 
 
 def resolved(location: str) -> Path:
+    """An absolute path with ~ and links followed. A loop or too long a name raises InputError."""
     path = Path(os.path.realpath(os.path.expanduser(location)))  # noqa: PTH111  (keeps ~nobody)
     try:
         path.stat()

@@ -22,6 +22,7 @@ LEASE_SECONDS = 60.0
 
 
 def busy(folder: UPath, cure: str = "wait for it to end") -> InputError:
+    """The error for a folder that another command holds."""
     return InputError(f"Another command is writing to {folder}: {cure}, or use another folder.")
 
 

@@ -27,6 +27,7 @@ class LargeGrid:
         self.weights = np.repeat(ring_weights.astype(np.float32), self._shape[1])
 
     def synthesise(self, coefficients: Array) -> Array:
+        """Maps `(point, batch)` from coefficients `(mode, batch)`."""
         from ducc0.sht import synthesis_2d
 
         maps = np.empty((coefficients.shape[1], 1, *self._shape), np.float32)
@@ -35,6 +36,7 @@ class LargeGrid:
         return maps.reshape(len(maps), -1).T
 
     def analyse(self, maps: Array) -> Array:
+        """Coefficients `(mode, batch)` of maps `(point, batch)`, by quadrature."""
         from ducc0.sht import adjoint_synthesis_2d
 
         weighted = ((column * self.weights).reshape(1, *self._shape) for column in maps.T)
@@ -42,6 +44,7 @@ class LargeGrid:
         return np.stack([from_healpy(alm[0]) for alm in alms], axis=1)
 
     def square(self, coefficients: Array) -> Array:
+        """The coefficients of the squared maps, from and to `(mode, batch)`."""
         columns = (self.analyse(self.synthesise(column[:, None]) ** 2) for column in coefficients.T)
         return np.concatenate(list(columns), axis=1)
 

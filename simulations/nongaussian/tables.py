@@ -40,6 +40,7 @@ class RadialTables:
 
     @property
     def lmax(self) -> int:
+        """The last multipole of the tables."""
         return len(self.spectra) - 1
 
     @classmethod
@@ -93,6 +94,7 @@ class RadialTables:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        """The tables that `arrays` saved, with no call to CAMB."""
         loaded = {name: np.asarray(value) for name, value in arrays.items()}
         return cls(loaded.pop("fields").tobytes().decode(), **loaded)
 

@@ -33,6 +33,7 @@ class RingGroup:
 
 
 def ring_group(rings: Rings, members: slice, order_count: int, dtype: np.dtype) -> RingGroup:
+    """The tables for the northern rings `members`, which must all have one length."""
     numbers = range(members.start, members.stop)
     length = int(rings.length[members.start])
     cells = slice(int(rings.first_cell[members.start]), int(rings.first_cell[members.stop]))
@@ -47,6 +48,7 @@ def ring_group(rings: Rings, members: slice, order_count: int, dtype: np.dtype) 
 
 
 def waves_to_values(group: RingGroup, waves: Tensor, xp: ModuleType) -> Tensor:
+    """The sum of the group's waves at each of its cells."""
     waves = waves[..., : group.order_count, :]
     if group.basis is not None:
         parts = group.basis @ waves

@@ -24,6 +24,7 @@ class Rings:
 
     @classmethod
     def of(cls, nside: int) -> Rings:
+        """The rings of the grid at `nside`. Angles are in radians."""
         number = np.arange(1, 4 * nside)
         from_pole = np.minimum(number, number[::-1])
         length = 4 * np.minimum(nside, from_pole)
@@ -75,6 +76,7 @@ def ring_numbers(nside: int, start: int = 0, stop: int | None = None) -> Array:
 
 
 def check_nside(nside: int) -> None:
+    """Raise InputError unless `nside` is a power of two."""
     if not isinstance(nside, int | np.integer) or nside < 1 or nside & (nside - 1):
         raise InputError(f"nside is {nside!r}, but NESTED maps need a power of two, such as 16.")
 

@@ -50,6 +50,8 @@ class SpinTables:
 
 @dataclass(frozen=True)
 class TransformTables:
+    """All that both directions need for one nside, lmax, number of fields and precision."""
+
     nside: int
     lmax: int
     spins: tuple[SpinTables, ...]
@@ -64,6 +66,7 @@ def table_bytes(nside: int, lmax: int, field_count: int, dtype: np.dtype) -> int
 
 
 def build_tables(nside: int, lmax: int, field_count: int, dtype: np.dtype) -> TransformTables:
+    """The tables as numpy arrays. An lmax beyond `LMAX_OF_RECURRENCE` raises InputError."""
     if not 0 <= lmax <= LMAX_OF_RECURRENCE:
         raise InputError(f"lmax is {lmax}: choose one from 0 to {LMAX_OF_RECURRENCE}.")
     rings = Rings.of(nside)

@@ -29,6 +29,7 @@ class Align(nn.Module):
         self.register_buffer("directions", torch.from_numpy(directions(nside)).float(), False)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """NESTED `(batch, channel, cell)`, turned by taking the nearest cell for each."""
         with torch.no_grad(), torch.autocast(maps.device.type, enabled=False):
             x, y, z = (self._pose(maps.sum(1).clamp(min=0)) @ self.directions).unbind(1)
             steps = self.rows / torch.pi

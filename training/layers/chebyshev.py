@@ -38,6 +38,7 @@ class Laplacian(nn.Module):
         self.register_buffer("weights", torch.as_tensor(weights).float().contiguous(), False)
 
     def forward(self, values: Tensor) -> Tensor:
+        """The matrix times `(node, ...)`."""
         return cast(Tensor, _SymmetricProduct.apply(values, self))
 
 
@@ -71,6 +72,7 @@ class ChebyshevConv(nn.Module):
         self.mix = nn.Linear((order + 1) * inputs, outputs)
 
     def forward(self, values: Tensor) -> Tensor:
+        """`(node, batch, in)` to `(node, batch, out)`."""
         terms = [values, self.laplacian(values)]
         while len(terms) <= self.order:
             terms.append(terms[-2].lerp(self.laplacian(terms[-1]), 2))  # 2 L T_k − T_k−1

@@ -37,6 +37,7 @@ class HealpixConv(nn.Module):
         self.register_buffer("taps", torch.tensor(KERNEL_TAPS).flatten(), persistent=False)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """`(batch, in, cells)` to `(batch, out, cells)`. Any other shape raises InputError."""
         check_maps(maps, self.layout.nside, self.weight.shape[1])
         return self.layout.to_maps(self.on_faces(self.layout.to_faces(maps)))
 
@@ -49,5 +50,6 @@ class HealpixConv(nn.Module):
         return torch.unflatten(self.weight.index_select(2, self.taps), 2, (3, 3))
 
     def extra_repr(self) -> str:
+        """The sizes that printing the layer shows."""
         out_channels, in_channels, _ = self.weight.shape
         return f"nside={self.layout.nside}, {in_channels=}, {out_channels=}"

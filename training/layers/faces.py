@@ -65,9 +65,11 @@ class FaceLayout(nn.Module):
         self.with_halo = _Gather(places[padded.ravel()], len(cells))
 
     def to_faces(self, maps: Tensor) -> Tensor:
+        """`(batch, channel, cell)` to `(batch * tile, channel, y, x)`."""
         return _as_images(self.from_maps(maps.transpose(1, 2)), self.side)
 
     def to_maps(self, faces: Tensor) -> Tensor:
+        """The inverse of `to_faces`, with zeros outside the patch."""
         rows: Tensor = self.into_maps(self.rows(faces))
         return rows.transpose(1, 2)
 
@@ -80,6 +82,7 @@ class FaceLayout(nn.Module):
         return faces.permute(0, 2, 3, 1).reshape(-1, self.tiles * self.side**2, faces.shape[1])
 
     def faces(self, rows: Tensor) -> Tensor:
+        """The inverse of `rows`."""
         return _as_images(rows, self.side)
 
 

@@ -34,9 +34,11 @@ class ShapedConv(nn.Module):
 
     @property
     def layout(self) -> FaceLayout:
+        """The layout of the faces that it takes and gives."""
         return self.convolution.layout
 
     def forward(self, faces: Tensor) -> Tensor:
+        """`(batch * tile, in, y, x)` to `(batch * tile, out, y, x)`."""
         rows = self.layout.rows(self.convolution.on_faces(faces))
         return self.layout.faces(rows * (1 + self.gain(self.shapes)))
 

@@ -36,6 +36,7 @@ class Patch:
         return len(self.tiles) / cell_count(self.nside)
 
     def padded_size(self, nside: int) -> int:
+        """The number of its cells at `nside`, counting the halo of each tile."""
         return len(self.tiles) * (nside // self.nside + 2) ** 2
 
     def cells(self, nside: int) -> Array:

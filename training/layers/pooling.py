@@ -20,6 +20,7 @@ class HealpixPool(nn.Module):
         self.mode = mode
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Pool each four sibling cells. A map at nside 1 raises InputError."""
         if maps.shape[-1] % 48:
             raise InputError(
                 f"A map of {maps.shape[-1]} cells cannot be pooled: "
@@ -32,6 +33,7 @@ class HealpixPool(nn.Module):
         return self._pool(faces, window=(2, 2))
 
     def extra_repr(self) -> str:
+        """The mode, which printing the layer shows."""
         return repr(self.mode)
 
     def _pool(self, images: Tensor, window: tuple[int, int]) -> Tensor:

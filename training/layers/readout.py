@@ -21,6 +21,7 @@ def pooled(features: Tensor, cell_axis: int) -> Tensor:
 
 
 def dense_layers(inputs: int, hidden: int, outputs: int) -> nn.Module:
+    """Two hidden layers of width `hidden`, kept in full precision."""
     return FullPrecision(
         nn.Linear(inputs, hidden),
         nn.SiLU(),

@@ -14,4 +14,5 @@ class Rescale(nn.Module):
         self.register_buffer("scale", torch.ones(channels, 1))
 
     def forward(self, maps: Tensor) -> Tensor:
+        """`(batch, channel, cell)`, in units of `scale`."""
         return maps / self.scale

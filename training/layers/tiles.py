@@ -45,6 +45,7 @@ class DirectBlock(nn.Module):
         self.register_buffer("sources", torch.from_numpy(sources), persistent=False)
 
     def forward(self, parts: list[Tensor], convolution: HealpixConv) -> list[Tensor]:
+        """Each part from `(batch, channel, cell)` to `(row, batch, filter)`."""
         weight = torch.vstack([convolution.kernel().flatten(1).T, convolution.bias]) / 4
         return [self._block(maps, weight) for maps in parts]
 
@@ -81,6 +82,7 @@ class WinogradBlock(nn.Module):
         self.to_tile = np.kron(to_tile, to_tile)[by_window.ravel()]
 
     def forward(self, parts: list[Tensor], convolution: HealpixConv) -> list[Tensor]:
+        """Each part from `(row, batch, channel)` to `(row / 4, batch, filter)`."""
         kernel = convolution.kernel().flatten(2).permute(2, 1, 0).contiguous()
         kernel = torch.tensordot(kernel.new_tensor(self.of_kernel), kernel, dims=1)
         bias = convolution.bias / 4
