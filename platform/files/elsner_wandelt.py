@@ -36,6 +36,7 @@ class FilesSky(FnlSky):
     fields: Fields
 
     def pairs(self, ids: Array, *, rng: np.random.Generator) -> tuple[Array, Array]:
+        """a^G and a^NG of the listed pairs `ids`, each `(sample, field, mode)`, in µK."""
         listed = list_pairs(self.folder)
         read = np.array([read_pair(listed[n], self.tables.lmax, self.fields) for n in ids])
         return read[:, 0], read[:, 1]

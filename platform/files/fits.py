@@ -11,12 +11,18 @@ from typing import Any
 from cmbforge.platform.files.limits import check_file
 from cmbforge.simulations.errors import InputError
 
+_ENDINGS = tuple(end + packed for end in (".fits", ".fit", ".fts") for packed in ("", ".gz"))
 _ONE_READER = threading.RLock()  # all threads share the filters on warnings
 
 
 def is_fits(path: Path) -> bool:
     """Judged by the name alone, which may end in .gz."""
-    return path.name.lower().removesuffix(".gz").endswith((".fits", ".fit", ".fts"))
+    return path.name.lower().endswith(_ENDINGS)
+
+
+def is_map_name(name: str) -> bool:
+    """Whether a name ends as that of a FITS or .npy file does."""
+    return name.lower().endswith((*_ENDINGS, ".npy"))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cmbforge.platform.files.conform import MapTarget, conform
+from cmbforge.platform.files.fits import is_map_name
 from cmbforge.platform.files.limits import check_file
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.maps import read_map_batches
@@ -14,7 +15,6 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.sphere.rings import ring_numbers
 
 MAX_COVARIANCE_ROWS = 12_288  # T at nside 32
-MAP_SUFFIXES = (".fits", ".fits.gz", ".fit", ".npy")
 
 
 def read_covariance(path: Path, options: MapOptions, fields: Fields, nside: int) -> Array:
@@ -60,7 +60,7 @@ def read_noise_maps(path: Path, options: MapOptions, fields: Fields, target: Map
     """Every map in a folder, or in one .npy file, `(sample, field, cell)`."""
     files = [path]
     if path.is_dir():
-        files = sorted(item for item in path.iterdir() if item.name.lower().endswith(MAP_SUFFIXES))
+        files = sorted(item for item in path.iterdir() if is_map_name(item.name))
     if not files:
         raise InputError(f"{path} holds no FITS or .npy files: give the folder of noise maps.")
     maps = []

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from cmbforge.platform.files.fits import is_map_name
 from cmbforge.platform.files.map_options import SAME_BAND
-from cmbforge.platform.files.table import SKIP, RawTable
+from cmbforge.platform.files.raw_table import SKIP, RawTable
 from cmbforge.platform.files.table_formats import read_table
-from cmbforge.platform.files.table_names import FILE_NAMES, SKY_NAMES, is_map_name, plain_name
+from cmbforge.platform.files.table_names import FILE_NAMES, SKY_NAMES, plain_name
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 

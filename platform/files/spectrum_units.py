@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cmbforge.platform.files.table import RawTable
+from cmbforge.platform.files.raw_table import RawTable
 from cmbforge.simulations.conventions import T_CMB, Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.units import parse_unit

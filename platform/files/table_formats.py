@@ -8,13 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from cmbforge.platform.files.fits import is_fits, open_tables
+from cmbforge.platform.files.fits import is_fits, is_map_name, open_tables
 from cmbforge.platform.files.limits import MAX_TABLE_BYTES, check_file
-from cmbforge.platform.files.table import RawTable, has_decimal_commas, parse_number
+from cmbforge.platform.files.raw_table import RawTable, has_decimal_commas, parse_number
 from cmbforge.platform.files.table_names import (
     REMARK_NAMES,
     header_likeness,
-    is_map_name,
     plain_name,
 )
 from cmbforge.simulations.errors import InputError

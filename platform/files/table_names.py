@@ -9,7 +9,6 @@ FILE_NAMES = {"file", "filename", "files", "path", "filepath", "map"}
 SKY_NAMES = {"sky", "skyid", "realisation", "realization"}
 REMARK_NAMES = {"note", "notes", "remark", "remarks", "comment", "comments", "description"}
 
-MAP_ENDINGS = (".fits", ".fits.gz", ".fit", ".fts", ".npy")
 # A unit. The brackets of Dl(TT) and C(l) hold part of the name.
 BRACKETED = re.compile(r"[\[(](?!(?:[TEB]{2}|l|ell|ℓ)[\])])(.*)[\])]\s*$")
 
@@ -86,11 +85,6 @@ def plain_name(name: str) -> str:
 def words_of(text: str) -> set[str]:
     """The runs of letters and digits in a text, in lower case."""
     return set(re.findall(r"[^\W_]+", text.lower()))
-
-
-def is_map_name(cell: str) -> bool:
-    """Whether a name ends as a FITS or .npy file does."""
-    return cell.lower().endswith(MAP_ENDINGS)
 
 
 def header_likeness(cells: list[str]) -> tuple[int, int]:

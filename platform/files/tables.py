@@ -11,6 +11,7 @@ import numpy as np
 
 from cmbforge.platform.files.fits import is_fits
 from cmbforge.platform.files.limits import check_lmax
+from cmbforge.platform.files.raw_table import SKIP, RawTable
 from cmbforge.platform.files.spectrum_units import (
     Doubt,
     Spectra,
@@ -18,7 +19,6 @@ from cmbforge.platform.files.spectrum_units import (
     doubt_of_sky,
     in_microkelvin,
 )
-from cmbforge.platform.files.table import SKIP, RawTable
 from cmbforge.platform.files.table_formats import read_table
 from cmbforge.platform.files.table_names import (
     ANY_SPECTRUM,

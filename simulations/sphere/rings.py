@@ -1,6 +1,7 @@
 """The rings of constant latitude on which HEALPix cells lie (Górski et al. 2005, section 4).
 
-They are in closed form here, since a small job is done in less time than healpy takes to load.
+They are in closed form here, since a small job is done in less time than healpy takes to load, and
+the layers of `cmbforge.training` run without ducc0.
 """
 
 from dataclasses import dataclass
