@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from cmbforge.platform.experiment.loading import ExperimentSource, load_experiment
+from cmbforge.platform.files.map_facts import MapFacts, options_from
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_sources import MapSource
 from cmbforge.platform.folders import Location, as_path
@@ -44,16 +46,37 @@ def import_maps(
     table_columns: Sequence[str] | None = None,
     workers: int | None = None,
     address: str | None = None,
+    **facts: Unpack[MapFacts],
 ) -> Store:
-    """Store the maps of `folder` that `table` lists, one map a row.
+    """Turn your own simulations, as files or as an array, into a store.
 
-    They are brought to the experiment's grid, beam and mask, and prepared as real maps are. Its
-    sky model is not run, and its noise and foregrounds are not added: they only tell a network how
-    to weight the maps. Maps that share a sky go into one split, and values that do not fit the
-    priors are refused. Run again, it makes only what is missing or damaged.
+    They are brought to the experiment's grid, beam and mask, and prepared as real maps are. Maps
+    that share a sky go into one split. Run again, it makes only what is missing or damaged.
 
-    `table_columns` names the table's columns in order, where its header does not.
+    Args:
+        experiment: Its priors are what the values were drawn from, and its `data` section gives the
+            proportions of the splits. Its sky model is not run, and its noise and foregrounds are
+            not added: they only tell a network how to weight the maps.
+        folder: A folder of FITS or .npy files with one map each. Or the maps themselves, as an
+            array or one .npy file: `(sample, channel × field, cell)` or `(sample, cell)`.
+        table: For a folder, the table that lists its files and their parameters. For an array, each
+            parameter's values by name, `(sample,)`. A column `sky` ties together the maps of one
+            realisation, and the columns that `sky.nuisance` names are stored too.
+        out: The folder or URL of the store.
+        options: The `facts` as one object, in place of them.
+        table_columns: Names for all the table's columns in order, where its header has none.
+        workers: How many tasks run at a time. By default, one for each core.
+        address: The Ray cluster to join. By default `RAY_ADDRESS`, or a private Ray if one pays.
+        **facts: What no header says, as in `MapFacts`. An array needs `unit` and `ordering`.
+
+    Returns:
+        The complete store.
+
+    Raises:
+        InputError: If a map cannot be read, the values do not fit the priors, too few skies are
+            distinct, or `out` holds something else.
     """
+    options = options_from(facts, options)
     experiment = load_experiment(experiment)
     if not isinstance(table, str | PathLike):
         listed = list_arrays(experiment, stacked(folder), table)

@@ -127,6 +127,11 @@ def _mask(experiment: Experiment) -> Array:
         mask = cap_mask(nside, settings.fsky)
     elif settings.galactic_cut_deg:
         mask = galactic_mask(nside, settings.galactic_cut_deg)
+    return checked_mask(mask)
+
+
+def checked_mask(mask: Array) -> Array:
+    """The same mask, unless it keeps too few cells to learn from."""
     if mask.sum() < FEWEST_CELLS:
         raise InputError(f"The mask keeps only {mask.sum()} cells: keep more sky, or raise nside.")
     return mask

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ type Overrides = Mapping[str, Any] | Iterable[str]
 """`{"key.path": value}`, or texts of the form `key.path=value`."""
 
 _DEEPEST_KEY = 50
+_TABLE_KEYS = ("spectrum", "beam_table")
 _NULLS = ("null", "~")
 
 
@@ -53,12 +55,38 @@ def _nested(key: str, value: Any) -> Settings:
     return {first: value}
 
 
+def _as_file(value: Any, keys: tuple[str, ...]) -> Any:
+    """What stands for an array that is given in place of a file's path; otherwise None."""
+    *_, parent, name = "", *keys
+    takes_file = name in PATH_KEYS or name == "mask"
+    if keys[0] not in ("sky", "instrument") or "options" in keys or not takes_file:
+        return None
+    is_table = (parent if name == "path" else name) in _TABLE_KEYS
+    if not (_holds_numbers(value) or (is_table and name == "path" and isinstance(value, Mapping))):
+        return None
+    from cmbforge.platform.experiment.array_files import map_file, table_file
+
+    place = ".".join(keys).removesuffix(".path")
+    if name == "half_rings":
+        return [map_file(half, place) for half in value]
+    path = table_file(value, place) if is_table else map_file(value, place)
+    return path if name == "path" else {"path": path}
+
+
+def _holds_numbers(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return bool(value) and (isinstance(value[0], Real) or _holds_numbers(value[0]))
+    return getattr(value, "ndim", 0) > 0
+
+
 def _plain(value: Any, keys: tuple[str, ...]) -> Any:
     place = ".".join(keys)
     if len(keys) > 2 * _DEEPEST_KEY:
         raise InputError(f"{keys[0]} holds itself: give plain settings.")
+    if file := _as_file(value, keys):
+        return file
     match value:
-        case np.generic() | np.ndarray() if value.dtype.kind in "biufU":
+        case np.generic() | np.ndarray() if not hasattr(value, "unit"):
             return _plain(value.tolist(), keys)
         case float() if not math.isfinite(value):
             raise InputError(f"{place} is {value}: give a finite number.")

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from cmbforge.platform.display import Shown, Summary
 from cmbforge.platform.experiment.instrument import InstrumentSettings
 from cmbforge.platform.experiment.search import SearchSettings
 from cmbforge.platform.parts.priors import build_priors
@@ -79,7 +80,7 @@ class EvaluationSettings(Section):
     seen_skies: bool = False
 
 
-class Experiment(Section):
+class Experiment(Shown, Section):
     seed: NonNegativeInt = 1
     sky: AnySky
     instrument: InstrumentSettings = InstrumentSettings()
@@ -142,6 +143,18 @@ class Experiment(Section):
             for key in sorted(ours.keys() | theirs.keys())
             if ours.get(key) != theirs.get(key)
         ]
+
+    def _shown(self) -> Summary:
+        """Each section's settings that are not at their defaults, and those that say what it is."""
+        always: Any = {"sky": {"model", "fields", "nside"}, "data": True, "model": {"name"}}
+        changed = self.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+        shown = self.model_dump(mode="json", include=always)
+        rows = [
+            (f"{name}:", ", ".join(f"{key}={value}" for key, value in _flatten(section)))
+            for name in type(self).model_fields
+            if name != "seed" and (section := shown.get(name, {}) | changed.get(name, {}))
+        ]
+        return f"Experiment with seed {self.seed}", rows, []
 
 
 def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,8 +9,8 @@ from cmbforge.platform.files.blanks import mark_blanks
 from cmbforge.platform.files.columns import require_fields
 from cmbforge.platform.files.limits import check_lmax
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
-from cmbforge.platform.files.map_values import is_array
-from cmbforge.platform.files.maps import SkyMaps, count_maps, read_maps, read_mask
+from cmbforge.platform.files.map_sources import MapSource, origin_of
+from cmbforge.platform.files.maps import SkyMaps, count_maps, mask_options, read_maps, read_mask
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields, nside_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise.half_rings import noise_spectra
@@ -42,10 +42,10 @@ def half_ring_spectra(
 
 
 def half_difference(
-    half1: Path | str,
-    half2: Path | str,
+    half1: MapSource,
+    half2: MapSource,
     fields: Fields,
-    mask: Path | str | None,
+    mask: MapSource | None,
     options: MapOptions,
     mask_columns: tuple[str, ...] | None = None,
 ) -> tuple[SkyMaps, Array]:
@@ -53,6 +53,7 @@ def half_difference(
 
     Of T, Q and U, the temperature or the polarisation is left out if its columns are empty.
     """
+    half1, half2 = origin_of(half1, "the first half"), origin_of(half2, "the second half")
     if count_maps(half1) > 1 or count_maps(half2) > 1:
         raise InputError(f"{half1} or {half2} holds several maps; give one map in each file.")
     first, second = (read_maps(half, fields, options) for half in (half1, half2))
@@ -73,10 +74,10 @@ def half_difference(
     kept = ~np.isnan(difference).any(axis=0)
     edge = np.repeat(~kept.reshape(-1, 4).all(axis=1), 4)
     if mask is not None:
-        # A FITS mask has its own header; a bare array is taken to be laid out like the maps.
-        layout = MapOptions(ordering=options.ordering, frame=options.frame)
-        layout = layout if is_array(Path(mask)) else NO_OPTIONS
-        galactic = read_mask(mask, nside, replace(layout, columns=mask_columns))
+        mask = origin_of(mask, "the mask")
+        galactic = read_mask(
+            mask, nside, replace(mask_options(mask, options), columns=mask_columns)
+        )
         kept &= mask_in_frame(galactic, nside, first.frame)
     np.copyto(difference, 0, where=~kept)
     if not difference.any():

@@ -44,6 +44,7 @@ __all__ = [
     "count_maps",
     "fields_in",
     "holds_channels",
+    "mask_options",
     "read_channel",
     "read_hits",
     "read_inverse_variance",
@@ -149,6 +150,12 @@ def fields_in(source: MapSource, options: MapOptions = NO_OPTIONS) -> Fields:
     else:
         present = FIELDS_BY_COUNT.get(len(_picked_rows(open_array(path), options, path)), "")
     return "TQU" if present == "TQU" else "QU" if present == "QU" else "T"
+
+
+def mask_options(mask: Origin, of_maps: MapOptions) -> MapOptions:
+    """A FITS mask has its own header; a bare array is taken to be laid out like the maps."""
+    first = of_maps.channels[0] if of_maps.channels else of_maps
+    return MapOptions(ordering=first.ordering, frame=first.frame) if is_array(mask) else NO_OPTIONS
 
 
 def read_mask(source: MapSource, nside: int, options: MapOptions = NO_OPTIONS) -> Array:

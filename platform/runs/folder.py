@@ -6,6 +6,7 @@ from typing import Any
 
 from upath import UPath
 
+from cmbforge.platform.display import Shown, Summary
 from cmbforge.platform.experiment.loading import experiment_yaml, validate_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.yaml_text import parse_yaml
@@ -16,8 +17,8 @@ from cmbforge.simulations.errors import InputError
 TRAINED_SECTIONS = ("seed", "sky", "instrument", "data", "model", "training")
 
 
-@dataclass(frozen=True)
-class RunFolder:
+@dataclass(frozen=True, repr=False)
+class RunFolder(Shown):
     path: UPath
 
     @classmethod
@@ -115,6 +116,12 @@ class RunFolder:
     def _source(self) -> dict[str, str]:
         source = self.read(self.path / "store.json", "store", "identity")
         return {key: str(value) for key, value in source.items()}
+
+    def _shown(self) -> Summary:
+        state = "trained" if self.trained else "in training" if self.started else "not trained"
+        results = {"model": self.model, "report": self.path / "report.html"}
+        rows = [(f"{name}:", str(path)) for name, path in results.items() if path.exists()]
+        return f"Run in {self.path}: {state}", rows, []
 
     def read(self, file: UPath, *keys: str) -> dict[str, Any]:
         """These keys of one of the run's JSON files."""

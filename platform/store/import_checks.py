@@ -38,8 +38,11 @@ def within_priors(listed: Listing, experiment: Experiment) -> Listing:
                 f"{listed.name} gives {listed.maps.name(row)} {name} = {values[row]:g}, outside "
                 f"its prior [{low:g}, {high:g}]: {cure}."
             )
-    if listed.others:
-        note(f"Not in sky.priors, so not estimated: {', '.join(listed.others)}.")
+    for name, values in listed.nuisances.items():
+        if not np.isfinite(values).all():
+            raise InputError(f"{listed.name} gives {name} as NaN or infinity: correct that row.")
+    if others := [name for name in listed.others if name not in listed.nuisances]:
+        note(f"Not in sky.priors, so not estimated: {', '.join(others)}.")
     return replace(listed, values=listed.values.clip(priors.low, priors.high))
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
@@ -43,6 +44,8 @@ class Listing:
     maps: MapRows
     values: Array
     """`(row, parameter)`, in the order of the priors."""
+    nuisances: dict[str, Array]
+    """The columns that `sky.nuisance` names, each `(row,)`."""
     skies: Array
     """The id that the user gives each row's realisation."""
     others: dict[str, list[str]]
@@ -54,7 +57,10 @@ def list_files(
 ) -> Listing:
     """The files of `folder` that `table` lists. `columns` names the table's, in order."""
     bands = [channel.frequency_ghz for channel in experiment.instrument.all_channels]
-    listed = read_parameters(table, list(experiment.sky.priors), columns=columns, bands=bands)
+    read = partial(read_parameters, table, columns=columns, bands=bands)
+    listed = read(list(experiment.sky.priors))
+    names = [name for name in experiment.sky.nuisance if name in listed.others]
+    nuisances = dict(zip(names, read(names).values.T, strict=True)) if names else {}
     if (count := len(listed.files[0])) not in (1, len(bands)):
         raise InputError(
             f"{table} has {count} columns of files, and the experiment {len(bands)} channel(s): "
@@ -62,17 +68,22 @@ def list_files(
         )
     skies = _sky_ids(listed.sky or [files[0] for files in listed.files])
     maps = _FileRows(resolved(str(folder)), listed.files)
-    return Listing(str(table), maps, listed.values, skies, listed.others)
+    return Listing(str(table), maps, listed.values, nuisances, skies, listed.others)
 
 
 def list_arrays(
-    experiment: Experiment, maps: MapArray, parameters: Mapping[str, ArrayLike]
+    experiment: Experiment,
+    maps: MapArray,
+    parameters: Mapping[str, ArrayLike],
+    sky: ArrayLike | None = None,
 ) -> Listing:
-    """`stacked` maps, with one value for each in every column. A column `sky` holds ids."""
+    """`stacked` maps, with one value for each in every column. `sky`, or that column, has ids."""
     count = len(maps.values)
     if not hasattr(parameters, "keys"):
         raise InputError("The parameters have no names: give them as {name: one value a map}.")
     columns = {str(name): np.asarray(values) for name, values in dict(parameters).items()}
+    if sky is not None:
+        columns["sky"] = np.asarray(sky)
     for name, column in columns.items():
         if column.shape not in ((count,), (count, 1)):
             raise InputError(
@@ -80,13 +91,16 @@ def list_arrays(
                 "value for each, and the maps as (sample, field, cell) or (sample, cell)."
             )
     values = np.column_stack([_numbers(columns, name) for name in experiment.sky.priors])
+    nuisances = {
+        name: _numbers(columns, name) for name in experiment.sky.nuisance if name in columns
+    }
     others = {
         name: [_text(value) for value in column.ravel().tolist()]
         for name, column in columns.items()
         if name not in experiment.sky.priors
     }
     skies = _sky_ids(others.pop("sky")) if "sky" in others else np.arange(count)
-    return Listing("the parameter table", _ArrayRows(maps), values, skies, others)
+    return Listing("the parameter table", _ArrayRows(maps), values, nuisances, skies, others)
 
 
 def stacked(maps: MapSource) -> MapArray:
@@ -161,7 +175,7 @@ def _numbers(columns: Mapping[str, Array], name: str) -> Array:
         )
     if columns[name].dtype.kind not in "fiu":
         raise InputError(f"The values of {name} are {columns[name].dtype}: give real numbers.")
-    return columns[name].astype(float)
+    return columns[name].astype(float).ravel()
 
 
 def _text(value: Any) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
 
@@ -69,7 +69,7 @@ class ImportSource:
         self._read(self.rows["train"][:1], map_target(self.experiment, tables))
         if self.skies_were_found:
             tables[FOUND_SKIES] = self.skies
-        return False, []
+        return False, list(self.listed.nuisances)
 
     def mask(self, tables: dict[str, Array]) -> Array:
         """True where the sky is kept, `(cell,)`."""
@@ -86,9 +86,10 @@ class ImportSource:
         """A hash of all that the samples depend on, beside the experiment's settings."""
         options = _spelled(self.options)
         digest = hashlib.sha256(f"{input_digest(self.experiment)} {options}".encode())
-        for array in (self.listed.values, self.skies, *self.rows.values()):
+        listed = self.listed
+        for array in (listed.values, self.skies, *self.rows.values(), *listed.nuisances.values()):
             digest.update(array.tobytes())
-        for stamp in self.listed.maps.stamps():
+        for stamp in listed.maps.stamps():
             digest.update(stamp)
         return digest.hexdigest()
 
@@ -120,6 +121,8 @@ class ImportSource:
         key = (SPLITS.index(split), samples.start)
         rng = np.random.default_rng(np.random.SeedSequence(self.experiment.seed, spawn_key=key))
         drawn = Samples(preparation(maps, rng=rng), self.listed.values[rows], self.skies[rows])
+        if columns := self.listed.nuisances.values():
+            drawn = replace(drawn, nuisances=np.column_stack([own[rows] for own in columns]))
         self.sketches[split, samples.start // self.layout(split).rows] = sketched(drawn, sketcher)
         return drawn
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from upath import UPath
 
+from cmbforge.platform.display import Shown, Summary
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, as_path
 from cmbforge.platform.store.chunks import ChunkedArray
@@ -16,8 +17,8 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.skies import SkyTraits
 
 
-@dataclass(frozen=True)
-class Store:
+@dataclass(frozen=True, repr=False)
+class Store(Shown):
     path: UPath
     record: Record
 
@@ -66,6 +67,15 @@ class Store:
 
     def split(self, name: Split) -> StoredSplit:
         return StoredSplit(self.path, self.record.layout(name))
+
+    def _shown(self) -> Summary:
+        _, rows, _ = self.experiment._shown()
+        rows = [(name, value) for name, value in rows if name not in ("model:", "training:")]
+        return (
+            f"Store of {'imported' if self.imported else 'simulated'} maps: {self.path}",
+            rows,
+            [],
+        )
 
 
 def open_store(path: Location) -> Store:

@@ -158,3 +158,24 @@ def test_a_tilde_is_the_home_folder(tmp_path, halves, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     assert measure_noise(*halves, "~/noise.txt").table == tmp_path / "noise.txt"
+
+
+def test_arrays_give_what_their_files_do_and_need_no_output(halves, tmp_path, files_of):
+    kept = heights(16) > -0.5
+    from_files = measure_noise(*halves, mask=save(tmp_path / "mask.fits", 1e6 * kept))
+    arrays, before = [hp.read_map(half) for half in halves], files_of(tmp_path)
+    measured = measure_noise(*arrays, mask=kept, unit="K", ordering="ring")
+    np.testing.assert_array_equal(measured.spectra["TT"], from_files.spectra["TT"])
+    north = hp.reorder(heights(16) > 0.3, r2n=True)
+    assert measured.variance[0, north].mean() == pytest.approx(1, rel=0.1)
+    assert measured.table is None and files_of(tmp_path) == before
+    np.testing.assert_array_equal(arrays[0], hp.read_map(halves[0]))
+
+
+def test_only_the_same_arrays_replace_a_result(rng, tmp_path):
+    first, second, third = rng.standard_normal((3, 192))
+    facts = {"out": tmp_path / "noise.txt", "unit": "uK", "ordering": "ring"}
+    measure_noise(first, second, **facts)
+    assert measure_noise(second, first, **facts).table.is_file()
+    with pytest.raises(InputError, match="no earlier result"):
+        measure_noise(first, third, **facts)
