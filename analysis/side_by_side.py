@@ -1,6 +1,7 @@
 """Run a network and the classical estimators over the same test maps."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,7 +23,7 @@ __all__ = ["Evaluation", "Network", "evaluate", "on_seen_skies"]
 Network = Callable[[Array], Array]
 """From maps to posterior draws, `(sample, draw, parameter)`, or points, `(sample, parameter)`."""
 
-CENTRAL_STEP = 0.01  # of the prior's width
+CENTRAL_STEP = 0.01  # of the prior's probability
 SEEN_SKIES = 2000
 HELD_MAPS = 10_000  # whose measurements wait to be fitted together
 
@@ -55,22 +56,27 @@ def evaluate(
     }
     answers, nearby = Tally(total), {-1: Tally(total), 1: Tally(total)}
     examples: list[Example] = []
-    step = CENTRAL_STEP * (priors.high - priors.low)
+    sides = {side: priors.quantile(np.full(len(priors), 0.5 + side * CENTRAL_STEP)) for side in nearby}
+    nuisances = simulator.nuisances if simulator else Priors()
+    drawn = np.full((total, len(nuisances)), np.nan)
     for index in np.flatnonzero(test.sizes):
         samples = test.read(int(index))
         if not examples:
             examples.append(example_of(samples, simulator))
         truth[answers.count :][: len(samples.maps)] = samples.parameters
+        if nuisances and samples.nuisances is not None:
+            drawn[answers.count :][: len(samples.maps)] = samples.nuisances
         for name, queue in list(queues.items()):
             try:
                 queue.add(samples.maps)
             except Withheld as reason:
                 found.withheld[name] = str(reason)
                 del queues[name]
-        answers.add(_checked(Estimates.of(network(samples.maps)), samples.parameters))
+        answered = _checked(Estimates.of(network(samples.maps)), samples.parameters)
+        answers.add(answered.against(samples.parameters, seed=answers.count))
         if samples.response is not None:
             for side, tally in nearby.items():
-                moved = samples.at(priors.centre + side * step)
+                moved = samples.at(sides[side])
                 tally.add(Estimates(Estimates.of(network(moved.maps)).mean))
 
     estimates = {"network": answers.estimates}
@@ -88,7 +94,7 @@ def evaluate(
     at_centre = None
     if nearby[1].count:
         below, above = (tally.estimates.mean[:, 0] for tally in nearby.values())
-        at_centre = paired_scatter_over_slope(below, above, 2 * step[0])
+        at_centre = paired_scatter_over_slope(below, above, sides[1][0] - sides[-1][0])
     return Evaluation(
         priors,
         truth,
@@ -99,6 +105,8 @@ def evaluate(
         examples[0],
         at_centre,
         invalid={name for name, queue in queues.items() if not queue.estimator.valid},
+        nuisances=nuisances.named(drawn) if np.isfinite(drawn).all() else {},
+        nuisance_priors=nuisances,
     )
 
 
@@ -109,7 +117,7 @@ def on_seen_skies(train: Chunks, priors: Priors, network: Network) -> Scorecard:
     for index in np.flatnonzero(np.cumsum(train.sizes) - train.sizes < SEEN_SKIES):
         samples = fresh.read(int(index))
         truth.append(samples.parameters)
-        answers.append(Estimates.of(network(samples.maps)))
+        answers.append(replace(Estimates.of(network(samples.maps)), draws=None))
     return Scorecard(Estimates.join(answers), np.concatenate(truth), priors)
 
 
@@ -121,7 +129,7 @@ def _checked(estimates: Estimates, truth: Array) -> Estimates:
         )
     if len(estimates.answered) < len(truth):
         raise InputError("The network gave NaN or infinity: train it with a lower learning rate.")
-    return estimates.against(truth)
+    return estimates
 
 
 class _Queue:

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from cmbforge.analysis.figures.style import GUIDE, colour, label, legend, panels
+from cmbforge.analysis.figures.style import GUIDE, colour, label, legend, panels, span_prior
 from cmbforge.analysis.scoring.comparison import Evaluation
 from cmbforge.analysis.scoring.scores import straight_line
 
@@ -12,20 +12,21 @@ SHOWN_POINTS = 2000
 
 def truth_figure(evaluation: Evaluation) -> Figure:
     """The network's estimate against the truth, with the fit y = a x + b."""
-    trial, priors = evaluation.scorecard("network"), evaluation.priors
+    card, priors = evaluation.scorecard("network"), evaluation.priors
     figure, axes = panels(len(priors.names))
     for column, (panel, name) in enumerate(zip(axes, priors.names, strict=True)):
-        truth, estimate = trial.truth[:, column], trial.estimates.mean[:, column]
+        truth, estimate = card.truth[:, column], card.estimates.mean[:, column]
         (slope, _), (intercept, _) = straight_line(truth, estimate)
-        ends = np.array(priors.bounds[name])
+        line = priors[name].quantile(np.linspace(0, 1, 100))
         panel.plot(
             truth[:SHOWN_POINTS], estimate[:SHOWN_POINTS], ".", ms=2, alpha=0.4, color=colour(0)
         )
-        panel.plot(ends, ends, "--", color=GUIDE, lw=1, label="y = x")
+        panel.plot(line, line, "--", color=GUIDE, lw=1, label="y = x")
         if np.isfinite(slope):
             fit = f"y = {slope:.3f} x {'−' if intercept < 0 else '+'} {abs(intercept):.2g}"
-            panel.plot(ends, slope * ends + intercept, color=colour(1), lw=1, label=fit)
+            panel.plot(line, slope * line + intercept, color=colour(1), lw=1, label=fit)
         panel.set(xlabel=f"true {label(name)}", ylabel=f"estimated {label(name)}")
+        span_prior(panel, priors[name], both=True)
         legend(panel)
     return figure
 
@@ -49,6 +50,8 @@ def bias_figure(evaluation: Evaluation) -> Figure:
                     label=estimator,
                 )
                 panel.set(xlabel=f"true {label(name)}", ylabel=f"{key} in {label(name)}")
+        for panel in pair.values():
+            span_prior(panel, evaluation.priors[name])
         pair["bias"].axhline(0, color=GUIDE, lw=0.8)
         if evaluation.bound is not None and np.isfinite(sigma := evaluation.bound.sigma[name]):
             centre = evaluation.priors.centre[column]

@@ -20,9 +20,9 @@ def coverage_figure(evaluation: Evaluation) -> Figure | None:
     for column, (panel, name) in enumerate(zip(axes, names, strict=True)):
         for number, (estimator, estimates) in enumerate(evaluation.estimates.items()):
             if estimates.sigma is not None:
-                trial = evaluation.scorecard(estimator)
+                card = evaluation.scorecard(estimator)
                 covered, error = (
-                    100 * np.array([trial.coverage(p, column) for p in PROBABILITIES]).T
+                    100 * np.array([card.coverage(p, column) for p in PROBABILITIES]).T
                 )
                 panel.errorbar(
                     stated,
@@ -37,6 +37,30 @@ def coverage_figure(evaluation: Evaluation) -> Figure | None:
         panel.set(xlabel="stated probability [%]", ylabel="covered − stated [points]")
         panel.set_title(label(name), fontsize=10)
     legend(axes[0])
+    return figure
+
+
+def joint_coverage_figure(evaluation: Evaluation) -> Figure | None:
+    """The TARP curve of each estimator that has one, and its departure from the diagonal."""
+    curves = evaluation.joint_coverage
+    if "network" not in curves:
+        return None
+    figure, (whole, departure) = panels(2)
+    allowed = 100 * curves["network"]["chance_deviation"]
+    departure.axhspan(-allowed, allowed, color=BAND, label="network's 99% range if calibrated")
+    whole.plot([0, 100], [0, 100], "--", color=GUIDE, lw=0.8)
+    departure.axhline(0, color=GUIDE, lw=0.8)
+    for number, estimator in enumerate(evaluation.estimates):
+        if curve := curves.get(estimator):
+            stated, covered = 100 * curve["probability"], 100 * curve["coverage"]
+            name = f"{estimator}, {curve['size']:,} maps"
+            whole.plot(stated, covered, color=colour(number), lw=1.3, label=name)
+            departure.plot(stated, covered - stated, color=colour(number), lw=1.3)
+    whole.set(xlabel="stated probability [%]", ylabel="covered [%]")
+    departure.set(xlabel="stated probability [%]", ylabel="covered − stated [points]")
+    departure.set_ylim(np.array(departure.get_ylim()) * [1, 1.4])
+    legend(whole)
+    legend(departure)
     return figure
 
 

@@ -12,6 +12,7 @@ MAPS_IN_A_SET = 300
 
 
 def confusion_figure(result: Classification) -> Figure:
+    """The number of test maps by true and chosen class."""
     counts, labels, name = result.confusion, result.labels, result.priors.names[0]
     figure = Figure(figsize=(5.4, 4.4), layout="constrained")
     axes = figure.subplots()

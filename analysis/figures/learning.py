@@ -9,6 +9,7 @@ from cmbforge.analysis.figures.style import colour, legend, panels
 
 
 def loss_figure(history: Sequence[Mapping[str, float]]) -> Figure | None:
+    """The losses and the learning rate, from a row an epoch. None if there is no row."""
     if not history:
         return None
     figure, (losses, rates) = panels(2)

@@ -25,13 +25,25 @@ def corner_figure(evaluation: Evaluation) -> Figure | None:
     }
     if len(names) < 2 or not posteriors:
         return None
-    return _corner(posteriors, names, evaluation.truth[0], "truth")
+    # Densities are smoothed evenly along an axis, so it has the logarithm itself.
+    logarithmic = [prior.logarithmic for prior in evaluation.priors.values()]
+    labels = [
+        r"$\log_{10}$ " * is_log + label(name)
+        for name, is_log in zip(names, logarithmic, strict=True)
+    ]
+
+    def shown(points: Array) -> Array:
+        logarithms: Array = np.log10(points, out=points.copy(), where=logarithmic)
+        return logarithms
+
+    posteriors = {number: (name, shown(draws)) for number, (name, draws) in posteriors.items()}
+    return _corner(posteriors, labels, shown(evaluation.truth[0]), "truth")
 
 
 def line_figure(evaluation: Evaluation) -> Figure | None:
     """The slope a and intercept b of y = a x + b, for one parameter (Nagarajappa & Ma 2024)."""
-    trial = evaluation.scorecard("network")
-    values, covariance = line_fit(trial.truth[:, 0], trial.estimates.mean[:, 0])
+    card = evaluation.scorecard("network")
+    values, covariance = line_fit(card.truth[:, 0], card.estimates.mean[:, 0])
     if len(evaluation.priors.names) > 1 or not np.all(np.diag(covariance) > 0):
         return None
     draws = np.random.default_rng(0).multivariate_normal(values, covariance, 4000)
@@ -39,13 +51,13 @@ def line_figure(evaluation: Evaluation) -> Figure | None:
 
 
 def _corner(
-    posteriors: Mapping[int, tuple[str, Array]], names: Sequence[str], truth: Array, mark: str
+    posteriors: Mapping[int, tuple[str, Array]], labels: Sequence[str], truth: Array, mark: str
 ) -> Figure:
     everything = np.vstack([truth, *(draws for _, draws in posteriors.values())])
     ranges = np.column_stack([everything.min(axis=0), everything.max(axis=0)])
-    side = 1 + 1.9 * len(names)
+    side = 1 + 1.9 * len(labels)
     figure = Figure(figsize=(side, side))
-    grid = figure.subplots(len(names), len(names))
+    grid = figure.subplots(len(labels), len(labels))
     figure.subplots_adjust(0.9 / side, 0.6 / side, 0.97, 0.98, 0.1, 0.1)
     for (row, column), axes in np.ndenumerate(grid):
         if column > row:
@@ -57,13 +69,13 @@ def _corner(
             else:
                 _draw_regions(axes, draws[:, [column, row]], ranges[[column, row]], number)
         axes.axvline(truth[column], color=GUIDE, lw=0.8, ls="--")
-        axes.set(xlim=ranges[column], xlabel=label(names[column]))
+        axes.set(xlim=ranges[column], xlabel=labels[column])
         tidy(axes).locator_params(nbins=3)
         if row == column:
             axes.set(yticks=[], ylim=(0, None))
         else:
             axes.axhline(truth[row], color=GUIDE, lw=0.8, ls="--")
-            axes.set(ylim=ranges[row], ylabel=label(names[row]))
+            axes.set(ylim=ranges[row], ylabel=labels[row])
         axes.label_outer()
     lines = [
         Line2D([], [], c=colour(number), label=name) for number, (name, _) in posteriors.items()

@@ -41,6 +41,7 @@ def map_titles(fields: str, count: int) -> list[str]:
 
 
 def map_figure(example: Example) -> Figure:
+    """Every field of every channel of one test map."""
     instrument, count = example.instrument, len(example.maps)
     titles = [f"field {number + 1}" for number in range(count)]
     if instrument is not None:
@@ -53,6 +54,7 @@ def map_figure(example: Example) -> Figure:
 
 
 def spectrum_figure(example: Example) -> Figure | None:
+    """The measured spectra beside theory. None for maps of no known instrument."""
     if example.measured is None or example.measured.shape[1] < 3:
         return None
     fields, count = example.harmonic_fields, len(example.measured)

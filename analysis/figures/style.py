@@ -4,17 +4,11 @@ from math import ceil
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatterSciNotation
 
-SYMBOLS = {
-    "ell_p": "$ℓ_p$",
-    "ell_p_e": "$ℓ_p$ (E)",
-    "ell_p_b": "$ℓ_p$ (B)",
-    "tau": "τ",
-    "fnl": "f_NL",
-    "H0": "H₀ [km/s/Mpc]",
-    "ombh2": "Ω_b h²",
-    "omch2": "Ω_c h²",
-}
+from cmbforge.analysis.figures.labels import latex_label
+from cmbforge.simulations.priors import Prior
+
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # Okabe and Ito's
 GUIDE = "0.35"
 BAND = "0.87"
@@ -23,10 +17,12 @@ MARGIN_INCHES = {"left": 0.85, "right": 0.15, "bottom": 0.55, "top": 0.35}
 
 
 def label(parameter: str) -> str:
-    return SYMBOLS.get(parameter, parameter)
+    """A parameter's name as matplotlib sets it."""
+    return f"${latex_label(parameter)}$"
 
 
 def colour(number: int) -> str:
+    """The colour of the curve of that number."""
     return COLOURS[number % len(COLOURS)]
 
 
@@ -49,7 +45,20 @@ def panels(count: int, columns: int = 3) -> tuple[Figure, list[Axes]]:
     return figure, axes
 
 
+def span_prior(axes: Axes, prior: Prior, *, both: bool = False) -> None:
+    """Make the x axis, or both, logarithmic and as wide as the prior, if that is logarithmic."""
+    if not prior.logarithmic:
+        return
+    axes.set(xscale="log", xlim=prior.bounds)
+    if both:
+        axes.set(yscale="log", ylim=prior.bounds)
+    for axis in [axes.xaxis, axes.yaxis][: 1 + both]:
+        axis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(1, 0.2)))
+    axes.tick_params(which="minor", labelsize=8)
+
+
 def tidy(axes: Axes) -> Axes:
+    """Two spines, and few and small ticks."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize=8)
     axes.locator_params(nbins=5)
@@ -57,4 +66,5 @@ def tidy(axes: Axes) -> Axes:
 
 
 def legend(axes: Axes) -> None:
+    """A small one, with no frame."""
     axes.legend(frameon=False, fontsize=8)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import bdtr
 
+from cmbforge.analysis.scoring.joint_coverage import joint_coverage
 from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.simulations.conventions import Array
 
@@ -33,7 +34,16 @@ def miscalibration(network: Scorecard, groups: Mapping[str, Array]) -> str | Non
                     f"its error in {name} depends on which of only {len(np.unique(ids))} unseen "
                     f"{things} a map has, which are too few to show that its intervals hold"
                 )
-    return None
+    return _joint_shortfall(network)
+
+
+def _joint_shortfall(network: Scorecard) -> str | None:
+    """Of one parameter, the marginal posterior is the joint one, and has been tested."""
+    if network.estimates.joint is None or len(network.priors) < 2:
+        return None
+    found = joint_coverage(network.estimates.joint)
+    shares = {0.68: found["coverage_68"], 0.95: found["coverage_95"]}
+    return shortfall(f"{' and '.join(network.priors)} jointly (TARP)", shares, found["size"])
 
 
 def shortfall(name: str, coverage: Mapping[float, float], count: int) -> str | None:

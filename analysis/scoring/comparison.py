@@ -1,7 +1,8 @@
 """The outcome of an evaluation: the scores of every estimator, a verdict, and the leak test."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from cmbforge.analysis.bispectrum import best_scores
 from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.scoring.examples import Example
+from cmbforge.analysis.scoring.joint_coverage import joint_coverage
 from cmbforge.analysis.scoring.leak import SIGNIFICANCE, beyond_bound, beyond_exact
 from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.scoring.nuisance_trends import Dependences, against_nuisances, trend_notes
 from cmbforge.analysis.scoring.scores import Score, Scorecard, flat, plain, ratio
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
@@ -20,6 +23,8 @@ WIDEST_SIGMA = 100  # in widths of the prior: the maps then say nothing
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What every estimator made of the same test maps, and the scores that follow."""
+
     priors: Priors
     truth: Array
     """`(sample, parameter)`."""
@@ -38,6 +43,9 @@ class Evaluation:
     """A diagnostic: the network on skies that it trained on, at new values of the parameter."""
     invalid: Collection[str] = ()
     """The classical estimators whose error bars are not to be relied on."""
+    nuisances: Mapping[str, Array] = field(default_factory=dict)
+    """The value that each map was drawn at, `(sample,)`."""
+    nuisance_priors: Priors = field(default_factory=Priors)
 
     def scorecard(self, name: str, *, beside: str | None = None) -> Scorecard:
         """An estimator on the maps that it answered, or on those that another one did."""
@@ -45,7 +53,29 @@ class Evaluation:
         return Scorecard(self.estimates[name][rows], self.truth[rows], self.priors)
 
     @property
+    def intervals(self) -> Scorecard:
+        """The network's answers, whose intervals must hold before it may quote them."""
+        return self.scorecard("network")
+
+    @property
+    def joint_coverage(self) -> dict[str, dict[str, Any]]:
+        """The TARP test of each estimator that gave draws for all its maps."""
+        ranks = {name: self.scorecard(name).estimates.joint for name in self.estimates}
+        return {name: joint_coverage(own) for name, own in ranks.items() if own is not None}
+
+    @cached_property
+    def against_nuisance(self) -> dict[str, Dependences]:
+        """Each estimator's bias and coverage in bins of each nuisance, if there are any."""
+        found = {}
+        for name, estimates in self.estimates.items() if self.nuisances else ():
+            rows = estimates.answered
+            values = {nuisance: each[rows] for nuisance, each in self.nuisances.items()}
+            found[name] = against_nuisances(self.scorecard(name), values)
+        return found
+
+    @property
     def classical(self) -> list[str]:
+        """The names of the estimators beside the network."""
         return [name for name in self.estimates if name != "network"]
 
     def ratios(self, name: str) -> dict[str, Score]:
@@ -79,6 +109,7 @@ class Evaluation:
 
     @property
     def notes(self) -> list[str]:
+        """What a reader of the scores should know, as sentences."""
         notes = [f"{name} is withheld: {reason}." for name, reason in self.withheld.items()]
         for name in self.classical:
             tried, answered = len(self.estimates[name]), len(self.estimates[name].answered)
@@ -93,6 +124,8 @@ class Evaluation:
             notes.append(
                 "The best that this prior allows is MAE {mae:.3g}, R² {r2:.2f}.".format(**best)
             )
+        if self.nuisances:
+            notes += trend_notes(self.against_nuisance)
         if self.seen:
             notes.append(
                 "The score on seen skies is a diagnostic and no measurement: a network can "
@@ -130,6 +163,8 @@ class Evaluation:
                 for name in partial
             },
             "against_truth": {name: self._binned(self.scorecard(name)) for name in self.estimates},
+            "against_nuisance": self.against_nuisance,
+            "joint_coverage": self.joint_coverage,
             "seen_skies": self.seen
             and {"size": len(self.seen.truth), "network": self._scores(self.seen)},
             "verdict": self.verdict,
@@ -138,11 +173,11 @@ class Evaluation:
         }
         return {key: plain(value) for key, value in metrics.items()}
 
-    def _scores(self, trial: Scorecard) -> dict[str, dict[str, float]]:
-        return {name: flat(trial.scores(i)) for i, name in enumerate(self.priors.names)}
+    def _scores(self, card: Scorecard) -> dict[str, dict[str, float]]:
+        return {name: flat(card.scores(i)) for i, name in enumerate(self.priors.names)}
 
-    def _binned(self, trial: Scorecard) -> dict[str, dict[str, Array]]:
-        return {name: trial.against_truth(i) for i, name in enumerate(self.priors.names)}
+    def _binned(self, card: Scorecard) -> dict[str, dict[str, Array]]:
+        return {name: card.against_truth(i) for i, name in enumerate(self.priors.names)}
 
     @property
     def _exact_covers(self) -> bool:

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cmbforge.analysis.scoring.joint_coverage import joint_ranks
 from cmbforge.simulations.conventions import Array
 
 RANK_LEVELS = np.arange(1, 20) / 20
 LEVELS = np.sort(np.r_[RANK_LEVELS, 0.025, 0.16, 0.84, 0.975])
 SAMPLED_MAPS = 16
+REFERENCE_STREAM = 230203026  # so that reference points share no random numbers with the truth
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Estimates:
     """Draws for the first maps only, `SAMPLED_MAPS` at most, `(sample, draw, parameter)`."""
     passed: Array | None = None
     """In place of the quantiles: how many of them lie below the truth, `(sample, parameter)`."""
+    draws: Array | None = None
+    """Draws for every map, where they are at hand, `(sample, draw, parameter)`."""
+    joint: Array | None = None
+    """In place of those: where the truth lies among them, by `joint_ranks`, `(sample,)`."""
 
     @classmethod
     def of(cls, answers: Array) -> Estimates:
@@ -38,16 +44,20 @@ class Estimates:
         places = (LEVELS * ordered.shape[-1] - 0.5).clip(0, ordered.shape[-1] - 1)
         below, above = (ordered[..., side(places).astype(int)] for side in (np.floor, np.ceil))
         quantiles = below + (above - below) * (places % 1)
-        return cls(ordered.mean(-1), ordered.std(-1), quantiles, answers[:SAMPLED_MAPS].copy())
+        first = answers[:SAMPLED_MAPS].copy()
+        return cls(ordered.mean(-1), ordered.std(-1), quantiles, first, draws=answers)
 
     @classmethod
     def join(cls, parts: Sequence[Estimates]) -> Estimates:
+        """The maps of all `parts`, in their order."""
+
         def joined(name: str, rows: int | None = None) -> Array | None:
             arrays = [getattr(part, name) for part in parts[:rows]]
             return None if arrays[0] is None else np.concatenate(arrays)[:rows]
 
         mean = np.concatenate([part.mean for part in parts])
-        return cls(mean, joined("sigma"), joined("quantiles"), joined("samples", SAMPLED_MAPS))
+        first = joined("samples", SAMPLED_MAPS)
+        return cls(mean, joined("sigma"), joined("quantiles"), first, draws=joined("draws"))
 
     @classmethod
     def pool(cls, versions: Sequence[Estimates]) -> Estimates:
@@ -62,9 +72,13 @@ class Estimates:
         quantiles = (mean[..., None] + offsets).clip(each.min(axis=0), each.max(axis=0))
         return cls(mean, sigma, quantiles)
 
-    def against(self, truth: Array) -> Estimates:
-        """All that scoring needs, in a tenth of the memory."""
-        return replace(self, quantiles=None, passed=self._passed(truth))
+    def against(self, truth: Array, seed: int = 0) -> Estimates:
+        """All that scoring needs, in a few numbers a map. `seed` places TARP's reference points."""
+        joint = self.joint
+        if self.draws is not None:
+            offsets = np.random.default_rng([REFERENCE_STREAM, seed]).standard_normal(truth.shape)
+            joint = joint_ranks(self.draws, truth, offsets)
+        return replace(self, quantiles=None, passed=self._passed(truth), draws=None, joint=joint)
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -76,7 +90,7 @@ class Estimates:
     @property
     def summaries(self) -> dict[str, Array]:
         """The arrays that have a row for every map."""
-        arrays = vars(self) | {"samples": None}
+        arrays = vars(self) | {"samples": None, "draws": None}
         return {name: values for name, values in arrays.items() if values is not None}
 
     @property
@@ -119,6 +133,7 @@ class Tally:
         self._samples: Array | None = None
 
     def add(self, part: Estimates) -> None:
+        """Take in the next maps."""
         if not self.count:
             self._samples = part.samples
             for name, values in part.summaries.items():
@@ -129,6 +144,7 @@ class Tally:
 
     @property
     def estimates(self) -> Estimates:
+        """Of all the maps so far."""
         return replace(Estimates(**self._summaries)[: self.count], samples=self._samples)
 
 

@@ -19,17 +19,20 @@ UNDEFINED: Score = (np.nan, np.nan)
 
 
 def average(values: Array | None) -> Score:
+    """The mean of `(sample,)`."""
     if values is None or len(values) < FEWEST_MAPS:
         return UNDEFINED
     return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def root_mean_square(values: Array) -> Score:
+    """The rms of `(sample,)`."""
     square, error = average(values**2)
     return square**0.5, error / (2 * square**0.5) if square else 0.0
 
 
 def scatter(values: Array) -> Score:
+    """The standard deviation of `(sample,)`."""
     if len(values) < FEWEST_MAPS:
         return UNDEFINED
     return root_mean_square((values - values.mean()) * np.sqrt(len(values) / (len(values) - 1)))
@@ -91,7 +94,7 @@ def flat(scores: Mapping[str, Score]) -> dict[str, float]:
 
 def plain(value: Any) -> Any:
     """For JSON: lists for arrays, and None for NaN."""
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, np.ndarray):
         return [plain(item) for item in value.tolist()]
@@ -110,14 +113,17 @@ class Scorecard:
 
     @property
     def errors(self) -> Array:
+        """Estimate minus truth, `(sample, parameter)`."""
         errors: Array = self.estimates.mean - self.truth
         return errors
 
     def scores(self, column: int) -> dict[str, Score]:
+        """Every score of one parameter. One whose prior reaches 0 has no percent error."""
         truth, estimate = self.truth[:, column], self.estimates.mean[:, column]
         error = estimate - truth
-        low, high = self.priors.low[column], self.priors.high[column]
-        central = np.abs(truth - (low + high) / 2) <= (high - low) / 4
+        prior = self.priors[self.priors.names[column]]
+        (low, high), (lower, upper) = prior.bounds, prior.quantile(np.array([0.25, 0.75]))
+        central = (lower <= truth) & (truth <= upper)
         unexplained, r2_error = ratio(error**2, (truth - average(truth)[0]) ** 2)
         slope, intercept = straight_line(truth, estimate)
         sigma = self.estimates.sigma
@@ -137,17 +143,18 @@ class Scorecard:
         }
 
     def coverage(self, probability: float, column: int) -> Score:
+        """The share of maps whose central interval of that probability holds the truth."""
         inside = self.estimates.covers(self.truth, probability)
         return average(None if inside is None else inside[:, column])
 
     def against_truth(self, column: int) -> dict[str, Array]:
-        """The bias and the scatter, with their errors, in bins of the true value."""
-        edges = np.linspace(self.priors.low[column], self.priors.high[column], BINS + 1)
-        bins = np.digitize(self.truth[:, column], edges[1:-1])
+        """The bias and the scatter, with their errors, in bins of equal prior probability."""
+        prior = self.priors[self.priors.names[column]]
+        bins = np.digitize(self.truth[:, column], prior.quantile(np.arange(1, BINS) / BINS))
         errors = [self.errors[bins == number, column] for number in range(BINS)]
         bias, width = np.array([[average(e), scatter(e)] for e in errors]).transpose(1, 2, 0)
         return {
-            "truth": (edges[1:] + edges[:-1]) / 2,
+            "truth": prior.quantile((np.arange(BINS) + 0.5) / BINS),
             "bias": bias[0],
             "bias_error": bias[1],
             "scatter": width[0],
