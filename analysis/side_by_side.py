@@ -56,7 +56,9 @@ def evaluate(
     }
     answers, nearby = Tally(total), {-1: Tally(total), 1: Tally(total)}
     examples: list[Example] = []
-    sides = {side: priors.quantile(np.full(len(priors), 0.5 + side * CENTRAL_STEP)) for side in nearby}
+    sides = {
+        side: priors.quantile(np.full(len(priors), 0.5 + side * CENTRAL_STEP)) for side in nearby
+    }
     nuisances = simulator.nuisances if simulator else Priors()
     drawn = np.full((total, len(nuisances)), np.nan)
     for index in np.flatnonzero(test.sizes):

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from upath import UPath
 
-from cmbforge.analysis import side_by_side as analysis
-from cmbforge.analysis.scoring.classification import Classification, evaluate_classes
+from cmbforge.analysis import side_by_side
+from cmbforge.analysis.scoring.classification import Classification, Placeable, evaluate_classes
+from cmbforge.analysis.scoring.comparison import Evaluation
 from cmbforge.platform.assembly import build_mask, build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
+from cmbforge.platform.experiment.overrides import Overrides
 from cmbforge.platform.experiment.own_code import Allowed, require_allowed, simulation_classes
 from cmbforge.platform.experiment.schema import EvaluationSettings, Experiment
 from cmbforge.platform.folders import Location, locked, write_atomically
@@ -22,7 +24,11 @@ from cmbforge.platform.models.standing import (
     noise_map_counts,
     write_standing,
 )
+from cmbforge.platform.reports.class_view import ClassView
 from cmbforge.platform.reports.page import render_report
+from cmbforge.platform.reports.parameter_view import ParameterView
+from cmbforge.platform.reports.score_tables import Metrics, Table
+from cmbforge.platform.reports.views import View
 from cmbforge.platform.runs.folder import TRAINED_SECTIONS, RunFolder
 from cmbforge.platform.runtime.progress import progress
 from cmbforge.platform.search.ledger import Ledger
@@ -30,30 +36,61 @@ from cmbforge.platform.store import Store, open_store
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise.library import divide
+from cmbforge.simulations.samples import Chunks
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
-    evaluation: analysis.Evaluation | Classification
+    """What `evaluate` found. A notebook shows its verdict and its table."""
+
+    evaluation: Evaluation | Classification
+    """Every estimator's answer for each test map, from which the scores come."""
     folder: UPath
     """Where `metrics.json` and `report.html` are."""
+    metrics: Metrics
+    """The contents of `metrics.json`, as in `metrics["estimators"]["network"]["tau"]["rmse"]`."""
+    table: Table
+    """The main scores, as the command prints them."""
+
+    @property
+    def verdict(self) -> str:
+        """How near the network comes to the limit, and how its intervals cover, as a sentence."""
+        return str(self.metrics["verdict"])
+
+    @property
+    def report(self) -> UPath:
+        """The path of `report.html`."""
+        return self.folder / "report.html"
+
+    def _repr_html_(self) -> str:
+        return self.table.html(self.verdict, *self.metrics["notes"], f"Report: {self.report}")
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.verdict}. Report: {self.report}>"
 
 
 def evaluate(
     run: Location,
     *,
     data: Location | None = None,
-    overrides: tuple[str, ...] = (),
+    overrides: Overrides | None = None,
     allow: Allowed = (),
 ) -> Result:
     """Score a run on its own test maps, or on those of the store `data`.
 
-    Another store's results go to a folder of their own within the run. `overrides` may change the
-    `evaluation` section. `allow` names the classes of the user's own that may be imported, as
-    `package.module:Name`.
+    Args:
+        run: The folder of a trained run.
+        data: Another store, whose results go to a folder of their own within the run.
+        overrides: Changes to the `evaluation` section, as `{"evaluation.subset": 200}`.
+        allow: The classes of the user's own that may be imported, as `package.module:Name`.
 
-    A score beyond the information limit is an error, as it means a leak. So are intervals that do
-    not hold on the run's own test maps. After either, the model quotes no error bar.
+    Returns:
+        The verdict and the scores, which are also written to `metrics.json` and `report.html`.
+
+    Raises:
+        InputError: If the store does not fit the model. Also for a score beyond the information
+            limit, which means a leak, and for intervals that do not hold on the run's own test
+            maps. After either of these the report is written, and the model quotes no error bar.
     """
     folder = RunFolder.at(run)
     model = load_model(folder.path, allow=allow)
@@ -73,11 +110,9 @@ def evaluate(
         if not is_own:
             seen_skies.require_unseen_test(store, model.tables)
             out = out / "evaluations" / f"{store.path.stem}-{store.identity[:8]}"
-        evaluation = _compare(model, store, experiment.evaluation)
-        if experiment.evaluation.seen_skies and isinstance(evaluation, analysis.Evaluation):
-            train, estimator = folder.store().split("train"), model.estimator
-            seen = analysis.on_seen_skies(train, estimator.priors, estimator.estimate)
-            evaluation = replace(evaluation, seen=seen)
+        seen = folder.store().split("train") if experiment.evaluation.seen_skies else None
+        view = _compare(model, store, experiment.evaluation, seen)
+        evaluation = view.evaluation
         miscalibration = _miscalibration(evaluation, model, store) if is_own else None
         fault = evaluation.leak or miscalibration
         if is_own:
@@ -89,7 +124,7 @@ def evaluate(
         write_atomically(out / "metrics.json", json.dumps(metrics, indent=2).encode())
         search = Ledger.read(folder)
         report = render_report(
-            evaluation,
+            view,
             title=folder.path.name,
             history=folder.read(folder.history, "epochs")["epochs"],
             experiment_yaml=experiment_yaml(experiment),
@@ -100,7 +135,7 @@ def evaluate(
         write_atomically(out / "report.html", report.encode())
     if fault:
         raise InputError(f"{fault} See {out / 'report.html'}.")
-    return Result(evaluation, out)
+    return Result(evaluation, out, metrics, view.brief_table(metrics))
 
 
 def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
@@ -108,7 +143,7 @@ def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
     model = load_model(run.path, allow=allow)
     if (fault := model.fault) == UNCHECKED:
         if model.has_posterior:
-            fault = _miscalibration(_compare(model, store, None), model, store)
+            fault = _miscalibration(_compare(model, store, None).evaluation, model, store)
         else:
             fault = fault_of_old_store(store)
         write_standing(run.model, fault)
@@ -117,24 +152,25 @@ def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
 
 
 def _miscalibration(
-    evaluation: analysis.Evaluation | Classification, model: Model, store: Store
+    evaluation: Evaluation | Classification, model: Model, store: Store
 ) -> str | None:
-    if isinstance(evaluation, Classification):
+    if (intervals := evaluation.intervals) is None:
         return fault_of_old_store(store)
-    return judge(evaluation.scorecard("network"), store, model.estimator.estimate)
+    return judge(intervals, store, model.estimator.estimate)
 
 
 def _compare(
-    model: Model, store: Store, settings: EvaluationSettings | None
-) -> analysis.Evaluation | Classification:
-    """With no settings, the network alone."""
+    model: Model, store: Store, settings: EvaluationSettings | None, seen: Chunks | None = None
+) -> View:
+    """With no settings, the network alone. `seen` has training skies to score it on as well."""
     test = store.split("test")
     simulator = None
     if settings and not store.imported:
         simulator = build_simulator(store.experiment, store.tables)
-    classes, priors = model.experiment.sky.traits.has_classes, model.estimator.priors
+    classes, priors = model.traits.has_classes, model.estimator.priors
     # A sky with a response is moved to either side of the centre, and an image to two places.
-    passes = 3 if store.record.has_response or (classes and simulator) else 1
+    is_placeable = simulator is not None and isinstance(simulator.sky, Placeable)
+    passes = 3 if store.record.has_response or is_placeable else 1
     with progress("Evaluating", passes * sum(test.sizes)) as bar:
 
         def network(maps: Array) -> Array:
@@ -142,9 +178,13 @@ def _compare(
             return model.estimator.estimate(maps)
 
         if classes:
-            return evaluate_classes(test, priors, network, simulator)
+            return ClassView(evaluate_classes(test, priors, network, simulator))
         options = settings.model_dump(exclude={"seen_skies"}) if settings else {}
-        return analysis.evaluate(test, priors, network, simulator, **options)
+        evaluation = side_by_side.evaluate(test, priors, network, simulator, **options)
+    if seen is not None:
+        scores = side_by_side.on_seen_skies(seen, priors, model.estimator.estimate)
+        evaluation = replace(evaluation, seen=scores)
+    return ParameterView(evaluation)
 
 
 def _check_fit(model: Model, store: Store) -> None:

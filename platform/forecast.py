@@ -7,6 +7,7 @@ from cmbforge.analysis.classical import fisher_bound
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.reports.score_tables import Table
 from cmbforge.platform.store import store_bytes
 from cmbforge.simulations.conventions import cell_count
 
@@ -25,6 +26,16 @@ class Forecast:
     """A rough figure for one training worker. It does not grow with the number of maps."""
     withheld: str | None = None
     """Why there is no figure, for a sky that usually has one."""
+
+    def _repr_html_(self) -> str:
+        rows = [[name, f"{s:.4g}" if s else "no bound"] for name, s in self.fisher_sigma.items()]
+        return Table(["parameter", "Fisher σ"], rows).html(
+            "At the centre of the prior",
+            f"Method: {self.fisher_method}." if self.fisher_method else "",
+            f"There is no Fisher bound, as {self.withheld}." if self.withheld else "",
+            f"Disk: {self.disk_bytes / 1e9:,.2f} GB. "
+            f"Memory: roughly {self.memory_bytes / 1e9:,.1f} GB for each training worker.",
+        )
 
 
 def forecast(experiment: str | Path | Experiment) -> Forecast:

@@ -43,11 +43,21 @@ HEADER = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Reproduction:
+    """The papers' results beside ours. A notebook shows the table."""
+
     table: Table
+    """A line for each row that was run."""
     failures: list[str]
     """Why each row that is missing from the table could not be run."""
+
+    def _repr_html_(self) -> str:
+        failures = (f"Failed: {failure}" for failure in self.failures)
+        return self.table.html("The published results beside ours", self.table.caption, *failures)
+
+    def __repr__(self) -> str:
+        return f"<Reproduction: {len(self.table.rows)} row(s), and {len(self.failures)} failed>"
 
 
 def reproduce(
@@ -59,10 +69,23 @@ def reproduce(
     workers: int | None = None,
     address: str | None = None,
 ) -> Reproduction:
-    """Run the named rows, or all, each in folders of its own under `out`. Run again, it resumes.
+    """Make the two papers' results again. Run again, it resumes.
 
-    `quick` trains for seconds on few maps, and takes f_NL at nside 16. `mnist` is a folder of
-    MNIST's files. The maps of a finished run are deleted, as all together would take 40 GB.
+    The maps of a finished run are deleted, as all together would take 40 GB.
+
+    Args:
+        names: The rows to run, such as `["tau", "fnl"]`; all of them if there is none.
+        out: The folder in which each row gets runs of its own.
+        quick: Train for seconds on few maps, and take f_NL at nside 16.
+        mnist: A folder of MNIST's files.
+        workers: The most that work at one time.
+        address: Of a Ray cluster to join, in place of a private local one.
+
+    Returns:
+        The table, and the reason for each row that could not be run.
+
+    Raises:
+        InputError: If a name is unknown.
     """
     from cmbforge.platform.runtime.session import ray_session
 
@@ -84,8 +107,9 @@ def reproduce(
 
 
 def choose_rows(names: Iterable[str]) -> list[Row]:
+    """The named rows, or all, in the table's order. An unknown name is an `InputError`."""
     known = {row.name: row for row in ROWS}
-    names = [name.lower() for name in names]
+    names = [name.lower() for name in ([names] if isinstance(names, str) else names)]
     for name in names:
         if name not in known:
             raise InputError(f"There is no row '{name}': {nearest(name, known)}")

@@ -40,6 +40,12 @@ class Search:
     result: Result
     """Of the best trial alone, on the test maps."""
 
+    def _repr_html_(self) -> str:
+        return self.leaderboard._repr_html_() + self.result._repr_html_()
+
+    def __repr__(self) -> str:
+        return f"<Search: the best trial has {self.result!r}>"
+
 
 def tune(
     experiment: str | Path | Experiment,

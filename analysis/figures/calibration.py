@@ -21,9 +21,7 @@ def coverage_figure(evaluation: Evaluation) -> Figure | None:
         for number, (estimator, estimates) in enumerate(evaluation.estimates.items()):
             if estimates.sigma is not None:
                 card = evaluation.scorecard(estimator)
-                covered, error = (
-                    100 * np.array([card.coverage(p, column) for p in PROBABILITIES]).T
-                )
+                covered, error = 100 * np.array([card.coverage(p, column) for p in PROBABILITIES]).T
                 panel.errorbar(
                     stated,
                     covered - stated,

@@ -126,6 +126,7 @@ def joined(first: Array, second: Array) -> Array:
 
 
 def is_mostly_one(groups: Array) -> bool:
+    """Whether over half of the maps are in one group."""
     return bool(2 * np.bincount(groups).max() > len(groups))
 
 

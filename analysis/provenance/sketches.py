@@ -29,6 +29,7 @@ class Sketcher:
 
     @classmethod
     def of(cls, fields: Fields, mask: Array) -> Self:
+        """With its groups of cells spread over what `mask`, `(cell,)`, keeps."""
         per_quad = 6 if fields == "QU" else 3
         usable = {}
         for level in range(1, (mask.size // 3).bit_length() // 2 + 1):
@@ -67,6 +68,7 @@ class SketchWhitening:
 
     @classmethod
     def fit(cls, sketches: Array) -> Self:
+        """To the sketches `(sample, LENGTH)` of a set of maps."""
         sample = sketches[:: -(-len(sketches) // _FITTED_ON)].astype(float)
         centre = sample.mean(axis=0)
         sample -= centre
@@ -82,6 +84,7 @@ class SketchWhitening:
 
 
 def unit_vectors(vectors: Array) -> Array:
+    """Each row over its length. A row of zeros stays so."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     scaled: Array = vectors / np.where(lengths > 0, lengths, 1)[:, None]
     return scaled

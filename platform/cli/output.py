@@ -13,7 +13,7 @@ from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from cmbforge.platform.reports.score_tables import Table, brief_table
+from cmbforge.platform.reports.score_tables import Table
 
 if TYPE_CHECKING:
     from cmbforge.platform.evaluate import Result
@@ -39,8 +39,8 @@ def print_table(table: Table) -> None:
 
 
 def print_evaluation(result: Result) -> None:
-    print_table(brief_table(result.evaluation.metrics()))
-    print(f"\n{result.evaluation.verdict}\nReport: {result.folder / 'report.html'}")
+    print_table(result.table)
+    print(f"\n{result.verdict}\nReport: {result.report}")
 
 
 def print_predictions(predictions: Iterable[Prediction], *, as_json: bool) -> bool:

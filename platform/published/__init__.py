@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Row:
+    """One published figure."""
+
     name: str
     title: str
     published: float

@@ -1,9 +1,14 @@
-"""An evaluation's scores as tables of text, for the report and the terminal."""
+"""An evaluation's scores as tables of text, for the report, the terminal and notebooks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import floor, log10
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from cmbforge.platform.reports.templates import render
+
+if TYPE_CHECKING:
+    from cmbforge.simulations.priors import Prior
 
 SCORES = {
     "mean_percent_error": "mean error [%]",
@@ -30,8 +35,10 @@ SEEN_SKIES = "seen skies (diagnostic)"
 Metrics = Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Table:
+    """Cells of text, which a notebook shows as a table."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     title: str = ""
@@ -40,16 +47,25 @@ class Table:
     """The first so many hold words, and the rest numbers."""
 
     def markdown(self) -> str:
+        """Without the title and the caption."""
         rows = [self.header, ["---"] * len(self.header), *self.rows]
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+    def html(self, headline: str, *remarks: str) -> str:
+        """For a notebook, with a sentence above it and some below, all escaped."""
+        return render("notebook.html", table=self, headline=headline, remarks=remarks)
+
+    def _repr_html_(self) -> str:
+        return self.html(self.title, self.caption)
+
+    def __repr__(self) -> str:
+        return self.markdown()
 
 
 def brief_table(metrics: Metrics) -> Table:
     """A line for each parameter and estimator."""
-    if "confusion" in metrics:
-        return _class_table(metrics)
     estimators = dict(metrics["estimators"])
-    if metrics["seen_skies"]:
+    if metrics.get("seen_skies"):
         estimators[SEEN_SKIES] = metrics["seen_skies"]["network"]
     relative = any(own["mean_percent_error"] for own in estimators["network"].values())
     columns = dict(BRIEF_SCORES)
@@ -64,11 +80,20 @@ def brief_table(metrics: Metrics) -> Table:
     return Table(header, rows, text_columns=2)
 
 
-def full_tables(metrics: Metrics, priors: Mapping[str, tuple[float, float]]) -> list[Table]:
-    """Every score with its standard error, in a table for each parameter."""
-    if "confusion" in metrics:
-        return [_class_table(metrics)]
-    return [_parameter_table(metrics, name, *bounds) for name, bounds in priors.items()]
+def joint_table(metrics: Metrics) -> Table:
+    """The TARP test of each estimator that has one."""
+    rows = [
+        [
+            name,
+            f"{own['size']:,}",
+            *(_score(own, key) for key in ("coverage_68", "coverage_95")),
+            *(f"{own[key]:.3f}" for key in ("largest_deviation", "chance_deviation")),
+        ]
+        for name, own in metrics["joint_coverage"].items()
+    ]
+    header = ["", "maps", "68% coverage", "95% coverage", "largest deviation", "chance allows"]
+    caption = "By TARP. Chance keeps the whole curve within the last figure 99 times in 100."
+    return Table(header, rows, "All parameters together", caption)
 
 
 def with_error(value: float | None, error: float | None) -> str:
@@ -85,7 +110,8 @@ def _score(scores: Metrics, key: str) -> str:
     return with_error(scores[key], scores[f"{key}_error"])
 
 
-def _class_table(metrics: Metrics) -> Table:
+def class_table(metrics: Metrics) -> Table:
+    """A classifier's error at each position."""
     rows = [
         [position, _score(scores, "error_percent"), _score(scores, "stated_error_percent")]
         for position, scores in metrics["positions"].items()
@@ -97,8 +123,9 @@ def _class_table(metrics: Metrics) -> Table:
     return Table(["position", "error [%]", "stated error [%]"], rows, "Classification", caption)
 
 
-def _parameter_table(metrics: Metrics, parameter: str, low: float, high: float) -> Table:
-    caption = f"Uniform from {low:g} to {high:g}."
+def parameter_table(metrics: Metrics, parameter: str, prior: Prior) -> Table:
+    """Every score of one parameter with its standard error, in a column for each estimator."""
+    caption = f"{prior}."
     if sigma := (metrics["fisher_sigma"] or {}).get(parameter):
         caption += f" Fisher σ at the centre: {sigma:.3g}, {metrics['fisher_method']}."
     for name, ratios in metrics["network_ratio"].items():
@@ -115,5 +142,7 @@ def _parameter_table(metrics: Metrics, parameter: str, low: float, high: float) 
         columns.append((f"network, {SEEN_SKIES}", seen["size"], seen["network"]))
     rows = [["maps", *(f"{size:,}" for _, size, _ in columns)]]
     for key, heading in SCORES.items():
-        rows.append([heading, *(_score(scores[parameter], key) for _, _, scores in columns)])
+        cells = [_score(scores[parameter], key) for _, _, scores in columns]
+        if set(cells) != {"–"}:
+            rows.append([heading, *cells])
     return Table(["", *(name for name, _, _ in columns)], rows, parameter, caption)

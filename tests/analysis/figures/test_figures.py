@@ -13,6 +13,7 @@ from cmbforge.analysis.figures.sky import draw_map, map_figure, spectrum_figure
 from cmbforge.analysis.scoring.examples import example_of
 from cmbforge.analysis.side_by_side import evaluate
 from cmbforge.platform.reports.page import render_report
+from cmbforge.platform.reports.parameter_view import ParameterView
 from cmbforge.platform.reports.score_tables import with_error
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import ChunksInMemory
@@ -31,11 +32,15 @@ def test_report_is_complete_self_contained_and_escaped(experiment, rng):
     test = ChunksInMemory([simulator.simulate(1, "test", range(60))])
     draws = simulator.priors.draw(60 * 256, rng=rng).reshape(60, 256, 2)
     found = evaluate(test, simulator.priors, lambda maps: draws, simulator, subset=40)
-    page = render_report(found, title="<b>", history=HISTORY, experiment_yaml="<i>", notes=["<u>"])
+    page = render_report(
+        ParameterView(found), title="<b>", history=HISTORY, experiment_yaml="<i>", notes=["<u>"]
+    )
     assert found.verdict in page
     assert "network, same maps" in page
     assert not re.search("<b>|<i>|<u>|https?://", page)
-    assert {"Coverage", "Ranks", "Joint posterior", "Spectra", "Training"} < set(titles(page))
+    assert {"Coverage", "Joint coverage", "Ranks", "Joint posterior", "Spectra", "Training"} < set(
+        titles(page)
+    )
     for png in re.findall('base64,([^"]*)', page):
         assert imread(io.BytesIO(base64.b64decode(png))).std() > 0.02
 
@@ -44,12 +49,14 @@ def test_report_of_one_imported_map_and_a_point_estimate(experiment):
     simulator = experiment()
     test = ChunksInMemory([simulator.simulate(1, "test", range(1))])
     found = evaluate(test, simulator.priors, lambda maps: np.ones((1, 1)), None)
-    page = render_report(found, title="run", history=[], experiment_yaml="")
+    page = render_report(ParameterView(found), title="run", history=[], experiment_yaml="")
     assert titles(page) == ["Estimate against truth", "Errors", "Bias and scatter", "A test map"]
     assert "Do not trust" not in page
 
     failed = found.metrics() | {"miscalibration": "The intervals are too narrow."}
-    page = render_report(found, title="run", history=[], experiment_yaml="", metrics=failed)
+    page = render_report(
+        ParameterView(found), title="run", history=[], experiment_yaml="", metrics=failed
+    )
     assert "Do not trust this result.</strong> The intervals are too narrow." in page
 
 

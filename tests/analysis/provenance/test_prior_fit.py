@@ -6,6 +6,8 @@ from scipy.stats import qmc
 
 from cmbforge.analysis.provenance.prior_fit import misfit
 from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.priors.log_uniform import LogUniform
+from cmbforge.simulations.priors.normal import Normal
 
 ONE = Priors({"a": (0.5, 1.5)})
 TWO = Priors({"a": (0.5, 1.5), "b": (0.5, 1.5)})
@@ -67,3 +69,31 @@ def test_many_skies_at_each_of_some_draws_pass(rng):
 )
 def test_values_that_cannot_stand_for_the_prior_are_named(rng, draw, message):
     assert re.search(message, judge(draw(rng)))
+
+
+@pytest.mark.parametrize("count", [12, 1000])
+@pytest.mark.parametrize("decimals", [2, 9])
+def test_draws_from_other_priors_pass(rng, count, decimals):
+    priors = Priors({"a": Normal(1, 0.1), "b": LogUniform(0.1, 10)})
+    for _ in range(20):
+        values = np.c_[rng.normal(1, 0.1, count), 10 ** rng.uniform(-1, 1, count)]
+        assert misfit(values.round(decimals), priors, np.arange(count)) is None
+
+
+def test_a_grid_stands_for_the_prior_in_whose_quantiles_it_is_even():
+    priors, skies = Priors({"a": LogUniform(0.1, 10)}), np.arange(2000)
+    assert misfit(np.geomspace(0.1, 10, 20).repeat(100)[:, None], priors, skies) is None
+    assert misfit(np.linspace(0.1, 10, 20).repeat(100)[:, None], priors, skies)
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda rng: rng.uniform(0.6, 1.4, 500), r"\(Normal, 1 ± 0.1.* and not 0.933, 1, 1.07"),
+        (lambda rng: rng.normal(1.03, 0.1, 2000), "not spread evenly over the quantiles"),
+        (lambda rng: rng.normal(1, 0.07, 2000), "not spread evenly over the quantiles"),
+        (lambda rng: 1 + np.abs(rng.normal(0, 0.1, 500)), r"only a part .* \[1\.0"),
+    ],
+)
+def test_values_that_cannot_stand_for_a_normal_prior_are_named(rng, draw, message):
+    assert re.search(message, misfit(draw(rng)[:, None], Priors({"a": Normal(1, 0.1)})))
