@@ -4,12 +4,13 @@ from math import ceil
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatterSciNotation
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from cmbforge.analysis.figures.labels import latex_label
 from cmbforge.simulations.priors import Prior
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00")  # Okabe and Ito's
+NARROW_RANGE = 30  # high over low, under which there are too few powers of ten for ticks
 GUIDE = "0.35"
 BAND = "0.87"
 PANEL_INCHES = (3.7, 2.9)
@@ -52,9 +53,11 @@ def span_prior(axes: Axes, prior: Prior, *, both: bool = False) -> None:
     axes.set(xscale="log", xlim=prior.bounds)
     if both:
         axes.set(yscale="log", ylim=prior.bounds)
-    for axis in [axes.xaxis, axes.yaxis][: 1 + both]:
-        axis.set_minor_formatter(LogFormatterSciNotation(minor_thresholds=(1, 0.2)))
-    axes.tick_params(which="minor", labelsize=8)
+    low, high = prior.bounds
+    for axis in [axes.xaxis, axes.yaxis][: 1 + both] if high < NARROW_RANGE * low else ():
+        axis.set_major_locator(MaxNLocator(4))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_locator(NullLocator())
 
 
 def tidy(axes: Axes) -> Axes:

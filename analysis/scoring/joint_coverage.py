@@ -48,7 +48,8 @@ def _whitening(centred: Array) -> Array:
     covariance = np.nan_to_num(centred @ centred.swapaxes(1, 2) / centred.shape[2])
     variances = np.einsum("spp->sp", covariance)
     variances += np.where(variances > 0, 1e-10 * variances, 1)
-    return np.linalg.inv(np.linalg.cholesky(covariance))
+    whitening: Array = np.linalg.inv(np.linalg.cholesky(covariance))
+    return whitening
 
 
 def joint_coverage(ranks: Array) -> dict[str, Any]:
