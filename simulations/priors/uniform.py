@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import scipy
 
 from cmbforge.simulations.conventions import Array
@@ -38,6 +39,10 @@ class Uniform(Prior):
 
     def quantile(self, shares: Array) -> Array:
         return self.low + (self.high - self.low) * shares
+
+    def share_below(self, values: Array) -> Array:
+        shares: Array = np.clip((values - self.low) / ((self.high - self.low) or 1), 0, 1)
+        return shares
 
 
 PART = Uniform
