@@ -3,50 +3,68 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
-from torch import Tensor
 
 from cmbforge.analysis.scoring.marginals import Estimates
-from cmbforge.platform.assembly import build_preparation, build_simulator, observed_target
-from cmbforge.platform.assembly.observed import NamedSkies, read_skies
+from cmbforge.platform.assembly import build_simulator
+from cmbforge.platform.assembly.observed import NamedSkies
+from cmbforge.platform.display import as_html
 from cmbforge.platform.experiment.own_code import Allowed, require_allowed, simulation_classes
+from cmbforge.platform.files.map_facts import MapFacts, options_from
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
+from cmbforge.platform.files.map_sources import MapSources
 from cmbforge.platform.folders import Location
 from cmbforge.platform.models.prediction_files import PredictionFiles
-from cmbforge.platform.models.regulariser import Regulariser
 from cmbforge.platform.models.saved import Model, load_model
+from cmbforge.platform.models.sky_reader import InspectedSkies
+from cmbforge.platform.models.summaries import DRAWS, likeliest_class, summarise
+from cmbforge.platform.models.wording import statement
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.instrument.preparation import Preparation
+from cmbforge.simulations.parts import is_own
 from cmbforge.simulations.priors import Priors
 from cmbforge.training.threads import side_by_side
 
 if TYPE_CHECKING:
     from cmbforge.analysis.classical import Baselines
 
-DRAWS = 1024
 BATCH_VALUES = 2**20
-# A normal cut at its peak has its mean 1.32 σ from the cut; a flat posterior has it at 1.73 σ.
-PILED_WITHIN_SIGMAS = 1.6
-NARROWEST = 1e-6  # of the prior: a posterior far beyond an edge has no width at all
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """What a model says of one sky, as `predict --json` prints it.
+
+    Attributes:
+        source: The file or the array, with `[n]` for its n-th sky if it holds several.
+        in_distribution: Whether the map is like the training maps.
+        parameters: For each parameter its `mean`, `sigma`, `interval_68` and `interval_95`, and
+            its `upper_limit_95` or `lower_limit_95` if the posterior meets an edge of the prior.
+            None if the map gets no estimate.
+        messages: How the map differs, why there is no error bar, or which edge is met.
+        classical: On request, the same as `parameters` by each classical estimator that applies.
+    """
+
     source: str
     in_distribution: bool
     parameters: dict[str, dict[str, Any]] | None
-    """For each parameter its mean, sigma, interval_68 and interval_95; None if withheld."""
     messages: list[str] = field(default_factory=list)
     classical: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
-    """On request, the same by each classical estimator that applies."""
+
+    def _repr_html_(self) -> str:
+        methods = {"": self.parameters or {}} | {f", by {k}": v for k, v in self.classical.items()}
+        rows = [
+            (name + method, statement(estimate))
+            for method, parameters in methods.items()
+            for name, estimate in parameters.items()
+        ]
+        return as_html(self.source, rows, self.messages)
 
 
 def predict(
     run: Location | Model,
-    paths: Iterable[str | Path] | str | Path,
+    maps: MapSources,
     options: MapOptions = NO_OPTIONS,
     *,
     force: bool = False,
@@ -54,17 +72,36 @@ def predict(
     samples: Location | None = None,
     plot: Location | None = None,
     allow: Allowed = (),
+    **facts: Unpack[MapFacts],
 ) -> list[Prediction]:
-    """One prediction for each map. One unlike the training maps gets no estimate unless forced.
+    """Read the parameters, with error bars, off any number of skies.
 
-    `samples` and `plot` are folders for each map's posterior draws and figure. `allow` names the
-    classes of the user's own that the model may import, as `package.module:Name`.
+    Args:
+        run: A model, or the folder of a run or of its model.
+        maps: A FITS or .npy file; an array `(cell,)`, `(field, cell)` or `(sample, field, cell)`,
+            which may be masked; or several of these. A list of `(cell,)` arrays is the fields of
+            one sky. A sky's channels are stacked along `field`, or are sources in a row.
+        options: The `facts` as one object, in place of them.
+        force: Whether to give an estimate even for a map that is unlike the training maps.
+        classical: Whether to add the answers of the classical estimators.
+        samples: A folder for each sky's chain, in GetDist's format.
+        plot: A folder for each sky's figure.
+        allow: The classes of your own that the model may import, as `package.module:Name`.
+        **facts: What no header says: `unit` and `ordering`, which an array needs, and `frame`,
+            `beam_arcmin`, `frequency_ghz`, `columns` and `polarisation`. Give each once, or as a
+            list with an entry for each channel.
+
+    Returns:
+        One prediction for each sky, in order.
+
+    Raises:
+        InputError: If the model or a map cannot be read, or the two do not fit each other.
     """
     return list(
         predict_each(
             run,
-            paths,
-            options,
+            maps,
+            options_from(facts, options),
             force=force,
             classical=classical,
             samples=samples,
@@ -76,7 +113,7 @@ def predict(
 
 def predict_each(
     run: Location | Model,
-    paths: Iterable[str | Path] | str | Path,
+    maps: MapSources,
     options: MapOptions = NO_OPTIONS,
     *,
     force: bool = False,
@@ -84,20 +121,19 @@ def predict_each(
     samples: Location | None = None,
     plot: Location | None = None,
     allow: Allowed = (),
+    **facts: Unpack[MapFacts],
 ) -> Iterator[Prediction]:
-    """`predict`, one map after another, in memory that does not grow with their number."""
+    """`predict`, one sky after another, in memory that does not grow with their number."""
+    options = options_from(facts, options)
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
     files = PredictionFiles(model, samples, plot)
     others = _baselines(model, allow) if classical or plot else None
-    paths = [paths] if isinstance(paths, str | Path) else paths
-    prepare = build_preparation(model.experiment, model.tables)
-    batches = _joined(_prepared_maps(model, prepare, paths, options))
-    for maps, found in _read_off(model, prepare, batches, force):
+    for batch, found in _read_off(model, _joined(model.reader.read(maps, options)), force):
         rows = [row for row, prediction in enumerate(found) if prediction.parameters]
         if others and classical and rows:
             chosen = [found[row] for row in rows]
-            _add_classical(chosen, others, maps[rows], model.estimator.priors)
-        for own, prediction in zip(maps, found, strict=True):
+            _add_classical(chosen, others, batch[rows], model.estimator.priors)
+        for own, prediction in zip(batch, found, strict=True):
             drawn = None
             if prediction.parameters is not None:
                 drawn = others.estimates(own) if others and plot else {}
@@ -108,19 +144,10 @@ def predict_each(
 def _baselines(model: Model, allow: Allowed) -> Baselines:
     from cmbforge.analysis.classical import baselines
 
-    if model.imported or model.experiment.sky.traits.has_classes:
+    if model.imported or model.traits.has_classes:
         return baselines(None)
     require_allowed(simulation_classes(model.experiment), allow, "The model's sky")
     return baselines(build_simulator(model.experiment, model.tables))
-
-
-def _prepared_maps(
-    model: Model, prepare: Preparation, paths: Iterable[str | Path], options: MapOptions
-) -> Iterator[NamedSkies]:
-    """Treated as the training maps were, but for their regularising noise."""
-    target = observed_target(model.experiment, model.tables, imported=model.imported)
-    for names, maps in read_skies(paths, model.experiment, target, options):
-        yield names, prepare.project(maps.reshape(-1, *maps.shape[2:])).reshape(maps.shape)
 
 
 def _joined(batches: Iterable[NamedSkies]) -> Iterator[NamedSkies]:
@@ -141,48 +168,42 @@ def _joined(batches: Iterable[NamedSkies]) -> Iterator[NamedSkies]:
 
 
 def _read_off(
-    model: Model, prepare: Preparation, batches: Iterator[NamedSkies], force: bool
+    model: Model, batches: Iterator[NamedSkies], force: bool
 ) -> Iterator[tuple[Array, list[Prediction]]]:
     """The first batch has all the threads, and builds the tables. Later ones have one each."""
-    regularise = Regulariser.of(model.inspector, prepare, model.experiment.channel_count)
 
     def answer(batch: NamedSkies) -> tuple[Array, list[Prediction]]:
-        sources, maps = batch
-        weighted = model.inspector.for_network(maps[:, 0])
-        if regularise:
-            weighted = regularise(maps, weighted)
-        return maps, list(_predictions(model, sources, maps, weighted, force))
+        skies = model.reader.inspect(batch)
+        return skies.maps, list(_predictions(model, skies, force))
 
     yield from map(answer, islice(batches, 1))
-    is_users_own = ":" in model.experiment.model.name  # which may not be safe in threads
-    yield from map(answer, batches) if is_users_own else side_by_side(answer, batches)
+    in_threads = not is_own(model.experiment.model.name)  # the user's own may not be safe there
+    yield from side_by_side(answer, batches) if in_threads else map(answer, batches)
 
 
-def _predictions(
-    model: Model, sources: list[str], maps: Array, weighted: Tensor | None, force: bool
-) -> Iterator[Prediction]:
-    objections = model.inspector.objections(maps[:, 0], weighted)
-    answers = model.answers(maps, DRAWS, weighted)
+def _predictions(model: Model, skies: InspectedSkies, force: bool) -> Iterator[Prediction]:
+    answers = model.answers(skies.maps, DRAWS, skies.weighted)
     estimates = Estimates.of(answers)
     if withheld := model.has_posterior and model.fault:
         estimates = Estimates(estimates.mean)
-    priors, classes = model.estimator.priors, model.experiment.sky.traits.has_classes
-    if classes:
-        summaries = [_likeliest_class(probabilities, priors) for probabilities in answers]
+    priors = model.estimator.priors
+    if model.traits.has_classes:
+        summaries = [likeliest_class(probabilities, priors) for probabilities in answers]
     else:
-        summaries = _summaries(estimates, priors)
+        summaries = summarise(estimates, priors)
     answered = set(estimates.answered.tolist())
-    for row, (source, objection) in enumerate(zip(sources, objections, strict=True)):
-        messages = [f"{source} is unlike the training maps: {objection}."] if objection else []
-        parameters = summaries[row] if (force or not objection) and row in answered else None
-        if (force or not objection) and not parameters:
+    for row, (source, objection) in enumerate(zip(skies.sources, skies.objections, strict=True)):
+        messages = [objection] if objection else []
+        is_wanted = force or not objection
+        parameters = summaries[row].parameters if is_wanted and row in answered else None
+        if is_wanted and not parameters:
             messages.append(f"{source}: the network has no finite answer for it.")
         elif parameters and withheld:
             messages.append(f"{source} gets no error bar from this model. {model.fault}")
         elif parameters and model.has_failed:
             messages.append(f"{source}: {model.fault}")
-        if parameters and not classes:
-            messages += [f"{source}: {remark}" for remark in _edge_remarks(parameters, priors)]
+        if parameters:
+            messages += [f"{source}: {remark}" for remark in summaries[row].remarks]
         yield Prediction(source, objection is None, parameters, messages)
 
 
@@ -193,51 +214,12 @@ def _add_classical(
     fills = [others.estimates(fill) for fill in maps.swapaxes(0, 1)]
     for name in [name for name in fills[0] if name in fills[-1]]:
         found = Estimates.pool([fill[name] for fill in fills])
-        summaries = _summaries(found, priors)
+        summaries = summarise(found, priors)
         for row in found.answered:
-            predictions[row].classical[name] = summaries[row]
+            predictions[row].classical[name] = summaries[row].parameters
     applies = any(estimator.valid for estimator in others.estimators.values())
     lack = "could fit it" if applies else "applies"
     for prediction in predictions:
         if not prediction.classical:
             message = f"{prediction.source}: no classical estimator {lack}{reasons}."
             prediction.messages.append(message)
-
-
-def _likeliest_class(probabilities: Array, priors: Priors) -> dict[str, dict[str, Any]]:
-    label = int(priors.low[0] + probabilities.argmax())
-    return {
-        priors.names[0]: {"mean": label, "sigma": None, "probability": float(probabilities.max())}
-    }
-
-
-def _summaries(estimates: Estimates, priors: Priors) -> list[dict[str, dict[str, Any]]]:
-    columns = {
-        "mean": estimates.mean,
-        "sigma": estimates.sigma,
-        "interval_68": estimates.interval(0.68),
-        "interval_95": estimates.interval(0.95),
-    }
-    absent = np.full(estimates.mean.shape, None)
-    lists = {key: (absent if v is None else v).tolist() for key, v in columns.items()}
-    return [
-        {name: {key: lists[key][row][n] for key in lists} for n, name in enumerate(priors.names)}
-        for row in range(len(estimates))
-    ]
-
-
-def _edge_remarks(parameters: dict[str, dict[str, Any]], priors: Priors) -> Iterator[str]:
-    for name, (low, high) in priors.bounds.items():
-        mean, sigma = parameters[name]["mean"], parameters[name]["sigma"]
-        margin = 0.02 * (high - low) if sigma is None else PILED_WITHIN_SIGMAS * sigma
-        margin = max(margin, NARROWEST * (high - low))
-        for edge, distance in [(low, mean - low), (high, high - mean)]:
-            if distance >= margin:
-                continue
-            if edge == low == 0:  # which is where such a parameter ends, as r does
-                yield f"{name} is piled against 0; read it as an upper limit."
-            else:
-                yield (
-                    f"{name} is piled against the prior's edge at {edge:g}; read it as a limit, "
-                    "or train with a wider prior."
-                )

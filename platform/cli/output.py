@@ -1,18 +1,18 @@
 """Results as they are printed."""
 
 import json
-import math
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from tempfile import SpooledTemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Column
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from cmbforge.platform.models.wording import statement
 from cmbforge.platform.reports.score_tables import Table
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ HELD_BYTES = 2**20  # of results in memory; more go to a scratch file
 
 
 def print_table(table: Table) -> None:
+    """To stdout, and as wide as it needs unless that is a terminal."""
     columns = [
         Column(
             Text(heading),
@@ -39,6 +40,7 @@ def print_table(table: Table) -> None:
 
 
 def print_evaluation(result: Result) -> None:
+    """The scores in brief, the verdict, and where the report is."""
     print_table(result.table)
     print(f"\n{result.verdict}\nReport: {result.report}")
 
@@ -65,6 +67,7 @@ def print_predictions(predictions: Iterable[Prediction], *, as_json: bool) -> bo
 
 
 def print_forecast(forecast: Forecast) -> None:
+    """The bound on each parameter, and the disk and memory needed."""
     for name, sigma in forecast.fisher_sigma.items():
         print(f"σ({name}) ≥ {sigma:.4g}" if sigma else f"σ({name}): no bound is known")
     if forecast.withheld:
@@ -77,19 +80,7 @@ def print_forecast(forecast: Forecast) -> None:
 
 def _lines(prediction: Prediction) -> Iterator[str]:
     for name, estimate in (prediction.parameters or {}).items():
-        yield f"{prediction.source}: {name} = {_measurement(estimate)}\n"
+        yield f"{prediction.source}: {name} {statement(estimate)}\n"
     for estimator, parameters in prediction.classical.items():
         for name, estimate in parameters.items():
-            yield f"{prediction.source}, by {estimator}: {name} = {_measurement(estimate)}\n"
-
-
-def _measurement(estimate: dict[str, Any]) -> str:
-    """To two significant figures of its error."""
-    if "probability" in estimate:
-        return f"{estimate['mean']}  (probability {estimate['probability']:.1%})"
-    if not estimate["sigma"]:
-        return f"{estimate['mean']:.4g}"
-    form = f"{{:.{max(0, 1 - math.floor(math.log10(estimate['sigma'])))}f}}"
-    text = f"{form} ± {form}  (68%: {form} to {form}; 95%: {form} to {form})"
-    intervals = [*estimate["interval_68"], *estimate["interval_95"]]
-    return text.format(estimate["mean"], estimate["sigma"], *intervals)
+            yield f"{prediction.source}, by {estimator}: {name} {statement(estimate)}\n"

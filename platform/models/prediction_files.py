@@ -7,9 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
+from cmbforge.analysis.figures.labels import latex_label
 from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.platform.files.writing import sign
 from cmbforge.platform.folders import Location
+from cmbforge.platform.models.posterior import CHAIN_DRAWS, Posterior
 from cmbforge.platform.models.result_names import (
     FOREIGN,
     ResultFolder,
@@ -19,9 +21,8 @@ from cmbforge.platform.models.result_names import (
 )
 from cmbforge.platform.models.saved import Model
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.errors import InputError
 
-DRAWS = 8192
+CONTENTS = 2  # in each signature, so that a chain with no log density does not pass for a new one
 
 
 class PredictionFiles:
@@ -31,13 +32,8 @@ class PredictionFiles:
     """
 
     def __init__(self, model: Model, samples: Location | None, plot: Location | None) -> None:
-        if samples and not model.has_posterior:
-            raise InputError(
-                "This network gives no posterior to draw from: that takes a parameter that is no "
-                "class, and training.loss=posterior."
-            )
-        if samples and model.fault:
-            raise InputError(f"This model gives no posterior samples. {model.fault}")
+        if samples:
+            model.require_posterior()
         self.model = model
         self.samples = ResultFolder(samples) if samples else None
         self.plot = ResultFolder(plot) if plot else None
@@ -55,9 +51,9 @@ class PredictionFiles:
         if not (self.plot or (self.samples and answered)):
             return []
         place = os.fsencode(os.path.abspath(source))  # noqa: PTH100  (it need not be a file's name)
-        shown = bytes([answered, self.model.fault is None])
+        shown = bytes([answered, self.model.fault is None, CONTENTS])
         signature = sign(self._weights, place, maps.tobytes(), shown)
-        chain = _chain(self.model, maps, signature) if self.samples and answered else None
+        chain = _chain(self.model, source, maps, signature) if self.samples and answered else None
         picture = _figure(self.model, maps, signature, classical) if self.plot else None
         while not self._add(root := self._root(source, signature), chain, picture):
             del self._roots[signature]
@@ -84,7 +80,7 @@ class PredictionFiles:
         files = []
         if self.samples and chain:
             priors = self.model.estimator.priors
-            names = "".join(f"{name}\n" for name in priors.names)
+            names = "".join(f"{name}\t{latex_label(name)}\n" for name in priors.names)
             ranges = "".join(
                 f"{name} {low} {high}\n" for name, (low, high) in priors.bounds.items()
             )
@@ -98,13 +94,12 @@ class PredictionFiles:
         return all(folder.add(root, name, content) for folder, name, content in files)
 
 
-def _chain(model: Model, maps: Array, signature: str) -> bytes:
-    """One map's posterior in GetDist's format: weight, −ln L (0), then the parameters."""
-    draws = model.answers(maps[None], DRAWS // len(maps))[0]
-    columns = " ".join(["weight", "minuslogpost", *model.estimator.priors.names])
+def _chain(model: Model, source: str, maps: Array, signature: str) -> bytes:
+    """One map's posterior in GetDist's format."""
+    posterior = Posterior(model.estimator, model.outputs(maps), source)
+    columns = " ".join(["weight", "minuslogpost", *posterior.names])
     table = io.BytesIO()
-    rows = np.column_stack([np.ones(len(draws)), np.zeros(len(draws)), draws])
-    np.savetxt(table, rows, "%.8g", header=f"{columns}\n{signature}")
+    np.savetxt(table, posterior.chain(), "%.8g", header=f"{columns}\n{signature}")
     return table.getvalue()
 
 
@@ -120,8 +115,8 @@ def _figure(
 
     experiment = model.experiment
     posteriors = {}
-    if classical is not None and not experiment.sky.traits.has_classes:
-        draws = np.atleast_2d(model.answers(maps[None], DRAWS // len(maps))[0])
+    if classical is not None and not model.traits.has_classes:
+        draws = np.atleast_2d(model.answers(maps[None], CHAIN_DRAWS // len(maps))[0])
         posteriors["network"] = draws.mean(axis=0, keepdims=True) if model.fault else draws
         for name, found in classical.items():
             if found.samples is not None and len(found.answered) == len(maps):

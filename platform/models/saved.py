@@ -5,27 +5,37 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 from upath import UPath
 
 from cmbforge import __version__
+from cmbforge.platform.display import Shown, Summary
 from cmbforge.platform.experiment.loading import recorded_experiment
 from cmbforge.platform.experiment.own_code import Allowed, model_classes, require_allowed
 from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.files.map_facts import MapFacts, options_from
+from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
+from cmbforge.platform.files.map_sources import MapSources
 from cmbforge.platform.folders import as_path, write_atomically
 from cmbforge.platform.models.inspector import Inspector
+from cmbforge.platform.models.posterior import Posterior
+from cmbforge.platform.models.sky_reader import SkyReader
 from cmbforge.platform.models.standing import STANDING, UNCHECKED, misplaced_galaxy, read_standing
 from cmbforge.platform.parts.own_classes import search_working_folder
 from cmbforge.platform.parts.tables import Tables
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.parts import is_own
 from cmbforge.simulations.skies import SkyTraits
 from cmbforge.training.estimator import Design, NeuralEstimator
 
@@ -44,16 +54,25 @@ ALWAYS_WRITTEN = {
 DAMAGE = (FileNotFoundError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError)
 
 
-@dataclass(frozen=True)
-class Model:
+@dataclass(frozen=True, repr=False)
+class Model(Shown):
+    """A trained network, with all that it needs to read a real map. `load_model` gives one.
+
+    Attributes:
+        experiment: The settings that it was trained with.
+        estimator: The network, with its priors.
+        inspector: Its check for maps that are unlike the training maps.
+        tables: The mask, the beams, what rebuilds the sky model, and the skies learned from.
+        imported: Whether it was trained on the user's own maps.
+        fault: Why it may quote no error bar, as a sentence; None if it has passed its checks.
+    """
+
     experiment: Experiment
     estimator: NeuralEstimator
     inspector: Inspector
     tables: Tables
-    """The mask, the beams, what rebuilds the sky model, and the skies that were learned from."""
     imported: bool
     fault: str | None = UNCHECKED
-    """Why it may quote no error bar, as a sentence; None if it has passed its checks."""
 
     @property
     def traits(self) -> SkyTraits:
@@ -62,14 +81,69 @@ class Model:
 
     @property
     def has_failed(self) -> bool:
+        """Whether it has been checked on unseen maps, and has failed."""
         return self.fault not in (None, UNCHECKED)
 
     @property
     def has_posterior(self) -> bool:
-        return (
-            self.experiment.training.loss == "posterior"
-            and not self.experiment.sky.traits.has_classes
-        )
+        """Whether it gives a density, and not a point or a class."""
+        return self.experiment.training.loss == "posterior" and not self.traits.has_classes
+
+    @cached_property
+    def reader(self) -> SkyReader:
+        """What brings a user's maps to this model."""
+        return SkyReader(self.experiment, self.tables, self.inspector, imported=self.imported)
+
+    def posterior(
+        self,
+        sky: MapSources,
+        options: MapOptions = NO_OPTIONS,
+        *,
+        force: bool = False,
+        **facts: Unpack[MapFacts],
+    ) -> Posterior:
+        """The posterior of one sky, with the very numbers that `predict` gives.
+
+        Args:
+            sky: A FITS or .npy file; an array `(cell,)` or `(channel × field, cell)`, which may
+                be masked or a list of maps; or a list with a file or an array for each channel.
+                It is converted to the model's unit, frame, beam and nside, and is not changed.
+            options: The `facts` as one object, in place of them.
+            force: Whether to answer even for a map that is unlike the training maps.
+            **facts: What no header says: `unit` and `ordering`, which an array needs, and `frame`,
+                `beam_arcmin`, `frequency_ghz`, `columns` and `polarisation`. Give each once, or
+                as a list with an entry for each channel.
+
+        Raises:
+            InputError: If the model gives no density, or has failed or not had its checks; if
+                `sky` cannot be read, or is several skies; or if it is unlike the training maps.
+        """
+        self.require_posterior()
+        batches = list(islice(self.reader.read(sky, options_from(facts, options)), 2))
+        names = [name for sources, _ in batches for name in sources]
+        if len(names) != 1:
+            given = f"there are several ({names[0]}, {names[1]})" if names else "there is none"
+            raise InputError(f"A posterior is of one sky, and {given}: give one, or use `predict`.")
+        skies = self.reader.inspect(batches[0])
+        if (objection := skies.objections[0]) and not force:
+            raise InputError(f"{objection} It gets no posterior; `force` gives one regardless.")
+        outputs = self.outputs(skies.maps[0], skies.weighted)
+        return Posterior(self.estimator, outputs, names[0], objection)
+
+    def require_posterior(self) -> None:
+        """Raise `InputError`, with the reason, unless it gives a density that can be trusted."""
+        if not self.has_posterior:
+            raise InputError(
+                "This network gives no posterior to draw from: that takes a parameter that is no "
+                "class, and training.loss=posterior."
+            )
+        if self.fault:
+            raise InputError(f"This model gives no posterior samples or density. {self.fault}")
+
+    def outputs(self, sky: Array, weighted: Tensor | None = None) -> Tensor:
+        """The network's, `(fill, output)`, for one prepared sky `(fill, channel × field, cell)`."""
+        fills = enumerate(sky[:, None])
+        return torch.cat([self.estimator.outputs(one, None if n else weighted) for n, one in fills])
 
     def answers(self, maps: Array, draws: int, weighted: Tensor | None = None) -> Array:
         """`NeuralEstimator.estimate` for `(sample, fill, channel × field, cell)`.
@@ -83,11 +157,23 @@ class Model:
         ]
         return np.concatenate(each, axis=1) if self.has_posterior else np.mean(each, axis=0)
 
+    def _shown(self) -> Summary:
+        design, channels = self.estimator.design, len(self.experiment.instrument.all_channels)
+        title = (
+            f"Model: a {design.network} network for {design.fields} at nside {design.nside}, "
+            f"{channels} channel(s), {self.tables['mask'].astype(bool).mean():.0%} of the sky"
+        )
+        rows = [(name, f"~ {prior}") for name, prior in self.estimator.priors.items()]
+        notes = [self.fault or "It has passed its checks on unseen maps."]
+        if not self.has_posterior:
+            notes.append("It gives no posterior: `predict` has its estimates.")
+        return title, rows, notes
+
 
 def new_estimator(experiment: Experiment, mask: Array | None = None) -> NeuralEstimator:
     """The experiment's network, untrained."""
     sky, model = experiment.sky, experiment.model
-    if ":" in model.name:
+    if is_own(model.name):
         search_working_folder()
     design = Design(
         model.name,
@@ -136,9 +222,16 @@ def copy_model(source: UPath, folder: UPath) -> None:
 
 
 def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
-    """From a run's folder, or from its `model` folder wherever that has been copied.
+    """A trained model, whose `posterior` reads a real map.
 
-    A network of the user's own is imported only if `allow` names it, as `package.module:Name`.
+    Args:
+        path: A run's folder, or its `model` folder wherever that has been copied.
+        allow: The classes of your own that the model may import, as `package.module:Name`.
+            Importing one runs its code.
+
+    Raises:
+        InputError: If there is no model, if it is damaged or of a newer cmbforge, or if it needs
+            a class that `allow` does not name.
     """
     folder = as_path(path)
     if (folder / "model" / DESCRIPTION).is_file():

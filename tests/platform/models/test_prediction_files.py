@@ -10,7 +10,8 @@ from getdist import loadMCSamples
 from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.folders import MARKER, as_path
-from cmbforge.platform.models.prediction_files import DRAWS, PredictionFiles
+from cmbforge.platform.models.posterior import CHAIN_DRAWS
+from cmbforge.platform.models.prediction_files import PredictionFiles
 from cmbforge.platform.models.saved import load_model
 from cmbforge.platform.predict import predict, predict_each
 from cmbforge.platform.store import open_store
@@ -46,7 +47,7 @@ def save(release, tmp_path):
 def assert_getdist_finds(folder, roots, predictions):
     for root, prediction in zip(roots, predictions, strict=True):
         chain = loadMCSamples(str(folder / root), no_cache=True)
-        assert chain.numrows == DRAWS
+        assert chain.numrows == CHAIN_DRAWS
         for name, found in prediction.parameters.items():
             assert chain.mean(name) == pytest.approx(found["mean"], abs=0.02 * found["sigma"])
 
