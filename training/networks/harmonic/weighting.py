@@ -1,6 +1,7 @@
 """From masked, noisy maps to harmonic coefficients `(batch, weighting, channel × field, mode)`."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -20,6 +21,7 @@ from cmbforge.training.networks.harmonic.second_order import mean_over_m
 
 MAX_COUPLED_MODES = 5000  # Q and U to ℓ = 47 fit
 WHITE_FLOOR = 3e-6  # of the maps' variance; below it single precision rounds the signal away
+NOTABLE_NOISE = 10 * WHITE_FLOOR
 MAX_WEIGHTINGS = 4
 JACOBI_STEPS = 2
 
@@ -67,6 +69,24 @@ class WienerWeighting(Weighting):
         self.solve = BlockMatrices()
 
     def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
+        self._solve_for(survey, maps, weightings)
+        # Noise that nobody stated would be blown up in the modes that the mask all but hides.
+        if survey.spectra is None and not np.any(survey.variance) and not survey.mask.all():
+            variance = self._white_level(maps[:256], survey.mask)
+            if np.any(variance > NOTABLE_NOISE * _of_each_field(maps.square())):
+                self._solve_for(replace(survey, variance=variance), maps, weightings)
+
+    def _white_level(self, maps: Tensor, mask: Array) -> Array:
+        """The variance of white noise that leaves as much unfitted as these maps do."""
+
+        def unfitted(given: Tensor) -> Array:
+            fitted = self.transform.synthesise(self._by_channel(self(given)[:, 0]))
+            return _of_each_field((given - fitted.reshape(given.shape))[..., mask].square())
+
+        noise = torch.randn(maps.shape, generator=torch.Generator().manual_seed(0))
+        return np.asarray(unfitted(maps) / unfitted(noise))
+
+    def _solve_for(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
         spectra = survey.spectra if survey.spectra is not None else self._measure(survey, maps)
         spectra = _up_to(spectra, self.lmax)
         typical = typical_spectra(spectra, weightings or (1 if survey.is_even else None))
