@@ -4,6 +4,7 @@ python benchmarks/honesty.py RUN [SKIES]          false alarms, tapers, zeros an
 python benchmarks/honesty.py RUN SKIES --finer    skies at nside 128, for a model of T
 
 The skies are drawn afresh from the prior, by healpy, and go through `predict` as a user's files.
+The intervals counted are those of the first parameter.
 """
 
 import argparse
@@ -125,7 +126,8 @@ def report(name, model, maps, truth, beam=None):
             ]
         except InputError:
             found = [None] * len(maps)
-    rows = [(*own.values(), true) for own, (true,) in zip(found, truth, strict=True) if own]
+    pairs = zip(found, truth[:, 0], strict=True)
+    rows = [(next(iter(own.values())), true) for own, true in pairs if own]
     inside = {
         level: sum(own[f"interval_{level}"][0] < x < own[f"interval_{level}"][1] for own, x in rows)
         for level in (68, 95)
