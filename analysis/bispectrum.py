@@ -1,8 +1,6 @@
-"""The local bispectrum, the Fisher bound on f_NL, and the best scores that the bound allows."""
+"""The local bispectrum, and the Fisher bound on f_NL."""
 
 import numpy as np
-from scipy.special import ndtr
-from scipy.stats import truncnorm
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
@@ -51,33 +49,6 @@ def whitened_filters(
     whitening *= seen
     alpha = whitening @ (beam * tables.alpha) * tables.volumes
     return whitening, alpha, whitening @ (beam * tables.beta)
-
-
-def best_scores(sigma: float, low: float, high: float) -> tuple[float, float]:
-    """The lowest mean absolute error and the highest R² under a uniform prior on [low, high].
-
-    All that the data say is taken to be one unbiased Gaussian estimate with this `sigma`. The
-    posterior is then a truncated Gaussian, whose median gives the first and whose mean the second.
-    """
-    if not (sigma > 0 and low < high):
-        raise InputError(f"No scores for σ = {sigma:g} in [{low:g}, {high:g}]: both need a width.")
-    # In units of σ. The posterior is symmetric about the prior's centre, and plain Gaussian
-    # more than 8 σ from an edge, so only the estimates near the lower edge are integrated over.
-    width = (high - low) / sigma
-    edges = np.linspace(-6, min(8, width / 2), 2001)
-    estimates = (edges[1:] + edges[:-1]) / 2
-    lower, upper = -estimates, width - estimates
-    mass = ndtr(-lower) - ndtr(-upper)
-    chances = 2 * mass / width * (edges[1] - edges[0])
-    interior = max(0.0, 1 - 16 / width)
-
-    median = truncnorm.median(lower, upper)
-    at_lower, at_median, at_upper = np.exp(-np.square([lower, median, upper]) / 2)
-    absolute = (2 * at_median - at_lower - at_upper) / (np.sqrt(2 * np.pi) * mass)
-    mean = estimates + (at_lower - at_upper) / (np.sqrt(2 * np.pi) * mass)
-    mae = sigma * (chances @ absolute + interior * np.sqrt(2 / np.pi))
-    explained = chances @ (mean - width / 2) ** 2 / (width**2 / 12) + interior**3
-    return float(mae), float(explained)
 
 
 def _by_multipole(tables: RadialTables, values: Array | float, what: str) -> Array:

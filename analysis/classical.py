@@ -1,32 +1,28 @@
-"""The one place that decides which classical estimators, and which bound, suit an experiment."""
+"""The classical estimators, and the bound, that say they suit an experiment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
+from types import MappingProxyType
+from typing import Any, get_args
 
 import numpy as np
 
-from cmbforge.analysis.bounds.fisher import FisherBound, calibration_variance, gaussian_bound
-from cmbforge.analysis.estimators import ClassicalEstimator, LikelihoodFit, SamplerName
-from cmbforge.analysis.estimators.ksw import KswEstimator, fnl_bound
-from cmbforge.analysis.gaussian.aliasing import is_aliased
-from cmbforge.analysis.gaussian.cut_sky import CutSky
-from cmbforge.analysis.gaussian.full_sky import FullSky, is_isotropic
-from cmbforge.analysis.gaussian.nuisances import at_mean_gain
-from cmbforge.analysis.gaussian.resolution import TOLERATED_VARIANCE, resolved
-from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
-from cmbforge.analysis.likelihoods import Likelihood, Withheld
-from cmbforge.analysis.likelihoods.chi2 import Chi2Likelihood
-from cmbforge.analysis.likelihoods.harmonic import HarmonicLikelihood
-from cmbforge.analysis.likelihoods.pixel import PixelLikelihood
+from cmbforge.analysis.bounds import BOUNDS
+from cmbforge.analysis.bounds.fisher import FisherBound
+from cmbforge.analysis.estimators import ESTIMATORS, ClassicalEstimator, SamplerName, estimates_of
+from cmbforge.analysis.gaussian.model import GaussianModel
+from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.parts import construct
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.skies import GaussianSky
-from cmbforge.simulations.skies.fnl import FnlSky
+
+OwnEstimators = Mapping[str, Mapping[str, Any]]
+"""The options of each of the user's estimators, by `package.module:Name`."""
+NO_ESTIMATORS: OwnEstimators = MappingProxyType({})
 
 
 @dataclass
@@ -35,6 +31,8 @@ class Baselines:
 
     bound: Callable[[], FisherBound | None] = lambda: None
     """Computed on request, as it takes seconds on a cut sky."""
+    columns: int = 0
+    """The number of parameters that are estimated."""
     estimators: dict[str, ClassicalEstimator] = field(default_factory=dict)
     withheld: dict[str, str] = field(default_factory=dict)
     """The reason for each estimator that applies but cannot be given."""
@@ -45,20 +43,39 @@ class Baselines:
         for name, estimator in self.estimators.items():
             if estimator.valid or not valid_only:
                 with suppress(Withheld):
-                    estimates[name] = estimator.estimate(estimator.measure(maps))
+                    estimates[name] = estimates_of(estimator, estimator.measure(maps), self.columns)
         return estimates
 
 
-def baselines(simulator: Simulator | None, sampler: SamplerName | None = "auto") -> Baselines:
-    """The bound and the estimators. With no sampler, the bound alone."""
+def baselines(
+    simulator: Simulator | None,
+    sampler: SamplerName | None = "auto",
+    own: OwnEstimators = NO_ESTIMATORS,
+) -> Baselines:
+    """The bound and the estimators, each under the name of its class in lower case.
+
+    Args:
+        simulator: The experiment. Maps made elsewhere have none, and so have no baselines.
+        sampler: "auto" or "emcee"; or None for the bound alone.
+        own: The user's estimators, which are imported, and run beside the built-in ones.
+
+    Raises:
+        InputError: If the sampler is unknown, or one of `own` cannot be built.
+    """
+    if sampler not in (None, *get_args(SamplerName)):
+        raise InputError(f"There is no sampler {sampler!r}: choose auto or emcee.")
     if simulator is None:
         return Baselines()
-    simulator = replace(simulator, instrument=at_mean_gain(simulator.instrument))
-    if isinstance(simulator.sky, GaussianSky):
-        return _gaussian(SkySpectra(simulator.sky, simulator.priors), simulator.instrument, sampler)
-    if isinstance(simulator.sky, FnlSky):
-        return _non_gaussian(simulator.sky, simulator, sampler)
-    return Baselines()
+    offered = {"simulator": simulator, "sampler": sampler, "gaussian": GaussianModel(simulator)}
+    found = Baselines(partial(_bound, simulator, offered), len(simulator.priors))
+    for name, (part, options) in _parts(simulator, own).items() if sampler else ():
+        try:
+            if not part.applies(simulator):
+                raise Withheld("it does not apply to this experiment")
+            found.estimators[name] = construct(part, offered, options)
+        except Withheld as reason:
+            found.withheld[name] = str(reason)
+    return found
 
 
 def fisher_bound(simulator: Simulator) -> FisherBound | None:
@@ -69,9 +86,18 @@ def fisher_bound(simulator: Simulator) -> FisherBound | None:
 def classical_estimates(
     simulator: Simulator, maps: Array, *, sampler: SamplerName = "auto"
 ) -> dict[str, Estimates]:
-    """Every estimator that applies, on prepared maps `(sample, channel × field, cell)`.
+    """Run every built-in estimator that applies and is not withheld.
 
-    It includes those that serve for comparison alone, such as `chi2`.
+    Args:
+        simulator: The experiment, with its priors and nuisances.
+        maps: Prepared as the simulator's are, `(sample, channel × field, cell)` in µK.
+        sampler: "auto" is a grid for one or two unknowns, and "emcee" for more.
+
+    Returns:
+        The estimates by name, with those that serve for comparison alone, such as `chi2`.
+
+    Raises:
+        InputError: If the maps have another shape, or are not finite.
     """
     instrument = simulator.instrument
     shape = (len(instrument.channels) * len(instrument.fields), instrument.mask.size)
@@ -80,60 +106,25 @@ def classical_estimates(
     return baselines(simulator, sampler).estimates(maps, valid_only=False)
 
 
-def _gaussian(
-    spectra: SkySpectra, instrument: Instrument, sampler: SamplerName | None
-) -> Baselines:
-    found, pixels = Baselines(), None
-    try:
-        if is_aliased(instrument) or not is_isotropic(instrument):
-            pixels = CutSky(spectra, instrument)
-    except Withheld as reason:
-        if not is_isotropic(instrument):
-            found.withheld["exact"] = str(reason)
-    found.bound = partial(gaussian_bound, spectra, instrument, pixels)
-    try:
-        if sampler is not None and not found.withheld:
-            _require_known_gains(spectra, instrument)
-            for name, likelihood in _likelihoods(spectra, instrument, pixels).items():
-                found.estimators[name] = LikelihoodFit(likelihood, spectra.priors, sampler)
-    except Withheld as reason:
-        found.withheld["exact"] = str(reason)
-    return found
+def _bound(simulator: Simulator, offered: Mapping[str, Any]) -> FisherBound | None:
+    parts: list[Any] = [BOUNDS.find(name) for name in BOUNDS.names]
+    part = next((part for part in parts if part.applies(simulator)), None)
+    return None if part is None else construct(part, offered, {}).compute()
 
 
-def _non_gaussian(sky: FnlSky, simulator: Simulator, sampler: SamplerName | None) -> Baselines:
-    found = Baselines(partial(fnl_bound, sky.tables, simulator))
-    try:
-        if sampler is not None:
-            found.estimators["ksw"] = KswEstimator(sky.tables, simulator)
-    except Withheld as reason:
-        found.withheld["ksw"] = str(reason)
-    return found
-
-
-def _likelihoods(
-    spectra: SkySpectra, instrument: Instrument, pixels: CutSky | None
-) -> dict[str, Likelihood]:
-    try:
-        if pixels is not None:
-            return {"exact": PixelLikelihood(pixels)}
-    except Withheld:
-        if not is_isotropic(instrument):
-            raise
-    model = resolved(FullSky(spectra, instrument))
-    exact = HarmonicLikelihood(model)
-    if instrument.foregrounds:
-        return {"exact": exact}
-    return {"exact": exact, "chi2": Chi2Likelihood(model)}
-
-
-def _require_known_gains(spectra: SkySpectra, instrument: Instrument) -> None:
-    """The likelihoods hold each gain at its mean, which does only where the error is slight."""
-    if not instrument.is_uncertain("gain"):
-        return
-    if instrument.foregrounds:
-        raise Withheld("it cannot marginalise over the gains and the foregrounds together")
-    known, added = calibration_variance(spectra, instrument)
-    # The bound calibrates the channels on one another, where a likelihood may lean on just one.
-    if np.any(len(instrument.channels) * added > TOLERATED_VARIANCE * known):
-        raise Withheld("it cannot marginalise over the gains, and their error matters here")
+def _parts(
+    simulator: Simulator, own: OwnEstimators
+) -> dict[str, tuple[type[ClassicalEstimator], Mapping[str, Any]]]:
+    """The classes to try with their options, the optimal first."""
+    parts: dict[str, tuple[type[ClassicalEstimator], Mapping[str, Any]]] = {}
+    for source, options in {**{name: {} for name in ESTIMATORS.names}, **own}.items():
+        part = ESTIMATORS.find(source)
+        if not issubclass(part, ClassicalEstimator):
+            base = f"{ESTIMATORS.package}.{ClassicalEstimator.__name__}"
+            raise InputError(f"'{source}' is no {ESTIMATORS.kind}: derive it from {base}.")
+        name = part.__name__.lower()
+        if name != source and name in {"network", *ESTIMATORS.names, *parts}:
+            raise InputError(f"'{source}' would be a second '{name}' in the results: rename it.")
+        if source in own or part.applies(simulator):
+            parts[name] = part, options
+    return dict(sorted(parts.items(), key=lambda item: not item[1][0].is_optimal))

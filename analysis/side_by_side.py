@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from cmbforge.analysis.classical import baselines
-from cmbforge.analysis.estimators import ClassicalEstimator, SamplerName
+from cmbforge.analysis.classical import NO_ESTIMATORS, OwnEstimators, baselines
+from cmbforge.analysis.estimators import ClassicalEstimator, SamplerName, estimates_of
 from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.analysis.scoring.comparison import Evaluation
 from cmbforge.analysis.scoring.examples import Example, example_of
@@ -25,7 +25,6 @@ Network = Callable[[Array], Array]
 
 CENTRAL_STEP = 0.01  # of the prior's probability
 SEEN_SKIES = 2000
-HELD_MAPS = 10_000  # whose measurements wait to be fitted together
 
 
 def evaluate(
@@ -37,18 +36,20 @@ def evaluate(
     classical: bool = True,
     sampler: SamplerName = "auto",
     subset: int | None = None,
+    estimators: OwnEstimators = NO_ESTIMATORS,
 ) -> Evaluation:
     """Read the test chunks once, and keep only a few numbers for each map.
 
     `simulator` is None for maps made elsewhere, which have no classical estimator. The classical
     estimators get the first `subset` maps, or by default as many as each can afford.
+    `estimators` are the user's own.
     """
     total = sum(test.sizes)
     if total == 0:
         raise InputError("There are no test maps: set data.test to 1 or more.")
     if subset is not None and subset < 1:
         raise InputError(f"The subset is {subset} maps: choose 1 or more.")
-    found = baselines(simulator, sampler if classical else None)
+    found = baselines(simulator, sampler if classical else None, estimators)
     truth = np.empty((total, len(priors.names)))
     queues = {
         name: _Queue(estimator, truth[: subset or estimator.capacity])
@@ -93,6 +94,7 @@ def evaluate(
         for name, queue in queues.items()
         if queue.estimator.caveat and name in estimates
     }
+    optimal = [name for name, queue in queues.items() if queue.estimator.is_optimal]
     at_centre = None
     if nearby[1].count:
         below, above = (tally.estimates.mean[:, 0] for tally in nearby.values())
@@ -106,6 +108,7 @@ def evaluate(
         found.withheld,
         examples[0],
         at_centre,
+        optimal=next((name for name in optimal if name in estimates), None),
         invalid={name for name, queue in queues.items() if not queue.estimator.valid},
         nuisances=nuisances.named(drawn) if np.isfinite(drawn).all() else {},
         nuisance_priors=nuisances,
@@ -148,7 +151,8 @@ class _Queue:
             return
         self.waiting.append(self.estimator.measure(maps[: self.remaining]))
         self.remaining -= len(self.waiting[-1])
-        if self.remaining == 0 or sum(map(len, self.waiting)) >= HELD_MAPS:
+        if self.remaining == 0 or sum(map(len, self.waiting)) >= self.estimator.batch:
             measurements, self.waiting = np.concatenate(self.waiting), []
             truth = self.truth[self.fitted.count :][: len(measurements)]
-            self.fitted.add(self.estimator.estimate(measurements).against(truth))
+            fits = estimates_of(self.estimator, measurements, truth.shape[1])
+            self.fitted.add(fits.against(truth))

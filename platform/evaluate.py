@@ -12,7 +12,12 @@ from cmbforge.analysis.scoring.comparison import Evaluation
 from cmbforge.platform.assembly import build_mask, build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
 from cmbforge.platform.experiment.overrides import Overrides
-from cmbforge.platform.experiment.own_code import Allowed, require_allowed, simulation_classes
+from cmbforge.platform.experiment.own_code import (
+    Allowed,
+    require_allowed,
+    require_estimators,
+    simulation_classes,
+)
 from cmbforge.platform.experiment.schema import EvaluationSettings, Experiment
 from cmbforge.platform.folders import Location, locked, write_atomically
 from cmbforge.platform.models import seen_skies
@@ -97,6 +102,11 @@ def evaluate(
     experiment = load_experiment(folder.experiment, overrides)
     if changes := experiment.differences(model.experiment, TRAINED_SECTIONS):
         raise InputError(f"Only evaluation settings can change after training, not {changes[0]}.")
+    if experiment.evaluation.classical:
+        # Those that `overrides` adds are the user's own choice.
+        stored = load_experiment(folder.experiment).evaluation.estimators
+        named = [name for name in experiment.evaluation.estimators if name in stored]
+        require_estimators(named, allow, f"The run {folder.path}")
     with locked(folder.path):
         store = folder.store() if data is None else open_store(data)
         if not store.imported:

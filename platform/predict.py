@@ -11,7 +11,12 @@ from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.assembly.observed import NamedSkies
 from cmbforge.platform.display import as_html
-from cmbforge.platform.experiment.own_code import Allowed, require_allowed, simulation_classes
+from cmbforge.platform.experiment.own_code import (
+    Allowed,
+    require_allowed,
+    require_estimators,
+    simulation_classes,
+)
 from cmbforge.platform.files.map_facts import MapFacts, options_from
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_sources import MapSources
@@ -147,7 +152,9 @@ def _baselines(model: Model, allow: Allowed) -> Baselines:
     if model.imported or model.traits.has_classes:
         return baselines(None)
     require_allowed(simulation_classes(model.experiment), allow, "The model's sky")
-    return baselines(build_simulator(model.experiment, model.tables))
+    own = model.experiment.evaluation.estimators
+    require_estimators(own, allow, "The model's evaluation")
+    return baselines(build_simulator(model.experiment, model.tables), own=own)
 
 
 def _joined(batches: Iterable[NamedSkies]) -> Iterator[NamedSkies]:

@@ -1,54 +1,94 @@
-"""What a classical estimator is, and the posterior under a likelihood as one."""
+"""Classical estimators, one a file: what a network is measured against."""
 
-from typing import Literal, Protocol
+from abc import ABC, abstractmethod
+from typing import Literal
 
-from cmbforge.analysis.likelihoods import Likelihood
-from cmbforge.analysis.samplers import Sampler
-from cmbforge.analysis.samplers.grid import NODES, GridSampler
-from cmbforge.analysis.samplers.mcmc import EmceeSampler
-from cmbforge.analysis.scoring.marginals import Estimates
+import numpy as np
+from scipy.special import ndtri
+
+from cmbforge.analysis.likelihoods import Withheld
+from cmbforge.analysis.scoring.marginals import LEVELS, SAMPLED_MAPS, Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.priors import Priors
+from cmbforge.simulations.parts import Room
+from cmbforge.simulations.simulator import Simulator
 
+__all__ = ["ESTIMATORS", "ClassicalEstimator", "SamplerName", "Withheld", "estimates_of"]
+
+ESTIMATORS = Room(__name__, "classical estimator")
 SamplerName = Literal["auto", "emcee"]
+DRAWS = 1024
 
 
-class ClassicalEstimator(Protocol):
-    @property
-    def capacity(self) -> int | None:
-        """The most maps that it is given unless the user asks for more, or None for all."""
+class ClassicalEstimator(ABC):
+    """A subclass gives `estimate`, and may say more of itself in the attributes.
 
-    @property
-    def caveat(self) -> str | None:
-        """What it gets wrong or leaves out of these maps, as a sentence, or None."""
+    Its `__init__` takes its options, and `simulator` if it asks for that. It may raise `Withheld`
+    with the reason why it cannot be given for that experiment.
+    """
 
-    @property
-    def valid(self) -> bool:
-        """Whether its error bars can be relied on. If not, it serves for comparison alone."""
+    valid: bool = True
+    """Whether its error bars can be relied on. If not, it serves for comparison alone."""
+    is_optimal: bool = False
+    """Whether it is the true posterior mean, but for its caveat. To beat it is then a leak."""
+    caveat: str | None = None
+    """What it gets wrong or leaves out of these maps, as a sentence."""
+    capacity: int | None = None
+    """The most maps that it is given unless the user asks for more, or None for all."""
+    batch: int = 1
+    """The fewest maps whose measurements are gathered for one call of `estimate`."""
 
-    def measure(self, maps: Array) -> Array:
-        """The little that must be kept of `(sample, channel × field, cell)`, `(sample, ...)`."""
-
-    def estimate(self, measurements: Array) -> Estimates:
-        """From the measurements of many chunks at once. It may raise `Withheld`."""
-
-
-class LikelihoodFit:
-    """On a grid for one or two parameters; with emcee for more, or on request."""
-
-    def __init__(self, likelihood: Likelihood, priors: Priors, sampler: SamplerName) -> None:
-        if sampler not in ("auto", "emcee"):
-            raise InputError(f"There is no sampler {sampler!r}: choose auto or emcee.")
-        self.likelihood = likelihood
-        gridded = sampler == "auto" and len(priors.names) in NODES
-        self.sampler: Sampler = (GridSampler if gridded else EmceeSampler)(likelihood, priors)
-        limits = [likelihood.capacity, self.sampler.capacity]
-        self.capacity = min(filter(None, limits), default=None)
-        self.valid, self.caveat = likelihood.valid, likelihood.caveat
+    @classmethod
+    def applies(cls, simulator: Simulator) -> bool:
+        """Whether it is meant for such an experiment at all."""
+        return True
 
     def measure(self, maps: Array) -> Array:
-        return self.likelihood.measure(maps)
+        """From maps to what `estimate` needs of each, `(sample, ...)`: by default, all."""
+        return maps.copy()
 
-    def estimate(self, measurements: Array) -> Estimates:
-        return self.sampler(self.likelihood.statistics(measurements))
+    @abstractmethod
+    def estimate(self, measurements: Array, /) -> tuple[Array, Array] | Array | Estimates:
+        """The parameters of some skies, in the order of `simulator.priors`.
+
+        Args:
+            measurements: Unless `measure` is overridden, the maps: masked, NESTED and in µK,
+                `(sample, channel × field, cell)`.
+
+        Returns:
+            Means `(sample, parameter)` and Gaussian error bars that broadcast to them; or
+            posterior draws, `(sample, draw, parameter)`. NaN leaves a map out.
+
+        Raises:
+            Withheld: If it cannot answer for these maps.
+        """
+
+
+def estimates_of(estimator: ClassicalEstimator, measurements: Array, columns: int) -> Estimates:
+    """Its answer for `columns` parameters, in whichever form it gives that.
+
+    Raises:
+        InputError: If the answer has another shape than `ClassicalEstimator.estimate` asks for.
+    """
+    answer, shape = estimator.estimate(measurements), (len(measurements), columns)
+    if isinstance(answer, Estimates):
+        return answer
+    if not isinstance(answer, tuple):
+        if np.ndim(answer) == 3 and np.shape(answer)[::2] == shape:
+            return Estimates.of(answer)
+    elif len(answer) == 2 and np.shape(answer[0]) == shape:
+        mean, sigma = (np.asarray(part, float) for part in answer)
+        if sigma.shape in {(), shape[1:], shape} and not np.any(sigma < 0):
+            return normal_estimates(mean, sigma + np.zeros(shape))
+    raise InputError(
+        f"{type(estimator).__name__}.estimate gave something else for {shape[0]} maps: return "
+        f"means and positive sigmas, each {shape}, or draws ({shape[0]}, draw, {shape[1]})."
+    )
+
+
+def normal_estimates(mean: Array, sigma: Array) -> Estimates:
+    """Independent Gaussian posteriors, from two `(sample, parameter)`."""
+    offsets = ndtri((np.arange(DRAWS) + 0.5) / DRAWS)[:, None].repeat(mean.shape[1], axis=1)
+    offsets = np.random.default_rng(0).permuted(offsets, axis=0)
+    draws = mean[:SAMPLED_MAPS, None] + sigma[:SAMPLED_MAPS, None] * offsets
+    return Estimates(mean, sigma, mean[..., None] + sigma[..., None] * ndtri(LEVELS), draws)

@@ -5,6 +5,7 @@ R S(θ) Rᵀ + N. They are compressed to the signal-to-noise eigenmodes that tel
 The whole signal and the true noise are carried through the same filters, so the likelihood of
 what is kept is exact. A symmetry of the mask and noise splits the problem into blocks. A
 foreground of uncertain amplitude is noise of one shape, which all the channels share.
+For an unknown noise level every eigenmode with signal is kept, and the rest of the map is spare.
 """
 
 from collections.abc import Iterable
@@ -19,6 +20,7 @@ from cmbforge.analysis.gaussian.full_sky import FullSky, signal_variance
 from cmbforge.analysis.gaussian.nuisances import templates
 from cmbforge.analysis.gaussian.pixel_noise import PixelNoise
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
+from cmbforge.analysis.gaussian.spare_modes import SpareModes
 from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.harmonics import square_root
@@ -30,6 +32,7 @@ MOST_MODES = 15_000
 SETUP_OPERATIONS = 1.5e12
 LOST_INFORMATION = 1e-3  # the share in multipoles that get no filters of their own
 FAINT = 1e-3  # the signal-to-noise variance below which an eigenmode is dropped
+EVEN = 0.01  # the spread of the whitened noise's variance below which it is taken as one number
 
 
 @dataclass(frozen=True)
@@ -67,18 +70,29 @@ class Compression:
     response: Array
     """What each mode adds to each number, `(mode, z)`."""
     noise: Array
-    """`(z, z)`."""
+    """`(z, z)`, at the centre of the noise level's prior."""
+    adjustable: Array | None
+    """The part of it that the noise level multiplies, if that is unknown."""
+    lengths: Array
+    """Of the filters once whitened, `(z,)`."""
 
-    def covariance(self, spectra: Array) -> Array:
+    def covariance(self, spectra: Array, noise_excess: Array) -> Array:
+        """`(z, z)`, for one set of `(ℓ, field, field)` and one noise level."""
         scaled = self.modes.expand(square_root(spectra)) @ self.response
         covariance: Array = scaled.T @ scaled
         covariance += self.noise
+        if self.adjustable is not None:
+            covariance += noise_excess * self.adjustable
         return covariance
 
-    def information(self, spectra: Array, derivatives: Array) -> Array:
-        factor = cho_factor(self.covariance(spectra))
+    def information(self, model: SkySpectra, point: Array) -> Array:
+        """The Fisher matrix at one point, `(unknown, unknown)`."""
+        factor = cho_factor(self.covariance(model(point), model.noise_excess(point)))
         weighted = cho_solve(factor, self.response.T)
-        change = np.stack([weighted @ (self.modes.expand(d) @ self.response) for d in derivatives])
+        slopes = model.derivatives(point)
+        change = np.stack([weighted @ (self.modes.expand(d) @ self.response) for d in slopes])
+        if self.adjustable is not None:
+            change[-1] = model.noise_slopes(point)[-1] * cho_solve(factor, self.adjustable)
         matrix: Array = np.einsum("aij,bji->ab", change, change) / 2
         return matrix
 
@@ -112,18 +126,40 @@ class CutSky:
         self.blocks = [block for block in blocks if block.noise.size]
         if not self.blocks:
             raise Withheld("the maps do not depend on the parameters")
-        del self._noises
+        self.spare = self._spare_modes()
+        if self.spare is None:
+            del self._noises
 
     def compress(self, maps: Array) -> Array:
-        """From `(sample, channel × field, cell)` to the numbers of all blocks, `(sample, z)`."""
+        """From `(sample, channel × field, cell)` to the numbers of all blocks, `(sample, z)`.
+
+        If there are `spare` modes, the sum of their squares is one more column.
+        """
         kept = self._kept(maps) - self._mean
-        return np.hstack([kept @ block.filters for block in self.blocks])
+        numbers = np.hstack([kept @ block.filters for block in self.blocks])
+        if self.spare is None:
+            return numbers
+        taken = numbers / np.concatenate([block.lengths for block in self.blocks])
+        rest = np.sum(self._whiten([kept.T]) ** 2, axis=0) - np.sum(taken**2, axis=1)
+        return np.column_stack([numbers, rest])
 
     def information(self, point: Array) -> Array:
-        """The Fisher matrix at one point, `(parameter, parameter)`."""
-        spectra, derivatives = self.spectra(point), self.spectra.derivatives(point)
-        matrix: Array = np.sum([b.information(spectra, derivatives) for b in self.blocks], axis=0)
+        """The Fisher matrix at one point, `(unknown, unknown)`."""
+        matrix: Array = np.sum([b.information(self.spectra, point) for b in self.blocks], axis=0)
+        if self.spare:
+            matrix += self.spare.information(self.spectra, point)
         return matrix
+
+    def _spare_modes(self) -> SpareModes | None:
+        """All that is orthogonal to the filters, if whitening leaves it one variance."""
+        if not self.spectra.noise_varies or self.instrument.foregrounds:
+            return None
+        (noise,) = self._noises
+        variance, adjustable, spread = noise.whitened_levels()
+        count = noise.dimensions - sum(len(block.noise) for block in self.blocks)
+        if spread > EVEN * variance:
+            return None
+        return SpareModes(*np.array([[count], [variance], [adjustable]]))
 
     def _kept(self, maps: Array) -> Array:
         kept = maps[..., self.instrument.mask]
@@ -156,20 +192,30 @@ class CutSky:
 
     def _compress(self, modes: Modes, whitened: Array) -> Compression:
         signal_to_noise = whitened.T @ whitened
-        mixtures = _eigenmodes(signal_to_noise, self._informative[modes.ell, modes.field])
-        parts = np.split(self._shield(whitened @ mixtures), len(self._noises))
+        wanted = self._informative[modes.ell, modes.field]
+        # What is dropped must be faint beside the lowest noise.
+        faint = FAINT * (1 + self.spectra.noise_excess(self.spectra.probes).min())
+        mixtures = _eigenmodes(signal_to_noise, wanted, faint)
+        directions = self._shield(whitened @ mixtures)
+        parts = np.split(directions, len(self._noises))
         filters = [noise.weigh(part) for noise, part in zip(self._noises, parts, strict=True)]
         noise = [noise.through(part) for noise, part in zip(self._noises, filters, strict=True)]
         response = signal_to_noise @ mixtures / self._amplitudes(modes)[:, None]
         joined = np.vstack(filters)
         passed = self._templates.T @ joined
-        return Compression(modes, joined, response, sum(noise, passed.T @ passed))
+        adjustable = None
+        if self.spectra.noise_varies:
+            adjustable = self._noises[0].through(joined, adjustable=True)
+        total, lengths = sum(noise, passed.T @ passed), np.linalg.norm(directions, axis=0)
+        return Compression(modes, joined, response, total, adjustable, lengths)
 
     @cached_property
     def _informative(self) -> Array:
         """The multipoles `(ℓ, field)` that hold nearly all the information on every parameter."""
         model = self.isotropic
         informative = self.spectra.mean_power > 0
+        if self.spectra.noise_varies:
+            return informative
         weak = np.ones(model.kept.size, bool)
         for point in self.spectra.probes:
             power = np.diagonal(model.covariance(point), axis1=1, axis2=2)
@@ -182,14 +228,14 @@ class CutSky:
         return informative
 
 
-def _eigenmodes(signal_to_noise: Array, wanted: Array) -> Array:
+def _eigenmodes(signal_to_noise: Array, wanted: Array, faint: float) -> Array:
     """Mixtures of whitened harmonics that measure the wanted modes best, at unit variance."""
     identity = np.eye(len(wanted))
     if not wanted.any():
         return identity[:, :0]
     wiener = cho_solve(cho_factor(identity + signal_to_noise), identity[:, wanted])
     measured, axes = eigh(identity[np.ix_(wanted, wanted)] - wiener[wanted], driver="evd")
-    heard = measured > max(FAINT * measured[-1], 1e-9)
+    heard = measured > max(faint * measured[-1], 1e-9)
     mixtures: Array = wiener @ (axes[:, heard] / np.sqrt(measured[heard]))
     return mixtures
 

@@ -1,18 +1,22 @@
 """An experiment as the spectra of one full-sky map with isotropic noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from cmbforge.analysis.gaussian.nuisances import templates
+from cmbforge.analysis.gaussian.nuisances import silent, templates
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra, invert
+from cmbforge.analysis.gaussian.spare_modes import SpareModes
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse, analysis_noise
+from cmbforge.simulations.sphere.rings import spin_groups
+from cmbforge.simulations.sphere.transform import synthesise
 
 ROUNDING = 1e-13  # of a map's variance: the white noise that single precision adds
 AUDIBLE = 1e3  # times that noise: a fainter signal is left out
+FAINTEST_BEAM = 1e-20  # that is divided out of a multipole which holds noise alone
 
 
 def signal_variance(spectra: SkySpectra, channel: Channel) -> Array:
@@ -81,6 +85,7 @@ class FullSky:
     That average loses nothing. Its coefficients have the covariance C_ℓ + N_ℓ. A multipole with
     no signal above rounding is given unit variance and zero data, which leaves it out. What the
     average leaves of the channels holds no sky, and measures the amplitudes of the foregrounds.
+    An unknown noise level is measured by the multipoles with no signal too, and by `spare_power`.
     """
 
     spectra: SkySpectra
@@ -92,6 +97,7 @@ class FullSky:
 
     @property
     def lmax(self) -> int:
+        """The last multipole that is fitted."""
         nside = self.instrument.nside
         iterative = self.least_squares and nside > LARGEST_EXACT_NSIDE
         return min(self.instrument.lmax, 2 * nside if iterative else 3 * nside - 1)
@@ -106,7 +112,10 @@ class FullSky:
         """Which multipoles are used, `(ℓ, field)`."""
         signal = self.spectra.mean_power[: self.lmax + 1] * self._beams**2
         rounding = rounding_variance(self.spectra, self.instrument)[:, None] * self._cell_area
-        kept: Array = (signal > AUDIBLE * rounding).any(axis=0) & self._trusted
+        audible = signal > AUDIBLE * rounding
+        if self.spectra.noise_varies:
+            audible |= np.abs(self._beams) > FAINTEST_BEAM
+        kept: Array = audible.any(axis=0) & self._trusted
         return kept
 
     @cached_property
@@ -132,11 +141,38 @@ class FullSky:
         """From `(..., parameter)` to C_ℓ + N_ℓ, `(..., ℓ, field, field)`."""
         total = self._restrict(self.spectra(points))
         total += self.noise[..., None] * np.eye(self.kept.shape[1])
+        if self.spectra.noise_varies:
+            total += np.multiply.outer(self.spectra.noise_excess(points), self._adjustable)
         return total
 
     def slopes(self, point: Array) -> Array:
-        """∂C_ℓ/∂θ at one point, `(parameter, ℓ, field, field)`."""
-        return self._restrict(self.spectra.derivatives(point))
+        """The derivatives of `covariance` at one point, `(parameter, ℓ, field, field)`."""
+        slopes = self._restrict(self.spectra.derivatives(point))
+        if self.spectra.noise_varies:
+            slopes += np.multiply.outer(self.spectra.noise_slopes(point), self._adjustable)
+        return slopes
+
+    @cached_property
+    def spare(self) -> SpareModes | None:
+        """What an exact fit leaves of a map, in T and in polarisation, if that is of any use."""
+        instrument = self.instrument
+        is_exact = instrument.lmax == self.lmax and instrument.nside <= LARGEST_EXACT_NSIDE
+        if not (self.spectra.noise_varies and is_exact) or instrument.foregrounds:
+            return None
+        (white,), (fixed,) = (
+            noise_levels(self.spectra, i)[0] for i in (instrument, silent(instrument))
+        )
+        fitted = [(self.lmax + 1) ** 2 - 4 * (field != "T") for field in instrument.fields]
+        left = instrument.mask.size - np.array(fitted)
+        groups = spin_groups(len(left))
+        rows = [(left[g].sum(), white[g].mean(), (white - fixed)[g].mean()) for g in groups]
+        return SpareModes(*np.transpose(rows))
+
+    def spare_power(self, maps: Array) -> Array:
+        """The sums of the squares of the `spare` modes, `(sample, group)`."""
+        rest = maps - synthesise(analyse(maps, self.lmax), self.instrument.nside)
+        squares = np.square(rest, dtype=float).sum(axis=-1)
+        return np.column_stack([squares[:, g].sum(axis=1) for g in spin_groups(maps.shape[1])])
 
     def average(self, coefficients: Array) -> Array:
         """From `(..., channel, field, mode)` to `(..., field, mode)`."""
@@ -163,7 +199,17 @@ class FullSky:
         precision, _ = invert(self.covariance(point))
         change = precision @ self.slopes(point)
         matrix: Array = np.einsum("l,alij,blji->ab", self.modes / 2, change, change)
+        if self.spare:
+            matrix += self.spare.information(self.spectra, point)
         return matrix
+
+    @cached_property
+    def _adjustable(self) -> Array:
+        """The part of N_ℓ that the noise level multiplies, `(ℓ, field, field)`."""
+        fixed = replace(self, instrument=silent(self.instrument))._channel_noise
+        noise = np.sum(self._weights**2 * (self._channel_noise - fixed), axis=0)
+        matrices: Array = noise[..., None] * np.eye(noise.shape[1])
+        return matrices
 
     def _restrict(self, spectra: Array) -> Array:
         pairs = self.kept[:, :, None] & self.kept[:, None, :]

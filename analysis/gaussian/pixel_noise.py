@@ -9,6 +9,7 @@ from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.sphere.masks import dipole_basis
 
 FLOOR = 1e-5  # of the signal variance: white noise that the weights assume, to stay finite
+PROBES = 16
 
 
 class PixelNoise:
@@ -23,6 +24,7 @@ class PixelNoise:
         signal = signal_variance.repeat(mask.sum())
         self.variance = regularising + ROUNDING * signal
         self.dense: Array | None = None
+        self.adjustable = np.zeros(signal.shape)
         self.known = True
         for noise in channel.noise:
             covariance = noise.covariance(mask)
@@ -32,6 +34,7 @@ class PixelNoise:
                 covariance = white[:, mask].ravel()
             if covariance.ndim == 1:
                 self.variance += covariance
+                self.adjustable += covariance
             else:
                 self.dense = covariance if self.dense is None else self.dense + covariance
 
@@ -57,13 +60,35 @@ class PixelNoise:
         """Aᵀ times the output of `whiten`, or times any mixture of its columns."""
         return self._solve(whitened, "T")
 
-    def through(self, filters: Array) -> Array:
-        """The covariance of the true noise, with no floor, after `(cell, filter)` filters."""
-        scaled = np.sqrt(self.variance)[:, None] * filters
+    @property
+    def dimensions(self) -> int:
+        """How many independent numbers `whiten` leaves."""
+        return len(self._ignored) - int(self._ignored.shape[1])
+
+    def through(self, filters: Array, *, adjustable: bool = False) -> Array:
+        """The covariance of the true noise, with no floor, after `(cell, filter)` filters.
+
+        With `adjustable`, only that of the noise which a noise level multiplies.
+        """
+        scaled = np.sqrt(self.adjustable if adjustable else self.variance)[:, None] * filters
         covariance: Array = scaled.T @ scaled
         if self.dense is not None:
             covariance += filters.T @ (self.dense @ filters)
         return covariance
+
+    def whitened_levels(self) -> tuple[float, float, float]:
+        """The mean variance that `whiten` leaves of the true noise and of its adjustable part,
+        and the greater of their rms spreads over directions. They come from random probes.
+        """
+        probes = np.random.default_rng(0).choice([-1.0, 1.0], (len(self.variance), PROBES))
+        filters = self._solve(probes, "T")
+        shared = 0 if self.dense is None else self.dense @ filters
+        means, spreads = [], []
+        for variance in (self.variance, self.adjustable):
+            passed = self._solve(variance[:, None] * filters + shared, "N")
+            means.append(float(np.mean(probes * passed)))
+            spreads.append(float(np.std(passed - means[-1] * probes)))
+        return means[0], means[1], max(spreads)
 
     def _factorise(self) -> Array:
         if self.dense is None:

@@ -34,7 +34,9 @@ def resolved(model: FullSky) -> FullSky:
 def _unstated(
     model: FullSky, point: Array, unevenness: Array | None, rng: np.random.Generator
 ) -> Array:
-    """The mean square error that the likelihood leaves out, in σ², if it stops at each ℓ."""
+    """The mean square error in the estimated parameters that the likelihood leaves out, in σ², if
+    it stops at each ℓ.
+    """
     precision, _ = invert(model.covariance(point))
     slopes = model.slopes(point)
     weights = precision @ slopes @ precision  # of each measured C_ℓ in the score
@@ -42,14 +44,20 @@ def _unstated(
     excess = np.zeros_like(information)
     if unevenness is not None:
         noisy = np.diagonal(weights, axis1=-2, axis2=-1) * model.white_noise
+        noisy *= 1 + model.spectra.noise_excess(point)
         pairs = np.einsum("alf,flgk,bkg->lkab", noisy, unevenness, noisy) / 2
         excess += np.einsum("llab->lab", pairs.cumsum(axis=0).cumsum(axis=1))
     if model.instrument.lmax > model.lmax or model.instrument.nside > LARGEST_EXACT_NSIDE:
         leaked = _leaked(model, point, rng)
         score = np.einsum("l,alij,lji->la", model.modes / 2, weights, leaked).cumsum(axis=0)
         excess += BIAS_WEIGHT * score[:, :, None] * score[:, None, :]
-    information += np.diag(model.spectra.prior_information)
-    unstated: Array = np.trace(np.linalg.solve(information, excess), axis1=1, axis2=2)
+    information += np.diag(model.spectra.cube.information)
+    if model.spare:
+        information += model.spare.information(model.spectra, point)
+    count = len(model.spectra.estimated)
+    rows = np.linalg.inv(information)[:, :count]
+    ratio = np.linalg.solve(rows[..., :count], rows @ excess @ rows.mT)
+    unstated: Array = np.trace(ratio, axis1=1, axis2=2)
     return unstated
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from cmbforge.simulations.conventions import Array
 
+TOLERATED_LOSS = 0.01  # of the Fisher information, with no caveat
+
 LogLikelihood = Callable[[Array], Array]
 """From `(sample, statistic)` to ln L at fixed points, `(sample, point)`, up to a constant a map."""
 
@@ -15,7 +17,20 @@ class Withheld(Exception):
     """A number that cannot be afforded or trusted. The message is the reason."""
 
 
-class Likelihood(Protocol):
+class Sampled(Protocol):
+    """What a sampler needs of a likelihood."""
+
+    @property
+    def best_fit(self) -> bool:
+        """Whether its estimate is the posterior's peak, and not its mean."""
+
+    def at(self, points: Array) -> LogLikelihood:
+        """Fix the parameters: `(point, parameter)`, or `(sample, point, parameter)`."""
+
+
+class Likelihood(Sampled, Protocol):
+    """The chance of a map, given the estimated parameters and the nuisances that it keeps."""
+
     @property
     def capacity(self) -> int | None:
         """The most maps that it can afford, or None for any number."""
@@ -28,18 +43,11 @@ class Likelihood(Protocol):
     def valid(self) -> bool:
         """Whether its error bars can be relied on. They may be wider than the maps allow."""
 
-    @property
-    def best_fit(self) -> bool:
-        """Whether its estimate is its maximum, and not the posterior mean."""
-
     def measure(self, maps: Array) -> Array:
         """The little that must be kept of each map, `(sample, ...)`."""
 
     def statistics(self, measurements: Array) -> Array:
         """The numbers that the likelihood depends on, `(sample, statistic)`."""
-
-    def at(self, points: Array) -> LogLikelihood:
-        """Fix the parameters: `(point, parameter)`, or `(sample, point, parameter)`."""
 
 
 def contract(statistics: Array, weights: Array) -> Array:

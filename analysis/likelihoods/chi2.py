@@ -6,7 +6,7 @@ import numpy as np
 
 from cmbforge.analysis.gaussian.full_sky import FullSky
 from cmbforge.analysis.likelihoods import LogLikelihood, contract
-from cmbforge.analysis.likelihoods.harmonic import affordable_maps
+from cmbforge.analysis.likelihoods.harmonic import affordable_maps, lost_information
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.harmonics import cross_spectra
 
@@ -24,17 +24,24 @@ class Chi2Likelihood:
     valid = False
     caveat = "It takes each measured C_ℓ as Gaussian, which biases it at low ℓ."
 
+    def __post_init__(self) -> None:
+        lost_information(self.model)
+
     @property
     def capacity(self) -> int:
+        """As `Likelihood.capacity`."""
         return affordable_maps(self.model)
 
     def measure(self, maps: Array) -> Array:
+        """The auto-spectra of each map."""
         return self._autos(cross_spectra(self.model.measure(maps)))
 
     def statistics(self, measurements: Array) -> Array:
+        """Their squares, and themselves."""
         return np.hstack([measurements**2, measurements])
 
     def at(self, points: Array) -> LogLikelihood:
+        """As `Likelihood.at`."""
         power = self._autos(self.model.covariance(points))
         modes = self.model.modes[np.nonzero(self.model.kept)[0]]
         weights = np.concatenate([-modes / (4 * power**2), modes / (2 * power)], axis=-1)

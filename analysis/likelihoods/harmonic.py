@@ -4,20 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from cmbforge.analysis.bounds.spectral_information import spectral_information
 from cmbforge.analysis.gaussian.full_sky import FullSky
 from cmbforge.analysis.gaussian.sky_spectra import invert
-from cmbforge.analysis.likelihoods import LogLikelihood, Withheld, contract
+from cmbforge.analysis.gaussian.spectral_information import spectral_information
+from cmbforge.analysis.likelihoods import TOLERATED_LOSS, LogLikelihood, Withheld, contract
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE
 
-TOLERATED_LOSS = 0.01  # of the Fisher information
 GREATEST_LOSS = 0.75  # the error bars are then twice as wide as they could be
 CELL_BUDGET = 5e8  # values of all the maps together: the transforms then take under a minute
 
 
 def affordable_maps(model: FullSky) -> int:
+    """How many maps can be transformed in under a minute."""
     instrument = model.instrument
     values = instrument.mask.size * len(instrument.fields) * len(instrument.channels)
     if instrument.nside > LARGEST_EXACT_NSIDE:
@@ -39,9 +39,7 @@ class HarmonicLikelihood:
         self.model = model
         self.capacity = affordable_maps(model)
         self.caveat = None
-        loss = _lost_information(model)
-        if loss > GREATEST_LOSS or not model.kept.any():
-            raise Withheld("it would rest on multipoles that the grid distorts")
+        loss = lost_information(model)
         if loss > TOLERATED_LOSS:
             self.caveat = (
                 f"It goes up to ℓ = {np.nonzero(model.kept)[0].max()}, as far as the grid is true, "
@@ -50,21 +48,28 @@ class HarmonicLikelihood:
         self.templates = model.residual_templates if model.instrument.foregrounds else None
 
     def measure(self, maps: Array) -> Array:
-        """The spectra of each map, then its cross-spectra with each template."""
+        """The spectra of each map, then its cross-spectra with each template or its spare power."""
         coefficients = self.model.measure(maps)
         spectra = self._distinct(cross_spectra(coefficients))
+        if self.model.spare:
+            return np.hstack([spectra, self.model.spare_power(maps)])
         if self.templates is None:
             return spectra
         return np.hstack([spectra, *(self._crossed(coefficients, t) for t in self.templates)])
 
     def statistics(self, measurements: Array) -> Array:
+        """The measurements themselves."""
         return measurements
 
     def at(self, points: Array) -> LogLikelihood:
+        """As `Likelihood.at`."""
         precision, log_determinant = invert(self.model.covariance(points))
         repeats = self.model.modes[:, None, None] * (2 - np.eye(precision.shape[-1]))
         weights = self._distinct(precision) * self._distinct(repeats)
         offset = log_determinant @ self.model.modes
+        if self.model.spare:
+            inverse, logarithm = self.model.spare.terms(self.model.spectra, points)
+            weights, offset = np.concatenate([weights, inverse], axis=-1), offset + logarithm
         if self.templates is None:
             return lambda statistics: (contract(statistics, weights) + offset) / -2
 
@@ -92,10 +97,18 @@ class HarmonicLikelihood:
         return entries
 
 
-def _lost_information(model: FullSky) -> float:
-    """The share that the model's multipoles miss, for the parameter that suffers most."""
-    spectra, prior = model.spectra, model.spectra.prior_information
-    clean = replace(model.instrument.knowing("gain"), foregrounds=())
-    whole = spectral_information(spectra, clean).diagonal()
-    used = model.information(spectra.priors.centre).diagonal()
-    return float(1 - np.min((used + prior) / (whole + prior)))
+def lost_information(model: FullSky) -> float:
+    """The share that the model's multipoles miss, for the parameter that suffers most.
+
+    Raises `Withheld` if that is most of it.
+    """
+    spectra, instrument = model.spectra, replace(model.instrument, foregrounds=())
+    if spectra.channel:
+        instrument = replace(instrument, channels=(spectra.channel,))
+    whole = spectral_information(replace(spectra, channel=None), instrument).diagonal()
+    used = spectra.without_nuisances(model.information(spectra.priors.centre)).diagonal()
+    prior = spectra.cube.information[: len(used)]
+    loss = float(1 - np.min((used + prior) / (whole + prior)))
+    if loss > GREATEST_LOSS or not model.kept.any():
+        raise Withheld("it would rest on multipoles that the grid distorts")
+    return loss

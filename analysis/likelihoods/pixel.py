@@ -3,22 +3,23 @@
 from math import prod
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cholesky, eigh, solve_triangular
 
-from cmbforge.analysis.gaussian.cut_sky import CutSky
+from cmbforge.analysis.gaussian.cut_sky import Compression, CutSky
 from cmbforge.analysis.gaussian.full_sky import FullSky
 from cmbforge.analysis.gaussian.sky_spectra import invert
-from cmbforge.analysis.likelihoods import LogLikelihood, Withheld, contract
+from cmbforge.analysis.likelihoods import TOLERATED_LOSS, LogLikelihood, Withheld, contract
 from cmbforge.analysis.samplers.chebyshev import (
     chebyshev_nodes,
     interpolation_weights,
     last_terms,
     tensor_points,
 )
+from cmbforge.analysis.samplers.unit_cube import UnitCube
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.priors import Priors
 
 OPERATIONS = 6e11  # under a minute on one core
+NUISANCE_ALLOWANCE = 3  # times as many, where there are nuisances to sum over
 MOST_MAPS = 10_000
 NODE_COUNTS = (5, 7, 9, 11, 13, 15, 17, 21, 25, 33, 49, 65)
 AIMED_SHIFT = 0.03  # σ, in an estimate, by a cautious reckoning of the interpolation error
@@ -30,29 +31,32 @@ class PixelLikelihood:
 
     C is factorised once at each Chebyshev node of the prior, for all the maps together. The
     log-determinant and the logarithm of the quadratic form are interpolated between the nodes.
+    All the nodes of an unknown noise level share one eigendecomposition.
     """
 
     best_fit = False
 
     def __init__(self, model: CutSky) -> None:
         self.model = model
-        self.priors = model.spectra.priors
-        self.valid, self.caveat = model.noise_is_known, None
-        if not self.valid:
-            self.caveat = "It knows only the variance of the noise maps, not their correlations."
+        self.priors, self.cube = model.spectra.priors, model.spectra.cube
+        self.valid = model.noise_is_known
         self.sizes = [len(block.noise) for block in model.blocks]
-        self.widths = _posterior_widths(model.information(self.priors.centre), self.priors)
+        self.size = sum(self.sizes) + (int(model.spare.counts.sum()) if model.spare else 0)
+        information = model.information(self.priors.centre)
+        self.widths = _posterior_widths(information, self.cube)
+        self.caveat = _unused_noise(model, information)
         self.counts = [self._node_count(axis) for axis in range(len(self.widths))]
         self.capacity = self._affordable_maps()
 
     def measure(self, maps: Array) -> Array:
+        """The compressed maps."""
         return self.model.compress(maps)
 
     def statistics(self, measurements: Array) -> Array:
         """ln zᵀC⁻¹z at every node, then ln det C at every node."""
         nodes = tensor_points([chebyshev_nodes(count) for count in self.counts])
-        quadratic, log_determinant = self.terms(measurements, self._parameters(nodes))
-        error = np.log(quadratic) * sum(self.sizes) + log_determinant
+        quadratic, log_determinant = self.terms(measurements, self.cube.points(nodes))
+        error = np.log(quadratic) * self.size + log_determinant
         error = error.reshape(-1, *self.counts) / 2
         for axis, name in enumerate(self.priors.names):
             if self._shift(error, axis + 1, self.widths[axis]) > TOLERATED_SHIFT:
@@ -62,8 +66,8 @@ class PixelLikelihood:
         return np.hstack([np.log(quadratic), np.broadcast_to(log_determinant, quadratic.shape)])
 
     def at(self, points: Array) -> LogLikelihood:
-        fractions = (points - self.priors.low) / (self.priors.high - self.priors.low)
-        weights = interpolation_weights(self.counts, fractions)
+        """As `Likelihood.at`."""
+        weights = interpolation_weights(self.counts, self.cube.fractions(points))
 
         def log_likelihood(statistics: Array) -> Array:
             log_quadratic, log_determinant = np.split(statistics, 2, axis=1)
@@ -74,23 +78,24 @@ class PixelLikelihood:
         return log_likelihood
 
     def terms(self, measurements: Array, points: Array) -> tuple[Array, Array]:
-        """zᵀC⁻¹z, `(sample, point)`, and ln det C, `(point,)`, with no interpolation."""
-        quadratic = np.zeros((len(measurements), len(points)))
-        log_determinant = np.zeros(len(points))
-        parts = np.split(measurements, np.cumsum(self.sizes)[:-1], axis=1)
+        """zᵀC⁻¹z, `(sample, point)`, and ln det C, `(point,)`, at the nodes."""
+        spectra, spare = self.model.spectra, self.model.spare
+        rows = points.reshape(-1, self.counts[-1] if spectra.noise_varies else 1, points.shape[1])
+        quadratic = np.zeros((len(measurements), *rows.shape[:2]))
+        log_determinant = np.zeros(rows.shape[:2])
+        *parts, rest = np.split(measurements, np.cumsum(self.sizes), axis=1)
+        each = list(zip(spectra(rows[:, 0]), spectra.noise_excess(rows), strict=True))
         for block, part in zip(self.model.blocks, parts, strict=True):
             columns = np.asfortranarray(part.T)
-            for index, spectra in enumerate(self.model.spectra(points)):
-                covariance = block.covariance(spectra).T
-                root = cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
-                white = solve_triangular(root, columns, lower=True, check_finite=False)
-                quadratic[:, index] += np.einsum("zs,zs->s", white, white)
-                log_determinant[index] += 2 * np.log(root.diagonal()).sum()
-        return quadratic, log_determinant
-
-    def _parameters(self, fractions: Array) -> Array:
-        points: Array = self.priors.low + fractions * (self.priors.high - self.priors.low)
-        return points
+            for index, (sky, excesses) in enumerate(each):
+                form, logarithm = _block_terms(block, columns, sky, excesses)
+                quadratic[:, index] += form
+                log_determinant[index] += logarithm
+        if spare:
+            inverse, logarithm = spare.terms(spectra, rows)
+            quadratic += rest[..., None] * inverse[..., 0]
+            log_determinant += logarithm
+        return quadratic.reshape(len(measurements), -1), log_determinant.ravel()
 
     def _node_count(self, axis: int) -> int:
         """The fewest nodes that serve for the mean likelihood of a like full-sky experiment."""
@@ -98,8 +103,8 @@ class PixelLikelihood:
         truths = model.spectra.probes[:16]
         for count in NODE_COUNTS:
             points = np.repeat(truths[:, None], count, axis=1)
-            points[..., axis] = self._parameters(chebyshev_nodes(count)[:, None])[:, axis]
-            values = _rehearsal(model, truths, points, sum(self.sizes))
+            points[..., axis] = self.cube.points(chebyshev_nodes(count)[:, None])[:, axis]
+            values = _rehearsal(model, truths, points, self.size)
             if self._shift(values, 1, self.widths[axis]) < AIMED_SHIFT:
                 return count
         name = self.priors.names[axis]
@@ -115,15 +120,55 @@ class PixelLikelihood:
         shapes = [block.response.shape for block in self.model.blocks]
         a_node = sum(size**2 * (modes + size / 3) for modes, size in shapes)
         a_map = sum(size**2 for size in self.sizes)
-        count = min(MOST_MAPS, int((OPERATIONS / prod(self.counts) - a_node) / a_map))
+        spectra, nodes, budget = self.model.spectra, prod(self.counts), OPERATIONS
+        if spectra.noise_varies:
+            nodes //= self.counts[-1]
+            a_node, a_map = a_node + 5 * sum(size**3 for size in self.sizes), 2 * a_map
+        if len(spectra.priors) > len(spectra.estimated):
+            budget *= NUISANCE_ALLOWANCE
+        count = min(MOST_MAPS, int((budget / nodes - a_node) / a_map))
         if count < 100:
-            raise Withheld(f"it would take {prod(self.counts)} factorisations of a large matrix")
+            raise Withheld(f"it would take {nodes} factorisations of a large matrix")
         return int(round(count, 1 - len(str(count))))
 
 
-def _posterior_widths(information: Array, priors: Priors) -> Array:
+def _block_terms(
+    block: Compression, columns: Array, spectra: Array, excesses: Array
+) -> tuple[Array, Array]:
+    """zᵀC⁻¹z of `(z, sample)`, `(sample, level)`, and ln det C, at ascending noise levels."""
+    covariance = block.covariance(spectra, excesses[0]).T
+    root = cholesky(covariance, lower=True, check_finite=False)
+    log_determinant = 2 * np.log(root.diagonal()).sum()
+    if block.adjustable is None:
+        white = solve_triangular(root, columns, lower=True, check_finite=False)
+        return np.einsum("zs,zs->s", white, white)[:, None], log_determinant
+    shares, axes = eigh(block.adjustable, covariance, check_finite=False)
+    variances = 1 + np.outer(shares, excesses - excesses[0])
+    return (columns.T @ axes) ** 2 @ (1 / variances), log_determinant + np.log(variances).sum(0)
+
+
+def _unused_noise(model: CutSky, information: Array) -> str | None:
+    """The caveat if the modes with no signal are left out, and might have been of help."""
+    spectra = model.spectra
+    if model.spare or not spectra.noise_varies:
+        return None
+    certain = information.copy()
+    certain[-1, :-1] = certain[:-1, -1] = 0
+    used, whole = (spectra.without_nuisances(each).diagonal() for each in (information, certain))
+    prior = spectra.cube.information[: len(used)]
+    loss = 1 - np.min((used + prior) / (whole + prior))
+    if loss <= TOLERATED_LOSS:
+        return None
+    return (
+        "It measures the noise level only on the modes that hold signal, "
+        f"and so may miss up to {loss:.0%} of the information."
+    )
+
+
+def _posterior_widths(information: Array, cube: UnitCube) -> Array:
     """Conditional σ as fractions of the prior, and at most the prior's own."""
-    widths: Array = (information.diagonal() * (priors.high - priors.low) ** 2 + 12) ** -0.5
+    precision = information.diagonal() + cube.information
+    widths: Array = precision**-0.5 / cube.stretch(cube.priors.centre)
     return widths
 
 

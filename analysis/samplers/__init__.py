@@ -1,4 +1,4 @@
-"""Ways from a likelihood and a uniform prior to posteriors, one a file."""
+"""Ways from a likelihood and a prior to posteriors, one a file."""
 
 from typing import Protocol
 
@@ -9,6 +9,8 @@ DRAWS = 4096
 
 
 class Sampler(Protocol):
+    """It is built from a `Likelihood` and the `Priors` of all that the likelihood depends on."""
+
     @property
     def capacity(self) -> int | None:
         """The most maps that it can afford, or None for any number."""

@@ -2,6 +2,7 @@
 
 One matrix product gives ln L of every map on a shared lattice. Each map's own grid then closes
 in on its posterior, with ln L interpolated from the lattice and checked against direct values.
+The prior is not interpolated, as it need not be smooth: each cell gets its share of it.
 """
 
 from collections.abc import Callable
@@ -9,9 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from cmbforge.analysis.likelihoods import Likelihood, LogLikelihood
+from cmbforge.analysis.likelihoods import LogLikelihood, Sampled
 from cmbforge.analysis.samplers import DRAWS
 from cmbforge.analysis.samplers.lattice import Lattice
+from cmbforge.analysis.samplers.unit_cube import UnitCube
 from cmbforge.analysis.scoring.marginals import LEVELS, SAMPLED_MAPS, Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
@@ -25,55 +27,68 @@ BATCH = 128
 
 
 class GridSampler:
+    """A `Sampler` for one or two parameters."""
+
     capacity = None
 
-    def __init__(self, likelihood: Likelihood, priors: Priors) -> None:
+    def __init__(self, likelihood: Sampled, priors: Priors) -> None:
         self.likelihood = likelihood
-        self.low, self.width = priors.low, priors.high - priors.low
+        self.cube = UnitCube(priors)
         self.dimensions = len(priors.names)
         self.cells = CELLS[self.dimensions]
         self.lattice = Lattice(NODES[self.dimensions], self.dimensions)
 
     @cached_property
     def on_lattice(self) -> LogLikelihood:
-        return self.likelihood.at(self.low + self.width * self.lattice.points)
+        """ln L at every node."""
+        return self.likelihood.at(self.cube.points(self.lattice.points))
 
     def __call__(self, statistics: Array) -> Estimates:
         starts = range(0, len(statistics), BATCH)
         return Estimates.join([self._fit(statistics[i : i + BATCH], i == 0) for i in starts])
 
     def _fit(self, statistics: Array, draw: bool) -> Estimates:
-        """Boxes are `(sample, parameter, 2)`. They and all positions are fractions of the prior."""
+        """Boxes are `(sample, parameter, 2)`. They and all positions are fractions of the cube."""
         table = self.on_lattice(statistics).reshape(-1, *self.lattice.shape)
         boxes, mass, settled = self._close_in(table)
         marginals, centres = _marginals(mass, np.sum), self._centres(boxes)
-        mean = (marginals * centres).sum(axis=-1)
-        sigma = np.sqrt((marginals * (centres - mean[..., None]) ** 2).sum(axis=-1))
-        trusted = settled & _resolved(mass) & self._faithful(statistics, table, mean, sigma)
+        trusted = settled & _resolved(mass)
+        trusted &= self._faithful(statistics, table, *_moments(marginals, centres))
+        mean, sigma = _moments(marginals, self._values(centres))
         if self.likelihood.best_fit:
-            mean = self._maximum(table, boxes, mass)
+            mean = self.cube.points(self._maximum(table, boxes, mass))
         boxes[~trusted] = mean[~trusted] = sigma[~trusted] = np.nan
 
         quantiles = _positions(boxes, _inverse_cumulative(marginals, LEVELS))
         samples = np.empty((0, DRAWS, self.dimensions))
         if draw:
-            samples = _positions(boxes[:SAMPLED_MAPS], _draw(mass[:SAMPLED_MAPS])).swapaxes(1, 2)
-        return Estimates(
-            self.low + self.width * mean,
-            self.width * sigma,
-            self.low[:, None] + self.width[:, None] * quantiles,
-            self.low + self.width * samples,
-        )
+            samples = _positions(boxes[:SAMPLED_MAPS], _draw(mass[:SAMPLED_MAPS])).mT
+        return Estimates(mean, sigma, self._values(quantiles), self.cube.points(samples))
+
+    def _values(self, positions: Array) -> Array:
+        """`(sample, parameter, position)` in the parameters' own units."""
+        return self.cube.points(positions.mT).mT
+
+    def _with_prior(self, grids: Array, log_prior: Array) -> Array:
+        """Add `(sample, cell, parameter)` to `(sample, cell, ...)`, along each one's own axis."""
+        if self.cube.is_flat.all():
+            return grids
+        first, last = log_prior[..., 0], log_prior[..., -1]
+        total: Array = grids + (first if grids.ndim == 2 else first[:, :, None] + last[:, None])
+        return total
 
     def _close_in(self, table: Array) -> tuple[Array, Array, Array]:
         """Each map's box, the posterior mass in its cells, and whether the box came to rest."""
-        first, last = _support(_marginals(table, np.max))
         nodes = np.r_[0, self.lattice.nodes, 1]
+        on_nodes = self.cube.log_density(np.tile(nodes[None, 1:-1, None], self.dimensions))
+        first, last = _support(_marginals(self._with_prior(table, on_nodes), np.max))
         boxes = np.stack([nodes[first], nodes[last + 2]], axis=-1)
         mass = np.empty((len(table), *[self.cells] * self.dimensions))
         moving = np.arange(len(table))
         for _ in range(ZOOMS):
             values = self.lattice.interpolate(table[moving], self._centres(boxes[moving]))
+            edges = _positions(boxes[moving], np.linspace(0, 1, self.cells + 1))
+            values = self._with_prior(values, self.cube.log_masses(edges.mT))
             proposed, settled = self._next_boxes(boxes[moving], _marginals(values, np.max))
             mass[moving] = values
             moving = moving[~settled]
@@ -96,11 +111,12 @@ class GridSampler:
         return proposed, (snug & ~spills).all(axis=(1, 2))
 
     def _maximum(self, table: Array, boxes: Array, mass: Array) -> Array:
-        """The best fit, from one more grid about the best cell."""
+        """The posterior's peak, from one more grid about the best cell."""
         best = _marginals(mass, np.max).argmax(axis=-1, keepdims=True)
         near = _positions(boxes, (best + np.array([-1, 2])) / self.cells).clip(0, 1)
         places = _positions(near, np.linspace(0, 1, self.cells // 2))
-        profiles = _marginals(self.lattice.interpolate(table, places), np.max)
+        values = self.lattice.interpolate(table, places)
+        profiles = _marginals(self._with_prior(values, self.cube.log_density(places.mT)), np.max)
         return np.take_along_axis(places, profiles.argmax(axis=-1, keepdims=True), -1)[..., 0]
 
     def _centres(self, boxes: Array) -> Array:
@@ -112,7 +128,7 @@ class GridSampler:
         interpolated = self.lattice.interpolate(table, probes)
         if self.dimensions == 2:
             interpolated = np.diagonal(interpolated, axis1=1, axis2=2)
-        direct = self.likelihood.at(self.low + self.width * probes.swapaxes(1, 2))(statistics)
+        direct = self.likelihood.at(self.cube.points(probes.mT))(statistics)
         faithful: Array = np.ptp(interpolated - direct, axis=1) < TOLERANCE
         return faithful
 
@@ -122,6 +138,12 @@ def _marginals(grids: Array, reduce: Callable[..., Array]) -> Array:
     if grids.ndim == 2:
         return grids[:, None]
     return np.stack([reduce(grids, axis=2), reduce(grids, axis=1)], axis=1)
+
+
+def _moments(marginals: Array, values: Array) -> tuple[Array, Array]:
+    """The mean and the standard deviation over the cells."""
+    mean = (marginals * values).sum(axis=-1)
+    return mean, np.sqrt((marginals * (values - mean[..., None]) ** 2).sum(axis=-1))
 
 
 def _support(profiles: Array) -> tuple[Array, Array]:

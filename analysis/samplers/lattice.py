@@ -20,14 +20,17 @@ class Lattice:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Of a table."""
         return (self.size,) * self.dimensions
 
     @property
     def nodes(self) -> Array:
+        """Along one axis."""
         return chebyshev_nodes(self.size)
 
     @property
     def points(self) -> Array:
+        """All the nodes, `(point, dimension)`."""
         return tensor_points([self.nodes] * self.dimensions)
 
     def interpolate(self, tables: Array, positions: Array) -> Array:

@@ -1,13 +1,14 @@
 """Posteriors of any number of parameters from emcee, with many maps' chains run in step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import emcee
 import numpy as np
 
 from cmbforge.analysis.gaussian.sky_spectra import spread
-from cmbforge.analysis.likelihoods import Likelihood
+from cmbforge.analysis.likelihoods import Sampled
 from cmbforge.analysis.samplers import DRAWS
+from cmbforge.analysis.samplers.unit_cube import UnitCube
 from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
@@ -31,6 +32,7 @@ class SeparateEnsembles(emcee.moves.RedBlueMove):  # type: ignore[misc]
     def get_proposal(
         self, moving: Array, others: list[Array], random: np.random.RandomState
     ) -> tuple[Array, Array]:
+        """The proposed walkers, and the logarithm of the ratio of the proposal's densities."""
         size = len(moving) // self.map_count
         start = np.arange(len(moving)) // size * size
         first = random.randint(size, size=len(moving))
@@ -40,14 +42,12 @@ class SeparateEnsembles(emcee.moves.RedBlueMove):  # type: ignore[misc]
         return moving + scale[:, None] * step, np.zeros(len(moving))
 
 
-@dataclass(frozen=True)
 class EmceeSampler:
-    likelihood: Likelihood
-    priors: Priors
+    """A `Sampler` for any number of parameters. Its walkers move in the `UnitCube`."""
 
-    @property
-    def capacity(self) -> int:
-        return max(20, 150 // len(self.priors.names))
+    def __init__(self, likelihood: Sampled, priors: Priors) -> None:
+        self.likelihood, self.priors, self.cube = likelihood, priors, UnitCube(priors)
+        self.capacity = max(20, 150 // len(priors))
 
     def __call__(self, statistics: Array) -> Estimates:
         rng = np.random.default_rng(0)
@@ -56,13 +56,19 @@ class EmceeSampler:
 
     def _estimate(self, statistics: Array, *, rng: np.random.Generator) -> Estimates:
         draws = self._fit(statistics, rng=rng)
-        estimates = Estimates.of(draws)
+        estimates = Estimates.of(self.cube.points(draws))
         if not self.likelihood.best_fit:
             return estimates
         best = estimates.mean.copy()
         for row in estimates.answered:
-            best[row] = draws[row, self.likelihood.at(draws[row])(statistics[[row]]).argmax()]
+            peak = self._log_posterior(statistics[[row]], draws[row]).argmax()
+            best[row] = self.cube.points(draws[row, peak])
         return replace(estimates, mean=best)
+
+    def _log_posterior(self, statistics: Array, fractions: Array) -> Array:
+        log_prior = self.cube.log_density(fractions).sum(axis=-1)
+        values: Array = self.likelihood.at(self.cube.points(fractions))(statistics) + log_prior
+        return values
 
     def _fit(self, statistics: Array, *, rng: np.random.Generator) -> Array:
         """Draws `(sample, draw, parameter)`, NaN for a map whose chain stays too short."""
@@ -88,25 +94,22 @@ class EmceeSampler:
     def _start(self, statistics: Array, *, rng: np.random.Generator) -> Array:
         """The likeliest of many points of the prior, `(sample, walker, parameter)`."""
         count = max(12, 4 * len(self.priors.names))
-        points = spread(self.priors, 1024)
-        best = np.argsort(self.likelihood.at(points)(statistics), axis=1)[:, -count:]
+        points = self.cube.fractions(spread(self.priors, 1024))
+        best = np.argsort(self._log_posterior(statistics, points), axis=1)[:, -count:]
         jitter = rng.uniform(-1, 1, (*best.shape, points.shape[1])) / (2 * len(points))
-        walkers: Array = points[best] + jitter * (self.priors.high - self.priors.low)
+        walkers: Array = (points[best] + jitter).clip(1e-9, 1 - 1e-9)
         return walkers
 
     def _run(
         self, statistics: Array, walkers: Array, steps: int, *, rng: np.random.Generator
     ) -> Array:
         """Chains `(step, sample, walker, parameter)`."""
-        low, high = self.priors.low, self.priors.high
 
         def log_posterior(coordinates: Array) -> Array:
-            points = coordinates[:, :-1].reshape(len(statistics), -1, len(low))
-            inside = ((low < points) & (points < high)).all(axis=-1)
-            values = self.likelihood.at(
-                np.where(np.expand_dims(inside, -1), points, (low + high) / 2)
-            )
-            return np.where(inside, values(statistics), -np.inf).ravel()
+            points = coordinates[:, :-1].reshape(len(statistics), -1, len(self.priors))
+            inside = np.asarray(((points > 0) & (points < 1)).all(axis=-1))
+            values = self._log_posterior(statistics, np.where(inside[..., None], points, 0.5))
+            return np.where(inside, values, -np.inf).ravel()
 
         numbers = np.arange(len(walkers)).repeat(walkers.shape[1])
         start = np.column_stack([walkers.reshape(len(numbers), -1), numbers])

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from cmbforge.analysis.bispectrum import best_scores
 from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.scoring.examples import Example
 from cmbforge.analysis.scoring.joint_coverage import joint_coverage
@@ -17,8 +16,6 @@ from cmbforge.analysis.scoring.nuisance_trends import Dependences, against_nuisa
 from cmbforge.analysis.scoring.scores import Score, Scorecard, flat, plain, ratio
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
-
-WIDEST_SIGMA = 100  # in widths of the prior: the maps then say nothing
 
 
 @dataclass(frozen=True)
@@ -41,6 +38,8 @@ class Evaluation:
     """The network's scatter over slope, where each sky can be moved to the prior's centre."""
     seen: Scorecard | None = None
     """A diagnostic: the network on skies that it trained on, at new values of the parameter."""
+    optimal: str | None = None
+    """The classical estimator that gives the true posterior mean, but for its caveat."""
     invalid: Collection[str] = ()
     """The classical estimators whose error bars are not to be relied on."""
     nuisances: Mapping[str, Array] = field(default_factory=dict)
@@ -101,8 +100,8 @@ class Evaluation:
     @property
     def leak(self) -> str | None:
         """Why the network's score is too good to be true, or None if it is not."""
-        if "exact" in self.estimates and "exact" not in self.caveats:
-            found = beyond_exact(self.scorecard("network", beside="exact"), self.scorecard("exact"))
+        if (best := self.optimal) and best not in self.caveats:
+            found = beyond_exact(self.scorecard("network", beside=best), self.scorecard(best))
             if found:
                 return found
         return None if self.bound is None else beyond_bound(self.scorecard("network"), self.bound)
@@ -131,10 +130,10 @@ class Evaluation:
                 "The score on seen skies is a diagnostic and no measurement: a network can "
                 "recognise a sky that it trained on, and there is only one real sky."
             )
-        if "exact" in self.estimates and not self._exact_covers:
-            notes.append("The intervals of exact do not hold on these maps: it is no yardstick.")
-        if "exact" in self.caveats:
-            notes.append("As exact is not exact here, a network may beat it without a leak.")
+        if (name := self.optimal or "") and not self._covers(name):
+            notes.append(f"The intervals of {name} do not hold on these maps: it is no yardstick.")
+        if name in self.caveats:
+            notes.append(f"As {name} is not exact here, a network may beat it without a leak.")
         return notes
 
     def metrics(self) -> dict[str, Any]:
@@ -179,32 +178,29 @@ class Evaluation:
     def _binned(self, card: Scorecard) -> dict[str, dict[str, Array]]:
         return {name: card.against_truth(i) for i, name in enumerate(self.priors.names)}
 
-    @property
-    def _exact_covers(self) -> bool:
+    def _covers(self, name: str) -> bool:
         """False where the maps are plainly not what the likelihood takes them for."""
-        exact = self.scorecard("exact")
+        exact = self.scorecard(name)
         least = 0.95 - SIGNIFICANCE * np.sqrt(0.95 * 0.05 / len(exact.truth))
         columns = range(len(self.priors.names))
         return not any(exact.coverage(0.95, column)[0] < min(least, 0.9) for column in columns)
 
     def _accuracy(self) -> str:
         exact, bound = self._against_exact(), self._against_bound()
-        if found := (bound or exact) if "exact" in self.caveats else (exact or bound):
+        if found := (bound or exact) if self.optimal in self.caveats else (exact or bound):
             return found
         errors = np.abs(self.scorecard("network").errors).mean(axis=0)
         each = [f"{error:.3g} in {p}" for p, error in zip(self.priors.names, errors, strict=True)]
         return f"Mean absolute error {', '.join(each)}, with no known limit to compare it with"
 
     def _against_exact(self) -> str | None:
-        if "exact" not in self.estimates or "exact" in self.invalid or not self._exact_covers:
+        if not (best := self.optimal) or best in self.invalid or not self._covers(best):
             return None
-        factors = [factor for factor, _ in self.ratios("exact").values()]
+        factors = [factor for factor, _ in self.ratios(best).values()]
         if not np.isfinite(factors).all():
             return None
-        title = (
-            "likelihood of the lower multipoles" if "exact" in self.caveats else "exact likelihood"
-        )
-        count = len(self.estimates["exact"].answered)
+        title = "approximate likelihood" if best in self.caveats else "exact likelihood"
+        count = len(self.estimates[best].answered)
         scope = f" on {count:,} maps" if count < len(self.truth) else ""
         return f"{max(factors):.2f}× the {title}{scope}"
 
@@ -217,9 +213,6 @@ class Evaluation:
             if not np.isfinite(factor):
                 return "The network does not respond to the parameter"
             return f"Scatter over slope is {factor:.2f}× the {title}"
-        least = [
-            best_scores(min(self.bound.sigma[name], WIDEST_SIGMA * (high - low)), low, high)[0]
-            for name, (low, high) in self.priors.bounds.items()
-        ]
+        least = self.bound.least_errors(self.priors)
         factor = np.max(np.abs(self.scorecard("network").errors).mean(axis=0) / least)
         return f"{factor:.2f}× the error that the {title} and the prior allow"

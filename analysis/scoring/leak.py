@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from cmbforge.analysis.bounds.fisher import FisherBound, taper
+from cmbforge.analysis.bounds.fisher import FisherBound
+from cmbforge.analysis.bounds.van_trees import least_square_error, taper
+from cmbforge.analysis.samplers.unit_cube import UnitCube
 from cmbforge.analysis.scoring.scores import Scorecard, average
 
 SIGNIFICANCE = 5.0  # standard errors
@@ -30,17 +32,17 @@ def beyond_exact(network: Scorecard, exact: Scorecard) -> str | None:
 
 
 def beyond_bound(network: Scorecard, bound: FisherBound) -> str | None:
-    """The van Trees inequality, which holds for biased estimators too.
-
-    A uniform prior has no finite Fisher information, so the maps are reweighted to the density
-    ∝ sin²(πx / width), which has 4π² / width².
-    """
+    """A test against the van Trees inequality, which allows for the prior and for any bias."""
     priors, count = network.priors, len(network.truth)
     if count < FEWEST_MAPS:
         return None
-    least = 1 / (bound.ceiling + (2 * np.pi / (priors.high - priors.low)) ** 2)
-    weighted = taper(priors, network.truth) * network.errors**2
-    for name, squares, limit in zip(priors.names, weighted.T, least, strict=True):
+    cube, least = UnitCube(priors), least_square_error(priors, bound.ceiling)
+    # What has no logarithm is moved into the prior, and is then an estimator like any other.
+    estimates = network.estimates.mean.clip(np.where(cube.logarithmic, priors.low, -np.inf))
+    errors = cube.coordinates(estimates) - cube.coordinates(network.truth)
+    weighted = taper(priors, network.truth) * errors**2
+    names = [f"ln {name}" if prior.logarithmic else name for name, prior in priors.items()]
+    for name, squares, limit in zip(names, weighted.T, least, strict=True):
         square, error = average(squares)
         # A sample that is low by chance has too low a variance as well; Gaussian errors give this.
         error = max(error, limit * np.sqrt(3.5 / count))

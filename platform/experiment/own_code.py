@@ -35,7 +35,15 @@ def model_classes(experiment: Experiment) -> list[str]:
 
 def own_classes(experiment: Experiment) -> list[str]:
     """All of the user's own classes that the experiment names."""
-    return list(dict.fromkeys([*simulation_classes(experiment), *model_classes(experiment)]))
+    estimators = filter(is_own, experiment.evaluation.estimators)
+    names = [*simulation_classes(experiment), *model_classes(experiment), *estimators]
+    return list(dict.fromkeys(names))
+
+
+def require_estimators(names: Iterable[str], allow: Allowed, source: object) -> None:
+    """`require_allowed` for classical estimators, which can then be found in the current folder."""
+    require_allowed(names, allow, source)
+    search_working_folder()
 
 
 def require_allowed(names: Iterable[str], allow: Allowed, source: object) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -71,6 +72,16 @@ class TrainingSettings(Section):
     init_from: str | None = None
 
 
+def _with_options(estimators: object) -> object:
+    """A name, or a list of names, stands for estimators without options."""
+    names = [estimators] if isinstance(estimators, str) else estimators
+    if isinstance(names, list | tuple):
+        return {str(name): {} for name in names}
+    if isinstance(names, dict):
+        return {name: {} if options is None else options for name, options in names.items()}
+    return names
+
+
 class EvaluationSettings(Section):
     """What the network is compared with."""
 
@@ -78,6 +89,8 @@ class EvaluationSettings(Section):
     sampler: Annotated[Literal["auto", "emcee"], Lower] = "auto"
     subset: int | None = Field(default=None, ge=2)
     seen_skies: bool = False
+    estimators: Annotated[dict[str, dict[str, Any]], BeforeValidator(_with_options)] = {}
+    """The user's own classical estimators, as `package.module:Name`, each with its options."""
 
 
 class Experiment(Shown, Section):

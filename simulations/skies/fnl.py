@@ -1,7 +1,7 @@
 """The CMB with local non-Gaussianity: a = a^G + f_NL a^NG (Nagarajappa & Ma 2024, Eq. 2)."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from cmbforge.simulations.priors import Parameters
 from cmbforge.simulations.skies import Signal
 
 
+@runtime_checkable
+class HasBispectrum(Protocol):
+    """A sky whose parameter `fnl` scales a local bispectrum: it has KSW and a Fisher bound."""
+
+    def bispectrum(self) -> RadialTables:
+        """The spectra, and the radial functions that make up the bispectrum at f_NL = 1."""
+
+
 @dataclass(frozen=True)
 class FnlSky:
     invariance: ClassVar = "rotations and reflections"
@@ -19,6 +27,10 @@ class FnlSky:
     has_dipole: ClassVar = False
 
     tables: RadialTables
+
+    def bispectrum(self) -> RadialTables:
+        """As `HasBispectrum.bispectrum`."""
+        return self.tables
 
     def pairs(self, ids: Array, *, rng: np.random.Generator) -> tuple[Array, Array]:
         return draw_pairs(self.tables, len(ids), rng=rng)

@@ -97,15 +97,17 @@ class BruteForce:
         densities = [multivariate_normal(cov=self.covariance(point)) for point in points]
         return np.column_stack([density.logpdf(values) for density in densities])
 
-    def fisher_sigma(self):
+    def information(self):
         centre = self.simulator.priors.centre
         precision = np.linalg.inv(self.covariance(centre))
         change = [
             precision @ (self.covariance(centre + step) - self.covariance(centre - step)) / 2e-3
             for step in 1e-3 * np.eye(len(centre))
         ]
-        information = np.einsum("aij,bji->ab", change, change) / 2
-        return np.sqrt(np.linalg.inv(information).diagonal())
+        return np.einsum("aij,bji->ab", change, change) / 2
+
+    def fisher_sigma(self):
+        return np.sqrt(np.linalg.inv(self.information()).diagonal())
 
 
 @pytest.fixture(scope="session")

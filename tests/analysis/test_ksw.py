@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from cmbforge.analysis.bispectrum import best_scores, fnl_fisher_sigma, reduced_bispectrum
+from cmbforge.analysis.bispectrum import fnl_fisher_sigma, reduced_bispectrum
 from cmbforge.analysis.ksw import KSW
 from cmbforge.simulations.conventions import multipoles
 from cmbforge.simulations.errors import InputError
@@ -77,19 +77,6 @@ def test_the_bound_with_beam_and_noise_is_the_sum_over_triangles(tables):
         triangles = np.prod(2 * np.array(ells) + 1) * wigner_3j_squared(*ells) / (4 * np.pi)
         fisher += triangles / 6 * np.einsum("abc,ax,by,cz,xyz", b, *map(inverse.get, ells), b)
     assert fnl_fisher_sigma(tables, beam, noise) == pytest.approx(fisher**-0.5, rel=1e-6)
-
-
-@pytest.mark.parametrize("sigma", [2, 8, 47, 500])
-def test_best_scores_match_a_brute_force_posterior(sigma):
-    truth = np.linspace(-49.95, 49.95, 1000)
-    estimates = np.linspace(-50 - 6 * sigma, 50 + 6 * sigma, 1500)[:, None]
-    joint = np.exp(-0.5 * ((estimates - truth) / sigma) ** 2)
-    joint /= joint.sum()
-    posterior = joint / joint.sum(axis=1, keepdims=True)
-    median = truth[(posterior.cumsum(axis=1) > 0.5).argmax(axis=1)]
-    mae = np.sum(joint * np.abs(median[:, None] - truth))
-    r2 = 1 - np.sum(joint * ((posterior @ truth)[:, None] - truth) ** 2) / truth.var()
-    assert best_scores(sigma, -50, 50) == pytest.approx((mae, r2), rel=1e-3)
 
 
 @pytest.mark.slow

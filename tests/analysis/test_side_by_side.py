@@ -104,10 +104,11 @@ def test_without_a_valid_likelihood_the_verdict_is_against_the_bound(case, exper
     simulator = experiment(nside=8, lmax=20, bounds={"amplitude": (0.2, 1.8)})
     test, sigma = chunks(simulator), np.sqrt(2 / (21**2 - 4))
     if case == "gain":
-        instrument = simulator.instrument.doubting(gain=(0.97, 1.03))
+        simulator = experiment(nside=8, lmax=20, bounds={"amplitude": (0.2, 1.8)}, sigmas=(0, 0))
+        test, instrument = chunks(simulator), simulator.instrument.doubting(gain=(0.97, 1.03))
         simulator, sigma = (
             replace(simulator, instrument=instrument),
-            np.hypot(sigma, 0.12 / 12**0.5),
+            np.hypot(sigma, 0.12 / 24**0.5),
         )
     if case == "maps of another sky":
         test = ChunksInMemory([replace(chunk, maps=5 * chunk.maps) for chunk in test.chunks])

@@ -10,7 +10,7 @@ import torch
 
 from cmbforge.analysis.bispectrum import fnl_fisher_sigma
 from cmbforge.analysis.classical import baselines
-from cmbforge.analysis.estimators.ksw import KswEstimator
+from cmbforge.analysis.estimators.ksw import Ksw
 from cmbforge.analysis.ksw import KSW
 from cmbforge.analysis.side_by_side import evaluate
 from cmbforge.platform.assembly import build_simulator
@@ -76,7 +76,7 @@ def test_ksw_has_unit_slope_and_its_stated_error(tables, change, monkeypatch):
         monkeypatch.setattr(f"cmbforge.{module}.LARGEST_EXACT_NSIDE", 4)
     experiment = load_experiment("fnl-quick", [*SMALL, change])
     simulator = build_simulator(experiment, {} if "lmax" in change else dict(tables))
-    ksw = KswEstimator(simulator.sky.tables, simulator)
+    ksw = Ksw(simulator)
     fresh = simulator.simulate(1, "test", range(1500))
     below, above = (ksw.measure(fresh.at(np.array([fnl])).maps) for fnl in (-20, 20))
 
@@ -86,7 +86,7 @@ def test_ksw_has_unit_slope_and_its_stated_error(tables, change, monkeypatch):
 
 def test_the_error_bar_of_ksw_grows_with_fnl(tables):
     simulator = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
-    ksw = KswEstimator(simulator.sky.tables, simulator)
+    ksw = Ksw(simulator)
     fnl = np.array([3 * ksw.sigma])
     found = ksw.estimate(ksw.measure(simulator.simulate(1, "test", range(1000)).at(fnl).maps))
     assert found.mean.std() > 1.25 * ksw.sigma

@@ -84,8 +84,8 @@ def test_an_amplitude_is_known_no_better_than_the_mean_gain(sigmas, mask, experi
     added = 4 * 0.4**2 / 12 / len(sigmas)
     expected = np.sqrt(fisher_bound(clean).sigma["amplitude"] ** 2 + added)
     assert fisher_bound(simulator).sigma["amplitude"] == pytest.approx(expected, rel=1e-3)
-    assert "gains" in baselines(simulator).withheld["exact"]
-    assert baselines(simulator).estimates(simulator.simulate(1, "test", range(1)).maps) == {}
+    # A lone channel's gain is marginalised over.
+    assert ("gains" in baselines(simulator).withheld.get("exact", "")) == (len(sigmas) > 1)
 
 
 def test_a_gain_that_is_nearly_known_is_divided_out(experiment):

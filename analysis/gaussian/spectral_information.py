@@ -1,0 +1,158 @@
+"""The Fisher matrix of the spectra between all channels, with the nuisances marginalised."""
+
+import numpy as np
+
+from cmbforge.analysis.gaussian.aliasing import sampled_spectra
+from cmbforge.analysis.gaussian.full_sky import AUDIBLE, noise_levels, observed_multipoles
+from cmbforge.analysis.gaussian.nuisances import at_centre, silent, templates, varying
+from cmbforge.analysis.gaussian.sky_spectra import SkySpectra, marginalised
+from cmbforge.analysis.samplers.unit_cube import UnitCube
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.sphere.transform import adjoint
+
+
+def spectral_information(
+    sky: SkySpectra, instrument: Instrument, point: Array | None = None
+) -> Array:
+    """The `joint_information` on the estimated parameters, with every nuisance summed out."""
+    joint, priors = joint_information(sky, instrument, point)
+    return sky.without_nuisances(marginalised(joint, priors))
+
+
+def joint_information(
+    sky: SkySpectra, instrument: Instrument, point: Array | None = None
+) -> tuple[Array, Array]:
+    """The Fisher matrix of the sky's unknowns and then the channels' factors, and the inverse
+    variance of each factor's prior. It is at `point`, by default the centre of the prior.
+
+    The sky is taken as whole and the noise as even, and the result is scaled by f_sky. Aliased
+    multipoles add their mean power. The amplitudes of the templates are marginalised.
+    """
+    point = sky.priors.centre if point is None else point
+    by_beam, by_noise, priors = _factor_slopes(instrument)
+    instrument = at_centre(instrument)
+    covariance, slopes, cell_slopes = _channel_spectra(sky, point, instrument, by_beam, by_noise)
+    lmax = len(covariance) - 1
+    mean, spread = _template_modes(instrument, lmax)
+    observed = np.tile(observed_multipoles(instrument, lmax), len(instrument.channels))
+
+    totals: list[Array] = []
+    for ell, rows in enumerate(observed):
+        modes = slice(ell**2, (ell + 1) ** 2)
+        shifts = np.zeros((slopes.shape[1], len(rows), 2 * ell + 1))
+        shifts[len(point) :] = by_beam[..., ell].reshape(-1, len(rows), 1) * mean[:, modes]
+        terms = _terms(
+            covariance[ell][rows][:, rows],
+            slopes[ell][:, rows][:, :, rows],
+            shifts[:, rows],
+            spread[:, rows, modes],
+        )
+        totals = [a + b for a, b in zip(totals, terms, strict=True)] if totals else terms
+    information = _without_amplitudes(*totals)
+    # A map has more values than these modes. The rest hold white noise alone.
+    spare = max(0, instrument.mask.size - (lmax + 1) ** 2)
+    information += spare * cell_slopes @ cell_slopes.T / 2
+    return information * instrument.mask.mean(), priors
+
+
+def _factor_slopes(instrument: Instrument) -> tuple[Array, Array, Array]:
+    """By each uncertain factor, the derivatives of the logarithms of the beams, `(factor, channel,
+    field, ℓ)`, and of the noise's variance, `(factor, channel)`; and its prior's information.
+    """
+    channels = instrument.channels
+    each = [(n, name) for n, channel in enumerate(channels) for name in varying(channel.nuisances)]
+    by_beam = np.zeros((len(each), len(channels), *channels[0].transfer.shape))
+    by_noise = np.zeros((len(each), len(channels)))
+    for row, (number, name) in enumerate(each):
+        centre = channels[number].nuisances[name].centre
+        if name == "noise_level":
+            by_noise[row, number] = 2 / centre
+        elif name == "gain":
+            by_beam[row, number] = 1 / centre
+        else:  # the beam goes as B^(w²), and is B² at w = √2
+            beam = channels[number].beam_change(np.array(2**0.5))
+            by_beam[row, number] = 2 * centre * np.log(beam)
+    priors = [UnitCube(varying(channel.nuisances)).information for channel in channels]
+    return by_beam, by_noise, np.concatenate(priors)
+
+
+def _channel_spectra(
+    sky: SkySpectra, point: Array, instrument: Instrument, by_beam: Array, by_noise: Array
+) -> tuple[Array, Array, Array]:
+    """The covariance of the maps, `(ℓ, row, row)`, its derivatives, `(ℓ, unknown, row, row)`, and
+    those of the logarithm of the white noise, `(unknown, row)`. The rows are channel × field.
+    """
+    beams = np.stack([channel.transfer for channel in instrument.channels])
+    spectra = np.concatenate([sky(point)[None], sky.derivatives(point)])
+    white, coloured = noise_levels(sky, instrument, rounding_margin=AUDIBLE)
+    seen = np.einsum("cfl,plfg,dgl->pcdfgl", beams, spectra, beams)
+    noise = np.einsum("cd,fg,cfl->cdfgl", np.eye(len(beams)), np.eye(beams.shape[1]), coloured)
+    by_factor = (by_beam[:, :, None, :, None] + by_beam[:, None, :, None]) * seen[0]
+    by_factor += by_noise[:, :, None, None, None, None] * noise
+    seen[0] += noise
+    sampled = sampled_spectra(np.concatenate([seen, by_factor]), instrument.nside)
+    sampled = sampled.transpose(5, 0, 1, 3, 2, 4).reshape(-1, len(sampled), *[white.size] * 2)
+
+    adjustable = white - noise_levels(sky, silent(instrument), rounding_margin=AUDIBLE)[0]
+    cells = np.zeros((sampled.shape[1], *white.shape))
+    cells[0], cells[len(spectra) :] = white, by_noise[..., None] * adjustable
+    cells = cells.reshape(len(cells), -1)
+    sampled = sampled + cells[..., None] * np.eye(white.size) * 4 * np.pi / instrument.mask.size
+    return sampled[:, 0], sampled[:, 1:], cells[1:] / cells[0]
+
+
+def _template_modes(instrument: Instrument, lmax: int) -> tuple[Array, Array]:
+    """`templates` as coefficients, with the power that they would have on a whole sky."""
+    rows, modes = len(instrument.channels) * len(instrument.fields), (lmax + 1) ** 2
+    if not instrument.foregrounds:
+        return np.broadcast_to(0.0, (rows, modes)), np.zeros((0, rows, modes))
+    mean, spread = templates(instrument)
+    maps = np.concatenate([mean[None], spread]).reshape(-1, len(instrument.fields), mean.shape[1])
+    scale = 4 * np.pi / instrument.mask.size / np.sqrt(instrument.mask.mean())
+    coefficients = scale * adjoint(maps, lmax).reshape(-1, rows, modes)
+    return coefficients[0], coefficients[1:]
+
+
+def _terms(covariance: Array, slopes: Array, shifts: Array, spread: Array) -> list[Array]:
+    """One multipole's share of the arguments of `_without_amplitudes`.
+
+    `slopes` and `shifts` are the derivatives of the covariance, `(parameter, row, row)`, and of
+    the mean, `(parameter, row, m)`. `spread` is the templates, `(template, row, m)`.
+    """
+    whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+    slopes, shifts, spread = (
+        whitening @ slopes @ whitening.T,
+        whitening @ shifts,
+        whitening @ spread,
+    )
+    moved = slopes[:, None] @ spread
+    return [
+        _dot(slopes, slopes) * spread.shape[-1] / 2 + _dot(shifts, shifts),
+        _dot(spread, spread),
+        _dot(moved, spread),
+        _dot(moved, moved),
+        _dot(shifts, spread),
+    ]
+
+
+def _without_amplitudes(
+    known: Array, overlap: Array, once: Array, twice: Array, shift: Array
+) -> Array:
+    """The information once the templates T join the covariance, by Woodbury's identity.
+
+    With all whitened, D the slopes of the covariance and μ those of the mean, the arguments are
+    the information at known amplitudes, TᵀT, TᵀDT, TᵀDDT and μᵀT.
+    """
+    left = np.linalg.inv(np.eye(len(overlap)) + overlap)
+    information: Array = (
+        known
+        - np.einsum("akbq,kq->ab", twice, left)
+        + np.einsum("akq,bqk->ab", left @ once, left @ once) / 2
+        - shift @ left @ shift.T
+    )
+    return information
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return np.tensordot(first, second, ((-2, -1), (-2, -1)))
