@@ -15,6 +15,7 @@ from cmbforge.platform.files.map_facts import MapFacts, options_from
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_sources import MapSource
 from cmbforge.platform.folders import Location, as_path
+from cmbforge.platform.runtime.mapping import map_work
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.store import Store
 from cmbforge.platform.store.chunks import DamagedChunkError
@@ -22,7 +23,7 @@ from cmbforge.platform.store.import_checks import ImportChecks, note_shared_skie
 from cmbforge.platform.store.import_listing import list_arrays, list_files, stacked
 from cmbforge.platform.store.import_source import FOUND_SKIES, ImportSource
 from cmbforge.platform.store.record import Record
-from cmbforge.platform.store.sketching import ChunkMapper, sketch_splits
+from cmbforge.platform.store.sketching import sketch_splits
 from cmbforge.platform.store.writing import write_store
 from cmbforge.simulations.conventions import SPLITS, Array
 from cmbforge.simulations.errors import InputError
@@ -126,19 +127,10 @@ def _sketches(source: ImportSource, store: Store | None, workers: int | None) ->
         deque(source.chunks({}), maxlen=0)
         sketched = Samples.join([*source.sketches.values()])
     else:
-        sketched = sketch_splits(store, *SPLITS, known=source.sketches, map=_mapper(workers))
+        read = partial(map_work, core_seconds=0, workers=workers)  # Ray reads what Ray has written
+        sketched = sketch_splits(store, *SPLITS, known=source.sketches, map=read)
     source.sketches.clear()
     return source.by_row(sketched.maps)
-
-
-def _mapper(workers: int | None) -> ChunkMapper:
-    """Ray reads back what Ray has written."""
-    with ray_session(lazy=True) as session:
-        if not session.wants_ray:
-            return map
-    from cmbforge.platform.runtime.tasks import bounded_map
-
-    return partial(bounded_map, workers=workers)
 
 
 def _found_before(record: Record, out: Location) -> Array | None:

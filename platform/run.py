@@ -21,7 +21,17 @@ def run(
     workers: int | None = None,
     address: str | None = None,
 ) -> Result:
-    """From nothing to a report in the folder `out`. Run again, it continues where it stopped."""
+    """From nothing to a report in the folder `out`. Run again, it continues where it stopped.
+
+    Args:
+        experiment: A preset's name, an experiment file, or an experiment.
+        out: A folder or a bucket's URL, for the maps, the model and the report.
+        workers: How many of Ray's workers simulate and train. By default all cores or GPUs work.
+        address: The Ray cluster to join. By default RAY_ADDRESS, or else this machine.
+
+    Raises:
+        InputError: The experiment has a mistake, or `out` holds another one.
+    """
     experiment = load_experiment(experiment)
     check_network(experiment)
     folder = RunFolder.at(out)

@@ -1,15 +1,15 @@
 """`cmbforge simulate`: an experiment's maps into a store."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from cmbforge.platform.assembly import build_mask, build_simulator, input_digest
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.own_code import plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location
+from cmbforge.platform.runtime.mapping import map_work
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.store import Store
 from cmbforge.platform.store.source import Draw
@@ -39,7 +39,8 @@ class _Simulation:
     imported: bool = False
 
     def prepare(self, tables: dict[str, Array]) -> tuple[bool, list[str]]:
-        simulator = build_simulator(self.experiment, tables, map=self._on_ray)
+        on_ray = partial(map_work, workers=self.workers)
+        simulator = build_simulator(self.experiment, tables, map=on_ray)
         first = simulator.simulate(self.experiment.seed, "train", range(1))
         return first.response is not None, simulator.nuisances.names
 
@@ -51,8 +52,3 @@ class _Simulation:
         seed, sizes = self.experiment.seed, self.experiment.data
         first_sky = {"train": 0, "val": sizes.train, "test": sizes.train + sizes.val}
         return lambda split, samples: simulator.simulate(seed, split, samples, first_sky[split])
-
-    def _on_ray(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterable[Any]:
-        from cmbforge.platform.runtime.tasks import bounded_map
-
-        return bounded_map(function, items, workers=self.workers)

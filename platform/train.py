@@ -1,24 +1,28 @@
-"""`cmbforge train`: a network on a store's maps, under Ray Train."""
+"""`cmbforge train`: a network on a store's maps, in this process or under Ray Train."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from cmbforge.platform.evaluate import check_intervals
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.own_code import own_classes, plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.platform.folders import Location, locked, peek
+from cmbforge.platform.folders import Location, locked, remove_partial_files
 from cmbforge.platform.runs.folder import RunFolder
 from cmbforge.platform.runs.training_job import TrainingJob, check_network
-from cmbforge.platform.runtime.progress import Bar, note, progress
-from cmbforge.platform.runtime.session import ray_session
-from cmbforge.platform.runtime.train_workers import run_on_train_workers
+from cmbforge.platform.runtime.cores import local_cores
+from cmbforge.platform.runtime.progress import Bar, following, note, progress
+from cmbforge.platform.runtime.session import Session, ray_session
 from cmbforge.platform.store import Store, open_store
 from cmbforge.platform.store.changes import changes_since
 from cmbforge.simulations.errors import InputError
+from cmbforge.training.threads import torch_threads
+
+GPU_DRIVER = Path("/dev/nvidiactl")
 
 
 def train(
@@ -31,7 +35,17 @@ def train(
 ) -> RunFolder:
     """Train on the store `data`, into the folder `out`. Run again, it resumes.
 
-    It is an error if the network's intervals then do not hold on the store's test maps.
+    Args:
+        experiment: A preset's name, an experiment file, or an experiment.
+        data: A store of the experiment's sky and instrument.
+        out: A folder or a bucket's URL.
+        workers: How many of Ray Train's workers share each batch. By default one for each GPU,
+            or else one with all the cores.
+        address: The Ray cluster to join. By default RAY_ADDRESS, or else this machine.
+
+    Raises:
+        InputError: The store or `out` is of another experiment, or the network's intervals do
+            not hold on the store's test maps.
     """
     store, run = open_store(data), RunFolder.at(out)
     experiment = with_data_of(store, load_experiment(experiment))
@@ -55,13 +69,21 @@ def train_network(
     if run.trained:
         note(f"{run.path} is trained already.")
         return
-    job = TrainingJob(experiment, store, run)
+    job, modules = TrainingJob(experiment, store, run), plugin_paths(experiment)
     with (
-        ray_session(address, workers=workers, py_modules=plugin_paths(experiment)),
-        _following(run) as bar,
+        ray_session(address, workers=workers, py_modules=modules, lazy=True) as session,
+        progress("Training", 100) as bar,
+        following(run.progress, partial(_show, bar)),
     ):
-        poll = partial(_show_progress, run, bar)
-        run_on_train_workers(TrainingJob.run, job, workers=workers, storage=run.path, poll=poll)
+        if needs_ray_train(session, workers, modules):
+            from cmbforge.platform.runtime.train_workers import run_on_train_workers
+
+            run_on_train_workers(job.run, run.path, workers=workers)
+        else:
+            cores = min(torch.get_num_threads(), local_cores())
+            with torch_threads(cores), torch.random.fork_rng(devices=[]):  # the caller's own seed
+                job.run(torch.device("cpu"))
+    remove_partial_files(run.path)  # of a command or a worker that was killed
     run.checkpoint.unlink(missing_ok=True)
     if json.loads(run.history.read_bytes())["diverged"]:
         note("Training diverged and kept its best epoch: a lower learning rate may do better.")
@@ -77,16 +99,12 @@ def with_data_of(store: Store, experiment: Experiment) -> Experiment:
     return experiment.model_copy(update={"data": store.experiment.data})
 
 
-@contextmanager
-def _following(run: RunFolder) -> Iterator[Bar]:
-    run.progress.unlink(missing_ok=True)
-    try:
-        with progress("Training", 100) as bar:
-            yield bar
-    finally:
-        run.progress.unlink(missing_ok=True)
+def needs_ray_train(session: Session, workers: int | None, own_modules: list[Path]) -> bool:
+    """One worker on this machine's CPUs gains nothing from it, and would wait for its start."""
+    # A GPU that torch cannot use counts too, so that the user is told why it stands idle.
+    has_gpus = torch.cuda.device_count() > 0 or GPU_DRIVER.exists()
+    return session.is_given_ray or workers is not None or bool(own_modules) or has_gpus
 
 
-def _show_progress(run: RunFolder, bar: Bar) -> None:
-    if state := peek(run.progress):
-        bar.update(round(100 * state["fraction"]), detail=state["detail"])
+def _show(bar: Bar, state: dict[str, Any]) -> None:
+    bar.update(round(100 * state["fraction"]), detail=state["detail"])

@@ -20,7 +20,7 @@ from cmbforge.platform.runs.training_job import TrainingJob, check_network
 from cmbforge.platform.runtime.progress import note
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.tasks import require_shared
-from cmbforge.platform.runtime.train_workers import Team, plan_trials
+from cmbforge.platform.runtime.teams import Team, plan_trials
 from cmbforge.platform.runtime.tuner import MILESTONES, Task, run_trials
 from cmbforge.platform.search.ledger import Ledger, Trial
 from cmbforge.platform.search.planner import Planner
@@ -35,6 +35,8 @@ BUDGET = ("search.trials", "search.minutes", "search.workers_per_trial")
 
 @dataclass(frozen=True)
 class Search:
+    """The outcome of `tune`: every trial, best first, and the best one's experiment."""
+
     leaderboard: Table
     best: Experiment
     result: Result
@@ -59,8 +61,18 @@ def tune(
 ) -> Search:
     """Search on the store `data`, for so many `trials` or `minutes`, or as `search` says.
 
-    Run again, it continues, also to a larger budget. `workers` is the most that all trials have
-    between them at one time.
+    Run again, it continues, also to a larger budget.
+
+    Args:
+        experiment: A preset's name, an experiment file, or an experiment.
+        data: A store of the experiment's sky and instrument.
+        out: A folder or a bucket's URL. It ends as a run of the best trial.
+        workers: The most that all trials have between them at one time. By default one for each
+            GPU, or else for each core.
+        address: The Ray cluster to join. By default RAY_ADDRESS, or else a private Ray.
+
+    Raises:
+        InputError: The search has a mistake, `out` holds another one, or no trial finishes.
     """
     budget = {"search.trials": trials, "search.minutes": minutes}
     limits = {key: value for key, value in budget.items() if value is not None}
@@ -126,7 +138,7 @@ def _next_task(planner: Planner, store: Store, team: Team, modules: list[Path]) 
     folder = planner.ledger.folder(trial)
     folder.begin(experiment, store)
     job = TrainingJob(experiment, store, folder, MILESTONES)
-    return Task(TrialJob(job, team, modules), partial(planner.record, trial))
+    return Task(TrialJob(job, team, modules), partial(planner.record, trial), folder.path)
 
 
 def _announce(trial: Trial) -> None:

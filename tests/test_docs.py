@@ -49,8 +49,10 @@ def folder(tmp_path_factory):
         rows.append(f"{number}.fits,{5 + number}")
     (folder / "parameters.csv").write_text("\n".join(rows))
     (folder / "my.yaml").write_text("extends: peak-t\n")
-    with ray_session("local", lazy=True):
-        yield folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        with ray_session(lazy=True):
+            yield folder
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ from cmbforge.training.float32 import true_float32
 from cmbforge.training.history import History
 from cmbforge.training.networks import Staged
 from cmbforge.training.recipe import Recipe
-from cmbforge.training.threads import one_thread, side_by_side
+from cmbforge.training.threads import side_by_side, torch_threads
 
 WIDENINGS = torch.arange(-0.1, 0.31, 0.01)  # in ln σ
 EXPECTED_WIDENING = 0.05
@@ -82,7 +82,7 @@ def fit(
         own_train = loop.prepare(train, stack, training=True)
         own_val = loop.prepare(val, stack, training=False)
         if loop.fixed is not None and estimator.network.learns_little:
-            stack.enter_context(one_thread())
+            stack.enter_context(torch_threads(1))
         loop.run(own_train, own_val, () if loop.fixed else symmetries, on_checkpoint)
     return loop.history
 

@@ -1,22 +1,23 @@
 """Work made of many small tensor operations, which threads inside each operation only slow."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 
 import torch
 from threadpoolctl import ThreadpoolController
 
+from cmbforge.simulations.threads import map_in_threads
+
 MOST_THREADS = 8  # beyond this, Python's own lock is the limit
 ROUNDS = 3  # items for each thread, before all wait for the slowest
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
-    """Run each torch operation on one thread."""
+def torch_threads(count: int) -> Iterator[None]:
+    """Run each torch operation on that many threads."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:
@@ -37,10 +38,10 @@ def side_by_side[Item, Result](
 
     source, pools = iter(items), ThreadpoolController()
     threads = min(torch.get_num_threads(), MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        while True:
-            with one_thread(), pools.limit(limits=1, user_api="blas"):
-                results = list(pool.map(alone, islice(source, ROUNDS * threads)))
-            if not results:
-                return
-            yield from results
+    size = ROUNDS * threads
+    while True:
+        with torch_threads(1), pools.limit(limits=1, user_api="blas"):
+            results = list(map_in_threads(alone, islice(source, size), threads, ahead=size))
+        if not results:
+            return
+        yield from results

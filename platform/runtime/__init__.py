@@ -1,1 +1,1 @@
-"""Where work runs: a Ray session, tasks and training workers on it, and threads for short jobs."""
+"""Where work runs: in this process if it is short, and otherwise on Ray."""

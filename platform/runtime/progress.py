@@ -1,14 +1,20 @@
 """Progress on stderr: a live bar on a terminal, and an occasional plain line in a log."""
 
 import sys
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import rich.progress
 from rich.console import Console
+from upath import UPath
+
+from cmbforge.platform.folders import peek
 
 LOG_INTERVAL_SECONDS = 15.0
+POLL_SECONDS = 1.0
 
 
 def note(message: str) -> None:
@@ -26,6 +32,7 @@ class Bar:
         self._logged_line = ""
 
     def advance(self, steps: int = 1) -> None:
+        """Count that many more steps as done."""
         self._display.advance(self._id, steps)
         self.update()
 
@@ -39,6 +46,7 @@ class Bar:
     def update(
         self, done: int | None = None, *, total: int | None = None, detail: str | None = None
     ) -> None:
+        """Set whichever are given of the steps done, their total and the words."""
         self._display.update(self._id, completed=done, total=total)
         if detail is not None:
             self._display.update(self._id, detail=detail)
@@ -55,6 +63,7 @@ class Bar:
 
 @contextmanager
 def progress(title: str, total: int) -> Iterator[Bar]:
+    """Show a job of `total` steps for the length of a block."""
     console = Console(stderr=True)
     display = rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
@@ -71,3 +80,33 @@ def progress(title: str, total: int) -> Iterator[Bar]:
         bar = Bar(display, title, total)
         yield bar
         bar._log()
+
+
+@contextmanager
+def following(file: UPath, tell: Callable[[Any], None]) -> Iterator[None]:
+    """Pass on the JSON that a worker keeps writing to `file`, which is removed before and after.
+
+    `tell` is called every second from another thread, and once more if the block ends well.
+    """
+    finished = threading.Event()
+
+    def poll() -> None:
+        if state := peek(file):
+            tell(state)
+
+    def keep_polling() -> None:
+        while not finished.wait(POLL_SECONDS):
+            poll()
+
+    file.unlink(missing_ok=True)
+    thread = threading.Thread(target=keep_polling, daemon=True)
+    thread.start()
+    try:
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+        poll()
+    finally:
+        file.unlink(missing_ok=True)

@@ -38,10 +38,12 @@ class Parcel:
 
     @classmethod
     def of(cls, content: Any, session: Session) -> Self:
+        """Pickle `content`, with the folders of the session's modules."""
         folders = tuple(str(path.parent) for path in session.py_modules)
         return cls(uuid.uuid4().hex, cloudpickle.dumps(content), folders)
 
     def open(self) -> Any:
+        """The content: the same object each time, until another parcel is opened."""
         if self.id not in _opened:
             folders = [folder for folder in self.module_folders if Path(folder).is_dir()]
             sys.path += [folder for folder in folders if folder not in sys.path]
@@ -50,7 +52,7 @@ class Parcel:
         return _opened[self.id]
 
 
-def bounded_map[Item, Result](
+def map_on_ray[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], *, workers: int | None = None
 ) -> Iterator[Result]:
     """`map` on Ray, with one core for each call and `workers` calls at most at a time.

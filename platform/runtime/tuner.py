@@ -12,10 +12,11 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 from upath import UPath
 
-from cmbforge.platform.runtime.local import environment
+from cmbforge.platform.runtime.environment import environment
+from cmbforge.platform.runtime.scratch import clear_scratch, scratch_storage
 from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.tasks import Parcel
-from cmbforge.platform.runtime.train_workers import SCRATCH, Team, scratch_folder, storage_of
+from cmbforge.platform.runtime.teams import Team
 
 MILESTONES = (1 / 4, 1 / 2)
 """The fractions of its training at which a trial must be in the better half to go on."""
@@ -30,24 +31,29 @@ SETTINGS = {
 }
 
 News = Mapping[str, Any]
-"""From a trial: its `milestones` so far, or at the end its `status`."""
+"""From a trial: its `milestones` so far, or its `status`, which ends it."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """One trial, as Ray Tune sees it."""
+
     run: Callable[[Callable[[dict[str, Any]], None]], None]
     """Called on a worker, with the function that sends news."""
     record: Callable[[News], None]
     """Called here with the news, and with the status of a trial that is stopped or dies."""
+    folder: UPath
 
 
 class Tasks(Protocol):
+    """The trials of a search."""
+
     def __call__(self) -> Task | None:
         """The next one, asked for only when there is room to run it. None ends the search."""
 
 
 def run_trials(
-    tasks: Tasks, team: Team, at_once: int, earlier: Iterable[Sequence[float]], storage: UPath
+    tasks: Tasks, team: Team, at_once: int, earlier: Iterable[Sequence[float]], folder: UPath
 ) -> None:
     """`earlier` has the milestones of trials that have ended, which new ones are judged against."""
     scheduler = ASHAScheduler("stage", "score", "min", 2 ** len(MILESTONES), reduction_factor=2)
@@ -60,7 +66,7 @@ def run_trials(
     # A trial of several workers only waits for them, and must not hold a core that they need.
     resources = {"CPU": team.cores, "GPU": float(team.use_gpu)} if alone else {"memory": 1.0}
     with (
-        scratch_folder(storage / SCRATCH) as scratch,
+        scratch_storage(folder) as storage,
         environment(SETTINGS),
         redirect_stdout(StringIO()),  # Ray Tune prints a banner however quiet it is told to be
     ):
@@ -74,7 +80,8 @@ def run_trials(
             ),
             run_config=tune.RunConfig(
                 "search",
-                **storage_of(scratch),
+                **storage,
+                stop=lambda _, result: "status" in result["news"][0],
                 # Once more from its checkpoint, as its node may have been taken away.
                 failure_config=tune.FailureConfig(max_failures=1),
                 verbose=0,
@@ -115,9 +122,10 @@ class _Source(Searcher):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         task = self.running.pop(trial_id)
+        clear_scratch(task.folder)
         if error or not result:
             task.record({"status": "failed", "failure": "It crashed, or ran out of memory."})
-        elif "status" not in result["news"][0]:
+        else:
             task.record({"status": "stopped", **result["news"][0]})
 
     def save(self, checkpoint_path: str) -> None:

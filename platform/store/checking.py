@@ -1,14 +1,15 @@
 """Finding the chunks of a store that are missing or damaged."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from cmbforge.platform.runtime.mapping import map_work
 from cmbforge.platform.runtime.progress import note, progress
 from cmbforge.platform.store.chunks import DamagedChunkError
 from cmbforge.platform.store.layout import StoredSplit, store_bytes
 from cmbforge.platform.store.reading import Store
 from cmbforge.simulations.conventions import SPLITS, Split
+from cmbforge.simulations.threads import map_in_threads
 
 CHUNKS_PER_CHECK = 256
 CHECKING_THREADS = 8
@@ -18,6 +19,7 @@ Chunk = tuple[Split, int]
 
 
 def damage(split: StoredSplit, index: int) -> DamagedChunkError | None:
+    """What is wrong with that chunk, if anything."""
     try:
         split.read(index)
     except DamagedChunkError as error:
@@ -26,6 +28,7 @@ def damage(split: StoredSplit, index: int) -> DamagedChunkError | None:
 
 
 def note_repair(error: DamagedChunkError) -> None:
+    """Tell the user of the damage, and that it is being mended."""
     note(f"{str(error).rpartition(': ')[0]}: making it again.")
 
 
@@ -33,12 +36,8 @@ def damaged_chunks(store: Store, chunks: list[Chunk], workers: int | None) -> li
     """A large store is checked by tasks, as a cluster's head would take hours to read it."""
     batches = list(in_batches(chunks, CHUNKS_PER_CHECK))
     check = partial(_damage_among, store)
-    if store_bytes(store.experiment, store.record.has_response) > CHECKED_IN_PLACE_BYTES:
-        from cmbforge.platform.runtime.tasks import bounded_map
-
-        findings = bounded_map(check, batches, workers=workers)
-    else:
-        findings = map(check, batches)
+    is_large = store_bytes(store.experiment, store.record.has_response) > CHECKED_IN_PLACE_BYTES
+    findings = map_work(check, batches, workers=workers) if is_large else map(check, batches)
     damaged: list[Chunk] = []
     with progress("Checking chunks", len(chunks)) as bar:
         for batch, errors in zip(batches, findings, strict=True):
@@ -52,10 +51,10 @@ def damaged_chunks(store: Store, chunks: list[Chunk], workers: int | None) -> li
 def _damage_among(store: Store, chunks: list[Chunk]) -> dict[Chunk, DamagedChunkError]:
     store.require_visible()
     splits = {split: store.split(split) for split in SPLITS}
-    with ThreadPoolExecutor(CHECKING_THREADS) as threads:
-        errors = threads.map(lambda chunk: damage(splits[chunk[0]], chunk[1]), chunks)
-        return {chunk: error for chunk, error in zip(chunks, errors, strict=True) if error}
+    errors = map_in_threads(lambda at: damage(splits[at[0]], at[1]), chunks, CHECKING_THREADS)
+    return {chunk: error for chunk, error in zip(chunks, errors, strict=True) if error}
 
 
 def in_batches(chunks: list[Chunk], size: int) -> Iterator[list[Chunk]]:
+    """Consecutive runs of `size` chunks at most."""
     return (chunks[start : start + size] for start in range(0, len(chunks), size))

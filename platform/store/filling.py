@@ -1,16 +1,16 @@
-"""Writing a store's chunks: in this process if that is quicker, and otherwise as Ray tasks."""
+"""Writing a store's chunks: in this process if they are few, and otherwise as Ray tasks."""
 
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import dropwhile, filterfalse
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from cmbforge.platform.folders import is_local
+from cmbforge.platform.runtime.cores import local_cores
+from cmbforge.platform.runtime.mapping import is_long, map_work
 from cmbforge.platform.runtime.progress import progress
-from cmbforge.platform.runtime.session import ray_session
-from cmbforge.platform.runtime.threads import map_while_quicker
 from cmbforge.platform.store.checking import Chunk, damage, in_batches
 from cmbforge.platform.store.layout import StoredSplit
 from cmbforge.platform.store.reading import Store
@@ -20,35 +20,35 @@ from cmbforge.simulations.sphere.memory import reuse_freed_memory
 
 CHUNKS_PER_TASK = 8
 MIN_TASKS = 64
+BYTES_PER_CORE_SECOND = 10**8
+RESPONSE_COST = 10  # a sky with a response is summed over many shells
 
 
 def write_chunks(store: Store, source: Source, chunks: list[Chunk], workers: int | None) -> None:
+    """Make each of these chunks that is not whole already."""
     writer = _ChunkWriter(store, source)
+    core_seconds = _core_seconds(store, chunks)
     title = "Importing maps" if source.imported else "Simulating maps"
-    with (
-        ray_session(workers=workers, lazy=True) as session,
-        progress(title, writer.count(chunks)) as bar,
-    ):
+    with progress(title, writer.count(chunks)) as bar:
         left = chunks
-        if is_local(store.path) and not session.wants_ray:
+        if not is_long(core_seconds, local_cores()):  # so that the first call opens the source
             left = list(dropwhile(writer.is_whole, chunks))
             bar.advance(writer.count(chunks) - writer.count(left))
-            done = 0
-            for count in map_while_quicker(writer.write, left):
-                done += 1
-                bar.advance(count)
-            left = left[done:]
-        if left:
-            for count in _on_ray(replace(writer), left, workers):  # a copy with nothing built
-                bar.advance(count)
+        tasks = in_batches(left, max(1, min(CHUNKS_PER_TASK, len(left) // MIN_TASKS)))
+        write = replace(writer).write  # a copy with nothing built
+        for count in map_work(
+            write, tasks, core_seconds=core_seconds, workers=workers, folder=store.path
+        ):
+            bar.advance(count)
 
 
-def _on_ray(writer: _ChunkWriter, chunks: list[Chunk], workers: int | None) -> Iterator[int]:
-    from cmbforge.platform.runtime.tasks import bounded_map, require_shared
-
-    require_shared(writer.store.path)
-    tasks = in_batches(chunks, max(1, min(CHUNKS_PER_TASK, len(chunks) // MIN_TASKS)))
-    return bounded_map(writer.task, tasks, workers=workers)
+def _core_seconds(store: Store, chunks: list[Chunk]) -> float:
+    """A guess from their size. Writing to a bucket is left to Ray, which tries again."""
+    if not is_local(store.path):
+        return math.inf
+    layouts = {name: store.record.layout(name) for name in SPLITS}
+    size = sum(layouts[name].stored_bytes / layouts[name].chunk_count for name, _ in chunks)
+    return size / BYTES_PER_CORE_SECOND * (RESPONSE_COST if store.record.has_response else 1)
 
 
 @dataclass(frozen=True)
@@ -58,19 +58,13 @@ class _ChunkWriter:
     store: Store
     source: Source
 
-    def task(self, chunks: list[Chunk]) -> int:
-        if wanted := list(filterfalse(self.is_whole, chunks)):
-            self._draw  # noqa: B018  (first, as a limit reaches only the libraries already loaded)
-            with threadpool_limits(1):  # the rounding of a sum depends on the number of threads
-                for chunk in wanted:
-                    self._make(*chunk)
+    def write(self, chunks: list[Chunk]) -> int:
+        """Gives their number of samples."""
+        for name, index in filterfalse(self.is_whole, chunks):
+            split, draw = self._splits[name], self._draw
+            with self._pools.limit(limits=1):  # a sum's rounding depends on the number of threads
+                split.write(index, draw(name, split.layout.samples(index)))
         return self.count(chunks)
-
-    def write(self, chunk: Chunk) -> int:
-        """Gives its number of samples."""
-        if not self.is_whole(chunk):
-            self._make(*chunk)
-        return self.count([chunk])
 
     def is_whole(self, chunk: Chunk) -> bool:
         return damage(self._splits[chunk[0]], chunk[1]) is None
@@ -78,9 +72,10 @@ class _ChunkWriter:
     def count(self, chunks: list[Chunk]) -> int:
         return sum(len(self._splits[name].layout.samples(index)) for name, index in chunks)
 
-    def _make(self, name: Split, index: int) -> None:
-        split = self._splits[name]
-        split.write(index, self._draw(name, split.layout.samples(index)))
+    @cached_property
+    def _pools(self) -> ThreadpoolController:
+        """Of the libraries now loaded, so it is asked for after `_draw`."""
+        return ThreadpoolController()
 
     @cached_property
     def _splits(self) -> dict[Split, StoredSplit]:

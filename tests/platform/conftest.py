@@ -1,18 +1,25 @@
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_cluster():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        yield
+
+
 @pytest.fixture(scope="module")
 def shared_ray():
     """One private Ray for a whole module, started when a test first needs it."""
     from cmbforge.platform.runtime.session import ray_session
 
-    with ray_session("local", lazy=True):
+    with ray_session(lazy=True):
         yield
 
 
 @pytest.fixture
 def two_cores():
-    from cmbforge.platform.runtime.resources import local_cores
+    from cmbforge.platform.runtime.cores import local_cores
 
     if local_cores() < 2:
         pytest.skip("needs two cores")
@@ -30,15 +37,5 @@ def files_of():
 
 @pytest.fixture
 def without_ray(monkeypatch):
-    """`train` and `run` train in this process, which is quicker for a small network."""
-    import contextlib
-
-    import torch
-
-    monkeypatch.setattr(
-        "cmbforge.platform.train.ray_session", lambda *_, **__: contextlib.nullcontext()
-    )
-    monkeypatch.setattr(
-        "cmbforge.platform.train.run_on_train_workers",
-        lambda work, job, **_: work(job, torch.device("cpu")),
-    )
+    """`train` and `run` train in this process, even a network of the user's own."""
+    monkeypatch.setattr("cmbforge.platform.train.needs_ray_train", lambda *_: False)

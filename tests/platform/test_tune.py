@@ -3,24 +3,16 @@ import struct
 import subprocess
 import sys
 import time
-import uuid
-from contextlib import nullcontext
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from fsspec.implementations.memory import MemoryFileSystem
-from s3fs.utils import FileExpired
 from tensorboardX.proto.event_pb2 import Event
 
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
-from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.predict import predict
 from cmbforge.platform.runs.folder import RunFolder
-from cmbforge.platform.runtime.train_workers import Team
-from cmbforge.platform.search import trial as trial_module
 from cmbforge.platform.search.ledger import Ledger
 from cmbforge.platform.search.planner import Planner
 from cmbforge.platform.search.space import SearchSpace
@@ -196,35 +188,6 @@ def test_no_trial_starts_that_would_overrun_the_time(tmp_path):
     assert planner.start()
     planner.ledger.seconds = 9 * 60
     assert planner.start() is None
-
-
-def test_a_trial_outlives_a_read_of_its_progress_that_a_write_overtakes(monkeypatch):
-    folder, told = RunFolder.at(f"memory://{uuid.uuid4().hex}"), []
-    failures = [FileExpired("progress.json", "an older tag")] * 2
-
-    def overtaken(read):
-        def reading(self, *arguments, **keywords):
-            if failures:
-                raise failures.pop()
-            return read(self, *arguments, **keywords)
-
-        return reading
-
-    def workers(*_, **__):
-        write_atomically(folder.progress, b'{"milestones": [3.5], "seconds": 2}')
-        with monkeypatch.context() as patch:
-            for name in ("cat_file", "open"):
-                patch.setattr(MemoryFileSystem, name, overtaken(getattr(MemoryFileSystem, name)))
-            deadline = time.monotonic() + 10
-            while not told and time.monotonic() < deadline:
-                time.sleep(0.01)
-
-    monkeypatch.setattr(trial_module, "run_on_train_workers", workers)
-    monkeypatch.setattr(trial_module, "ray_session", lambda **_: nullcontext())
-    monkeypatch.setattr(trial_module, "POLL_SECONDS", 0.05)
-    job = trial_module.TrialJob(SimpleNamespace(folder=folder), Team(2, 1, False), [])
-    job._with_workers(lambda *news: told.append(news))
-    assert (failures, told[0]) == ([], ([3.5], 2))
 
 
 @pytest.mark.parametrize(

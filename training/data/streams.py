@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import count
 
 import numpy as np
@@ -11,6 +11,7 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.symmetries import Symmetry, augment
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.simulations.threads import map_in_threads
 
 Batch = tuple[Array, Array]
 """Inputs and their parameters."""
@@ -37,9 +38,11 @@ class Share:
 
     @property
     def sizes(self) -> Sequence[int]:
+        """The number of this worker's samples in each chunk that has any."""
         return [rows.stop - rows.start for _, rows in self.pieces]
 
     def read(self, index: int) -> Samples:
+        """This worker's samples of one of those chunks."""
         chunk, rows = self.pieces[index]
         return self.chunks.read(chunk)[rows]
 
@@ -52,19 +55,19 @@ class Prefetch[Item]:
 
     def __call__(self, items: Iterable[Item]) -> Generator[Item]:
         source = iter(items)
-        with ThreadPoolExecutor(1) as thread:
-            ahead = thread.submit(next, source, None)
+        made = map_in_threads(lambda _: next(source, None), count(), threads=1, ahead=1)
+        with closing(made):
             while True:
                 start = time.perf_counter()
-                item = ahead.result()
+                item = next(made)
                 self.waited += time.perf_counter() - start
                 if item is None:
                     return
-                ahead = thread.submit(next, source, None)
                 yield item
 
 
 def in_order(chunks: Chunks) -> Iterator[Samples]:
+    """Every chunk, read as it is asked for."""
     return (chunks.read(index) for index in range(len(chunks.sizes)))
 
 
@@ -108,6 +111,7 @@ class Batches:
         self.left: Batch = (np.empty(0), np.empty(0))
 
     def take(self, size: int) -> Batch:
+        """The next `size` samples."""
         parts = []
         while size:
             inputs, parameters = self.left if len(self.left[0]) else next(self.windows)

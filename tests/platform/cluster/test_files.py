@@ -11,8 +11,9 @@ from ray.autoscaler.v2.scheduler import ResourceDemandScheduler, SchedulingReque
 from ray.autoscaler.v2.utils import ResourceRequestUtil
 
 from cmbforge.platform.runtime import resources
+from cmbforge.platform.runtime.cores import require_workers
 from cmbforge.platform.runtime.resources import NodeKind
-from cmbforge.platform.runtime.train_workers import plan_team
+from cmbforge.platform.runtime.teams import plan_team
 from cmbforge.simulations.errors import InputError
 
 from namespaces import CHECKOUT
@@ -92,9 +93,10 @@ class TestAutoscaling:
         assert nodes_started_for([team.resources] * team.workers) == {"training": nodes}
 
     def test_only_workers_that_can_never_come_are_refused(self):
-        resources.require_workers(256, resources.possible_nodes(), "it")
+        cores = resources.core_count(resources.possible_nodes())
+        require_workers(256, cores)
         with pytest.raises(InputError, match="can supply 352"):
-            resources.require_workers(353, resources.possible_nodes(), "it")
+            require_workers(353, cores)
 
     def test_a_private_ray_there_counts_on_no_other_node(self, monkeypatch):
         monkeypatch.setattr(resources, "is_private", lambda: True)

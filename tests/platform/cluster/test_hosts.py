@@ -31,6 +31,7 @@ def test_a_local_run_with_two_workers_stays_on_loopback(undisturbed, laptop):
     assert {"bind", "connect"} <= {call for call, _, _ in uses}
     assert [use for use in uses if not is_loopback(use[2])] == []
     assert "53" not in {port for _, port, _ in uses}  # a name server on loopback would pass it on
+    assert "8265" not in {port for _, port, _ in uses}  # the dashboard of some other Ray
 
 
 def is_loopback(host):

@@ -1,28 +1,27 @@
-import _thread
 import os
 import re
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
+from ipaddress import ip_address
 from pathlib import Path
 
 import psutil
 import pytest
 import ray
+from upath import UPath
 
-from cmbforge.platform.runtime import train_workers
-from cmbforge.platform.runtime.resources import NodeKind, local_cores
+from cmbforge.platform.runtime import connection, train_workers
+from cmbforge.platform.runtime.cores import local_cores
+from cmbforge.platform.runtime.mapping import map_work
+from cmbforge.platform.runtime.resources import NodeKind
 from cmbforge.platform.runtime.session import ray_session
-from cmbforge.platform.runtime.tasks import bounded_map
-from cmbforge.platform.runtime.train_workers import (
-    Team,
-    plan_team,
-    plan_trials,
-    run_on_train_workers,
-)
+from cmbforge.platform.runtime.teams import Team, plan_team, plan_trials
+from cmbforge.platform.runtime.train_workers import run_on_train_workers
 from cmbforge.simulations.errors import InputError
 
 HEAD, CPU_NODE, GPU_NODE = NodeKind(0, 0), NodeKind(16, 0), NodeKind(48, 4)
@@ -72,10 +71,10 @@ def wait_until(condition, seconds=300):
 
 BUSY_DRIVER = """
 import pathlib, signal, sys, time
-from cmbforge.platform.runtime.tasks import bounded_map
+from cmbforge.platform.runtime.mapping import map_work
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
-    list(bounded_map(lambda path: (pathlib.Path(path).touch(), time.sleep(900)), sys.argv[1:]))
+    list(map_work(lambda path: (pathlib.Path(path).touch(), time.sleep(900)), sys.argv[1:]))
 except KeyboardInterrupt:
     sys.exit(130)
 """
@@ -155,7 +154,7 @@ def test_workers_run_in_the_users_folder_and_import_nothing_from_it(tmp_path, mo
     def look(_):
         return Path.cwd(), __import__("colorsys").rgb_to_hsv(1, 0, 0)
 
-    assert list(bounded_map(look, [0])) == [(tmp_path, (0, 1, 1))]
+    assert list(map_work(look, [0])) == [(tmp_path, (0, 1, 1))]
 
 
 @pytest.mark.slow
@@ -168,12 +167,20 @@ def test_a_gpu_that_torch_cannot_use_is_left_aside(monkeypatch, capsys):
     assert re.search(r"on CPUs, as torch \S+ cannot use the GPU of", capsys.readouterr().err)
 
 
+GUEST = """
+import sys
+from cmbforge.platform.runtime.session import ray_session
+with ray_session(sys.argv[1]):
+    pass
+"""
+
+
 @pytest.mark.slow
 @pytest.mark.usefixtures("shared_ray")
 class TestOnRay:
     def test_results_come_in_order_and_items_are_taken_as_needed(self):
         items = iter(range(10**9))
-        squares = bounded_map(lambda number: number**2, items, workers=1)
+        squares = map_work(lambda number: number**2, items, workers=1)
         assert [next(squares) for _ in range(5)] == [0, 1, 4, 9, 16]
         squares.close()
         assert next(items) <= 6
@@ -184,69 +191,109 @@ class TestOnRay:
 
         for _ in range(40):
             with pytest.raises(InputError, match="Mend it"):
-                list(bounded_map(refuse, range(7)))
+                list(map_work(refuse, range(7)))
 
     def test_workers_have_the_users_home(self):
-        assert list(bounded_map(lambda _: Path.home(), [0])) == [Path.home()]
+        assert list(map_work(lambda _: Path.home(), [0])) == [Path.home()]
 
-    def test_an_interrupted_training_gives_its_cores_back(self, tmp_path):
-        def work(folder, device):
-            (folder / "started").touch()
+    def test_every_process_listens_on_loopback_alone_though_ray_was_imported_first(self):
+        with ray_session():
+            processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        hosts = []
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                listening = [c for c in process.net_connections() if c.status == "LISTEN"]
+                hosts += [connection.laddr.ip.removeprefix("::ffff:") for connection in listening]
+        assert len(hosts) >= 3
+        assert all(ip_address(host).is_loopback for host in hosts)
+
+    @pytest.mark.parametrize("token", [{}, {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "0" * 64}])
+    def test_nobody_joins_without_the_token(self, tmp_path, token):
+        with ray_session():
+            address = ray.get_runtime_context().gcs_address
+        others = {name: text for name, text in os.environ.items() if "RAY_AUTH" not in name}
+        guest = subprocess.run(
+            [sys.executable, "-c", GUEST, address],
+            env=others | token | {"HOME": str(tmp_path)},
+            capture_output=True,
+            text=True,
+        )
+        assert "wants its token" in guest.stderr
+
+    def test_a_dead_workers_call_is_made_again_with_nothing_on_stdout(self, tmp_path, capfd):
+        def die_once(marker):
+            if not marker.exists():
+                marker.touch()
+                os._exit(1)
+            return "done"
+
+        with connection.without_remarks():  # again, as pytest gives each test its own stdout
+            assert list(map_work(die_once, [tmp_path / "died"])) == ["done"]
+        assert capfd.readouterr().out == ""
+
+    def test_ctrl_c_ends_a_training_which_gives_its_cores_back(self, tmp_path):
+        def work(device):
+            (tmp_path / "started").touch()
             time.sleep(900)
 
         def interrupt():
-            if (tmp_path / "started").exists():
-                (tmp_path / "started").unlink()
-                _thread.interrupt_main()
+            wait_until((tmp_path / "started").exists)
+            (tmp_path / "started").unlink()
+            os.kill(os.getpid(), signal.SIGINT)
 
         before = signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=interrupt, daemon=True).start()
         try:
             with pytest.raises(KeyboardInterrupt):
-                run_on_train_workers(work, tmp_path, workers=1, storage=tmp_path, poll=interrupt)
+                run_on_train_workers(work, UPath(tmp_path), workers=1)
         finally:
-            signal.signal(signal.SIGINT, before)
+            assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
         wait_until(lambda: ray.available_resources().get("CPU") == local_cores())
         assert not any(tmp_path.iterdir())
 
     @pytest.fixture
     def teams(self, monkeypatch):
         """The team of each attempt. The first six lose a worker."""
-        from cmbforge.platform.runtime import trainer
 
-        def fit(parcel, team, scratch):
+        def fit(parcel, team, folder):
             teams.append(team)
             if len(teams) <= 6:
-                raise trainer.WorkerLostError
+                raise train_workers.WorkerLostError
 
         teams = []
-        monkeypatch.setattr(trainer, "fit", fit)
+        monkeypatch.setattr(train_workers, "fit", fit)
         return teams
 
     def test_workers_that_keep_dying_end_the_command(self, tmp_path, teams):
         with pytest.raises(InputError, match="died 4 times"):
-            run_on_train_workers(print, None, workers=1, storage=tmp_path, poll=lambda: None)
+            run_on_train_workers(print, UPath(tmp_path), workers=1)
         assert len(teams) == 4
 
     def test_lost_nodes_use_up_no_attempts_and_the_team_shrinks(self, tmp_path, teams, monkeypatch):
         here = NodeKind(local_cores(), 0)
         sightings = iter([[here, NodeKind(10**4, 0)]])  # of a node that is in fact gone
-        monkeypatch.setattr(train_workers, "live_nodes", lambda: next(sightings, [here]))
+        monkeypatch.setattr(
+            "cmbforge.platform.runtime.teams.live_nodes", lambda: next(sightings, [here])
+        )
         monkeypatch.setattr(train_workers, "lost_node_count", lambda: len(teams))
-        run_on_train_workers(print, None, workers=1, storage=tmp_path, poll=lambda: None)
+        run_on_train_workers(print, UPath(tmp_path), workers=1)
         assert teams == [Team(1, here.cores, False)] * 7
 
-    def test_a_mistake_in_training_is_reported_once_and_plainly(self, tmp_path):
-        def work(folder, device):
-            with (folder / "attempts").open("a") as file:
+    def test_a_lost_worker_is_replaced_and_a_mistake_is_reported_once(self, tmp_path, capsys):
+        def work(device):
+            with (tmp_path / "attempts").open("a") as file:
                 file.write("x")
+            if (tmp_path / "attempts").read_text() == "x":
+                os._exit(1)
             raise InputError("The batch is too large: lower it.")
 
         with pytest.raises(InputError, match=r"^The batch is too large: lower it\.$"):
-            run_on_train_workers(work, tmp_path, workers=1, storage=tmp_path, poll=lambda: None)
-        assert (tmp_path / "attempts").read_text() == "x"
+            run_on_train_workers(work, UPath(tmp_path), workers=1)
+        assert (tmp_path / "attempts").read_text() == "xx"
+        assert capsys.readouterr().err.count("A training worker was lost") == 1
 
     def test_nccls_own_words_are_passed_on(self, tmp_path, monkeypatch):
-        def work(folder, device):
+        def work(device):
             import torch
 
             raise torch.distributed.DistBackendError(
@@ -255,5 +302,5 @@ class TestOnRay:
 
         monkeypatch.setattr(train_workers, "ATTEMPTS", 1)
         with pytest.raises(InputError, match="ncclSystemError no route to host") as refusal:
-            run_on_train_workers(work, tmp_path, workers=1, storage=tmp_path, poll=lambda: None)
+            run_on_train_workers(work, UPath(tmp_path), workers=1)
         assert "memory" not in str(refusal.value)

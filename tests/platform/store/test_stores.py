@@ -78,8 +78,8 @@ def copy(original, tmp_path):
 
 @pytest.fixture
 def no_tasks(monkeypatch):
-    monkeypatch.setattr("cmbforge.platform.runtime.start._start", None)
-    monkeypatch.setattr("cmbforge.platform.runtime.tasks.bounded_map", None)
+    monkeypatch.setattr("cmbforge.platform.runtime.connection.connected", None)
+    monkeypatch.setattr("cmbforge.platform.runtime.tasks.map_on_ray", None)
 
 
 @pytest.fixture(scope="module")
