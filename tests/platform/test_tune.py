@@ -7,16 +7,25 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import ray
 from tensorboardX.proto.event_pb2 import Event
+from upath import UPath
 
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.predict import predict
 from cmbforge.platform.runs.folder import RunFolder
+from cmbforge.platform.runs.training_job import TrainingJob
+from cmbforge.platform.runtime.cores import local_cores
+from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.runtime.teams import Team
+from cmbforge.platform.runtime.tuner import Task, run_trials
 from cmbforge.platform.search.ledger import Ledger
 from cmbforge.platform.search.planner import Planner
 from cmbforge.platform.search.space import SearchSpace
+from cmbforge.platform.search.trial import TrialJob
 from cmbforge.platform.simulate import simulate
+from cmbforge.platform.store import open_store
 from cmbforge.platform.train import train
 from cmbforge.platform.tune import tune
 from cmbforge.simulations.errors import InputError
@@ -141,6 +150,22 @@ def test_a_trial_spans_two_workers(project, store, two_cores):
     changes = ["search={trials: 1, workers_per_trial: 2}"]
     search = tune(load_experiment("search.yaml", changes), store, project / "wide")
     assert search.result.evaluation.metrics()["estimators"]["network"]["ell_p"]["r2"] > 0.3
+
+
+@pytest.mark.slow
+def test_a_stopped_trial_of_two_workers_gives_its_cores_back(project, store, two_cores, tmp_path):
+    experiment = load_experiment("search.yaml", ["training.epochs=10000"])
+    folder, maps, team = RunFolder.at(tmp_path / "trial"), open_store(store), Team(2, 1, False)
+    folder.begin(experiment, maps)
+    job, news = TrialJob(TrainingJob(experiment, maps, folder, (1e-4,)), team, []), []
+    tasks = iter([Task(job, news.append, folder.path), None])
+    with ray_session():
+        run_trials(lambda: next(tasks), team, 1, [[0.0], [0.0]], UPath(tmp_path))
+        assert news[-1]["status"] == "stopped"
+        everything = ray.util.placement_group([team.resources] * local_cores())
+        is_free = everything.wait(60)
+        ray.util.remove_placement_group(everything)
+    assert is_free
 
 
 @pytest.mark.parametrize(
