@@ -66,9 +66,11 @@ class ChunksInMemory:
 
     @property
     def sizes(self) -> Sequence[int]:
+        """The number of samples in each chunk."""
         return [len(chunk.maps) for chunk in self.chunks]
 
     def read(self, index: int) -> Samples:
+        """The chunk of that number."""
         return self.chunks[index]
 
 
@@ -83,9 +85,11 @@ class AtFixedValues:
 
     @property
     def sizes(self) -> Sequence[int]:
+        """Those of the skies' chunks, once for each value."""
         return list(self.chunks.sizes) * self.count
 
     def read(self, index: int) -> Samples:
+        """One chunk of skies at one of their values, with no response."""
         skies = self.chunks.read(index % len(self.chunks.sizes))
         values = self.priors.draw(len(skies.maps), rng=np.random.default_rng([*self.seed, index]))
         return replace(skies.at(values), response=None)

@@ -1,8 +1,50 @@
+import ast
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+SOURCE = {
+    str(path.relative_to(ROOT)): ast.parse(path.read_bytes())
+    for folder in ("simulations", "training", "analysis", "platform")
+    for path in (ROOT / folder).rglob("*.py")
+}
+
+
+def public(node, *kinds):
+    return [each for each in node.body if isinstance(each, kinds) and each.name[0] != "_"]
+
+
+CLASSES = [each for module in SOURCE.values() for each in public(module, ast.ClassDef)]
+
+
+def is_described(method, owner):
+    """By itself, or where a base class has it."""
+    bases = [each for each in CLASSES if each.name in map(ast.unparse, owner.bases)]
+    own = [each for each in public(owner, ast.FunctionDef) if each.name == method]
+    return any(map(ast.get_docstring, own)) or any(is_described(method, base) for base in bases)
+
+
+def test_every_public_name_has_a_docstring():
+    bare = [name for name, module in SOURCE.items() if not ast.get_docstring(module)]
+    for module in SOURCE.values():
+        names = public(module, ast.ClassDef, ast.FunctionDef)
+        described = {each.name for each in names if ast.get_docstring(each)}
+        bare += {each.name for each in names} - described
+    for owner in CLASSES:
+        methods = [each.name for each in public(owner, ast.FunctionDef)]
+        bare += [f"{owner.name}.{name}" for name in methods if not is_described(name, owner)]
+    assert bare == []
+
+
+def test_no_two_classes_share_a_name():
+    assert [name for name, count in Counter(c.name for c in CLASSES).items() if count > 1] == []
+
+
+def test_the_platforms_loose_files_are_its_commands():
+    commands = "run simulate train evaluate tune predict forecast reproduce importing noise_command"
+    assert {path.stem for path in (ROOT / "platform").glob("*.py")} == set(commands.split())
 
 
 def test_the_platform_folder_does_not_shadow_the_standard_library():

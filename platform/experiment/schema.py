@@ -51,6 +51,7 @@ class ModelSettings(Section):
 
     @property
     def options(self) -> dict[str, Any]:
+        """The network's own settings."""
         return dict(self.model_extra or {})
 
 

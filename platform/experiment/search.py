@@ -38,6 +38,8 @@ Space = dict[str, Dimension]
 
 
 class SearchSettings(Section):
+    """The budget of a search, and the space that it may try."""
+
     trials: PositiveInt | None = None
     minutes: PositiveFloat | None = None
     workers_per_trial: PositiveInt = 1

@@ -49,6 +49,7 @@ def parse_yaml(text: str | bytes, source: str, key: str = "") -> Any:
 
 
 def write_yaml(settings: dict[str, Any]) -> str:
+    """Plain data as text that readers of YAML 1.1 and 1.2 take alike."""
     yaml, text = _yaml(), io.StringIO()
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.dump(settings, text)

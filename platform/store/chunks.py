@@ -38,10 +38,12 @@ class ChunkedArray:
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:
+        """Of every chunk, the padded last one too."""
         return (self.rows, *self.shape[1:]) if self.shape else ()
 
     @property
     def chunk_bytes(self) -> int:
+        """The size of a chunk's file."""
         return prod(self.chunk_shape) * np.dtype(self.dtype).itemsize + CHECKSUM_BYTES
 
     @property
@@ -50,6 +52,7 @@ class ChunkedArray:
         return {"f": np.nan, "i": -1}.get(np.dtype(self.dtype).kind, 0)
 
     def key(self, index: int) -> str:
+        """The name of a chunk's file within the store."""
         position = (index, *[0] * len(self.shape))[: len(self.shape)]
         return "/".join([self.name, "c", *map(str, position)])
 

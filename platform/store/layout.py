@@ -58,14 +58,17 @@ class SplitLayout:
 
     @property
     def chunk_count(self) -> int:
+        """Of each of its arrays."""
         return -(-self.size // self.rows)
 
     @property
     def stored_bytes(self) -> int:
+        """Of all its chunk files."""
         return self.chunk_count * sum(array.chunk_bytes for array in self.arrays.values())
 
     @cached_property
     def arrays(self) -> dict[str, ChunkedArray]:
+        """By the names in `DIMENSIONS`."""
         kinds: dict[str, tuple[tuple[int, ...], str]] = {
             "maps": (self.map_shape, "<f4"),
             "params": ((self.parameter_count,), "<f8"),
@@ -94,9 +97,11 @@ class StoredSplit:
 
     @cached_property
     def sizes(self) -> list[int]:
+        """The number of samples in each chunk."""
         return [len(self.layout.samples(index)) for index in range(self.layout.chunk_count)]
 
     def read(self, index: int) -> Samples:
+        """One chunk's samples. If it is missing or damaged, it raises `DamagedChunkError`."""
         index = range(self.layout.chunk_count)[index]
         arrays = self.layout.arrays.items()
         return Samples(**{_FIELDS.get(k, k): array.read(self.root, index) for k, array in arrays})

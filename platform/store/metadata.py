@@ -48,6 +48,7 @@ def static_files(record: Record, mask: Array, tables: Mapping[str, Array]) -> di
 
 
 def with_record(root_file: bytes, record: Record) -> bytes:
+    """The root's metadata file, with this record in place of the one that it has."""
     return _canonical(json.loads(root_file) | {"attributes": record.attributes()})
 
 

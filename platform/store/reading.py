@@ -24,6 +24,7 @@ class Store(Shown):
 
     @property
     def experiment(self) -> Experiment:
+        """The one that its maps were made for."""
         return self.record.experiment
 
     @property
@@ -48,6 +49,7 @@ class Store(Shown):
 
     @cached_property
     def mask(self) -> Array:
+        """True where the sky is kept, `(cell,)`."""
         cells = cell_count(self.experiment.sky.nside)
         return ChunkedArray.whole("mask", (cells,), "|b1").read(self.path)
 
@@ -66,6 +68,7 @@ class Store(Shown):
             )
 
     def split(self, name: Split) -> StoredSplit:
+        """The maps of "train", "val" or "test", to be read a chunk at a time."""
         return StoredSplit(self.path, self.record.layout(name))
 
     def _shown(self) -> Summary:

@@ -101,16 +101,19 @@ class Record:
         return recorded_experiment(self.settings, self.traits)
 
     def attributes(self) -> dict[str, Any]:
+        """As the root group holds it, with a checksum."""
         attributes = {name: value for name, value in asdict(self).items() if value is not None}
         attributes |= {"experiment": attributes.pop("settings")}
         return attributes | {"sha256": _digest(attributes)}
 
     @property
     def identity(self) -> str:
+        """A hash of all that the data depend on."""
         data = [self.settings[section] for section in DATA_SECTIONS]
         return _digest([data, self.inputs, self.imported, self.tables, self.versions["cmbforge"]])
 
     def layout(self, split: Split) -> SplitLayout:
+        """How that split is cut into chunks."""
         return SplitLayout.of(self.experiment, split, self.has_response, len(self.nuisances or ()))
 
     def table(self, name: str) -> ChunkedArray:
@@ -120,10 +123,12 @@ class Record:
         return ChunkedArray.whole(path, tuple(table["shape"]), table["dtype"])
 
     def read_tables(self, root: UPath) -> dict[str, Array]:
+        """All of them, each checked, from the store at `root`."""
         return {name: self.table(name).read(root) for name in self.tables}
 
 
 def describe_tables(tables: Mapping[str, Array]) -> dict[str, dict[str, Any]]:
+    """The `shape`, `dtype` and `sha256` of each."""
     descriptions = {}
     for name in sorted(tables):
         table = np.asarray(tables[name])

@@ -18,6 +18,7 @@ ChunkMapper = Callable[
 
 
 def sketcher_of(store: Dataset) -> Sketcher:
+    """For the maps' fields and mask."""
     return Sketcher.of(store.experiment.sky.fields, store.mask)
 
 

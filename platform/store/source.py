@@ -14,14 +14,16 @@ class Source(Protocol):
     """It is pickled to each worker once."""
 
     @property
-    def experiment(self) -> Experiment: ...
+    def experiment(self) -> Experiment:
+        """The one that the store is to record."""
 
     @property
     def inputs(self) -> str:
         """A hash of the user's files."""
 
     @property
-    def imported(self) -> bool: ...
+    def imported(self) -> bool:
+        """Whether the maps are the user's own."""
 
     def prepare(self, tables: dict[str, Array]) -> tuple[bool, list[str]]:
         """Add all that is dear to `tables`.
@@ -29,7 +31,8 @@ class Source(Protocol):
         Returns whether the samples have a response, and the names of their nuisances.
         """
 
-    def mask(self, tables: dict[str, Array]) -> Array: ...
+    def mask(self, tables: dict[str, Array]) -> Array:
+        """True where the sky is kept, `(cell,)`."""
 
     def open(self, tables: dict[str, Array]) -> Draw:
         """The function that gives a split's samples by number. Threads may share it."""

@@ -11,6 +11,8 @@ from cmbforge.simulations.sphere.masks import dipole_basis
 
 @dataclass(frozen=True)
 class Preparation:
+    """Regularising noise, the mask `(cell,)`, and the removal of the dipole, in that order."""
+
     fields: Fields
     mask: Array
     remove_dipole: bool = False

@@ -17,6 +17,8 @@ TOLERANCE = 1e-6  # of a pattern's largest value
 
 @dataclass(frozen=True)
 class Symmetry:
+    """One rotation or reflection of NESTED maps."""
+
     sources: Array
     """The cell from which each cell takes its value."""
     reflects: bool

@@ -22,6 +22,8 @@ class HasBispectrum(Protocol):
 
 @dataclass(frozen=True)
 class FnlSky:
+    """Unlensed skies whose one parameter is the local `fnl`."""
+
     invariance: ClassVar = "rotations and reflections"
     is_linear: ClassVar = True
     has_dipole: ClassVar = False
@@ -33,9 +35,11 @@ class FnlSky:
         return self.tables
 
     def pairs(self, ids: Array, *, rng: np.random.Generator) -> tuple[Array, Array]:
+        """a^G and a^NG of those skies in µK, each `(sample, field, mode)`."""
         return draw_pairs(self.tables, len(ids), rng=rng)
 
     def draw(self, parameters: Parameters, ids: Array, *, rng: np.random.Generator) -> Signal:
+        """The skies at their values of `fnl`, with a^NG as the response."""
         gaussian, non_gaussian = self.pairs(ids, rng=rng)
         fnl = parameters["fnl"].astype(np.float32)[:, None, None]
         return Signal(gaussian + fnl * non_gaussian, non_gaussian)

@@ -115,6 +115,7 @@ class SpectrumEmulator:
         return spectra
 
     def arrays(self) -> dict[str, Array]:
+        """All but the names, for `from_arrays`."""
         return {name: value for name, value in vars(self).items() if name != "names"}
 
     @classmethod
