@@ -17,7 +17,7 @@ class Spool:
 
     def __init__(self, parts: Iterable[Samples]) -> None:
         self.sizes: list[int] = []
-        self._places: list[tuple[int, int]] = []
+        self._places: list[tuple[int, list[str]]] = []
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._lock = threading.Lock()
         waiting: list[Samples] = []
@@ -30,19 +30,19 @@ class Spool:
             self._append(Samples.join(waiting))
 
     def read(self, index: int) -> Samples:
-        offset, array_count = self._places[index]
+        offset, names = self._places[index]
         with self._lock:
             self._file.seek(offset)
-            return Samples(*(np.load(self._file) for _ in range(array_count)))
+            return Samples(**{name: np.load(self._file) for name in names})
 
     def close(self) -> None:
         self._file.close()
 
     def _append(self, samples: Samples) -> None:
-        arrays = [array for array in vars(samples).values() if array is not None]
+        arrays = {name: array for name, array in vars(samples).items() if array is not None}
         self.sizes.append(len(samples.maps))
-        self._places.append((self._file.tell(), len(arrays)))
-        for array in arrays:
+        self._places.append((self._file.tell(), list(arrays)))
+        for array in arrays.values():
             try:
                 np.save(self._file, array)
             except OSError as error:
