@@ -55,6 +55,7 @@ def test_all_six_of_the_manuals_plug_ins_run_through_ray(own_folder):
 
     scores = json.loads(Path("run/metrics.json").read_text())["estimators"]
     assert scores["network"]["tilt"]["r2"] > 0.5
+    assert scores["slope"]["tilt"]["slope"] > 0.5
     train = xarray.open_zarr("run/data.zarr", group="train", chunks=None).load()
     assert stats.kstest(train.params[:, 0], stats.triang(1 / 3, -3, 3).cdf).pvalue > 0.01
     power = train.nuisances.sel(nuisance="foreground_0_power").values
@@ -68,7 +69,15 @@ def test_all_six_of_the_manuals_plug_ins_run_through_ray(own_folder):
     with pytest.raises(InputError, match="--allow my_parts:Triangle"):
         load_model("run", allow=["my_models:Roughness"])
     with pytest.raises(InputError, match="--allow my_parts:Haze --allow my_parts:Glitches"):
-        evaluate("run", allow=["my_models:Roughness", "my_models:PowerLaw", "my_parts:Triangle"])
+        evaluate(
+            "run",
+            allow=[
+                "my_models:Roughness",
+                "my_models:PowerLaw",
+                "my_parts:Triangle",
+                "my_parts:Slope",
+            ],
+        )
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -56,9 +57,10 @@ def test_a_sky_with_a_response_comes_at_a_fresh_parameter_each_time():
     np.testing.assert_allclose(maps, base + values[..., None] * response, rtol=1e-5)
 
 
-def test_a_spool_gives_back_what_went_in(rng):
+@pytest.mark.parametrize("extra", ["response", "nuisances"])
+def test_a_spool_gives_back_what_went_in(rng, extra):
     maps = rng.standard_normal((700, 2, 1000), dtype=np.float32)
-    samples = Samples(maps, rng.random((700, 1)), np.arange(700), -maps)
+    samples = Samples(maps, rng.random((700, 1)), np.arange(700), **{extra: -maps})
     spool = Spool(samples[start : start + 100] for start in range(0, 700, 100))
     back = Samples.join([spool.read(index) for index in reversed(range(len(spool.sizes)))][::-1])
     spool.close()
