@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from cmbforge.analysis.classical import Baselines
 
 BATCH_VALUES = 2**20
+MOST_SHOWN = 10  # predictions, in a notebook
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,12 @@ class Prediction:
             for name, estimate in parameters.items()
         ]
         return as_html(self.source, rows, self.messages)
+
+
+class _Predictions(list[Prediction]):
+    def _repr_html_(self) -> str:
+        rest = f"<p>and {len(self) - MOST_SHOWN:,} more</p>" * (len(self) > MOST_SHOWN)
+        return "".join(prediction._repr_html_() for prediction in self[:MOST_SHOWN]) + rest
 
 
 def predict(
@@ -102,7 +109,7 @@ def predict(
     Raises:
         InputError: If the model or a map cannot be read, or the two do not fit each other.
     """
-    return list(
+    return _Predictions(
         predict_each(
             run,
             maps,

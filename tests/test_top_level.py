@@ -35,7 +35,7 @@ def test_type_checkers_see_the_names_that_python_does():
         for line in block.body
         for name in line.names
     }
-    assert declared == cmbforge._HOMES
+    assert declared == cmbforge._HOMES | cmbforge._WITH_COBAYA
 
 
 def test_presets_are_listed_and_given():

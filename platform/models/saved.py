@@ -26,11 +26,17 @@ from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.map_facts import MapFacts, options_from
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_sources import MapSources
-from cmbforge.platform.folders import as_path, write_atomically
+from cmbforge.platform.folders import Location, as_path, require_vacant, write_atomically
 from cmbforge.platform.models.inspector import Inspector
 from cmbforge.platform.models.posterior import Posterior
 from cmbforge.platform.models.sky_reader import SkyReader
-from cmbforge.platform.models.standing import STANDING, UNCHECKED, misplaced_galaxy, read_standing
+from cmbforge.platform.models.standing import (
+    STANDING,
+    UNCHECKED,
+    misplaced_galaxy,
+    read_standing,
+    write_standing,
+)
 from cmbforge.platform.parts.own_classes import search_working_folder
 from cmbforge.platform.parts.tables import Tables
 from cmbforge.simulations.conventions import Array, cell_count
@@ -44,6 +50,7 @@ DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 TABLES = "tables.safetensors"
 TYPICALITY = "typicality.safetensors"
+METRICS = "metrics.json"
 # The settings that say how a map is read and what the outputs mean.
 ALWAYS_WRITTEN = {
     "sky": ("model", "fields", "nside", "lmax"),
@@ -65,6 +72,8 @@ class Model(Shown):
         tables: The mask, the beams, what rebuilds the sky model, and the skies learned from.
         imported: Whether it was trained on the user's own maps.
         fault: Why it may quote no error bar, as a sentence; None if it has passed its checks.
+        metrics: Its scores on the maps that `fit` held out, with the keys of a run's
+            `metrics.json`. None for the model of a run, which has that file.
     """
 
     experiment: Experiment
@@ -73,6 +82,7 @@ class Model(Shown):
     tables: Tables
     imported: bool
     fault: str | None = UNCHECKED
+    metrics: dict[str, Any] | None = None
 
     @property
     def traits(self) -> SkyTraits:
@@ -129,6 +139,24 @@ class Model(Shown):
             raise InputError(f"{objection} It gets no posterior; `force` gives one regardless.")
         outputs = self.outputs(skies.maps[0], skies.weighted)
         return Posterior(self.estimator, outputs, names[0], objection)
+
+    def save(self, folder: Location) -> None:
+        """Write what `load_model` and `cmbforge predict` read: safetensors and JSON.
+
+        Args:
+            folder: A new or empty folder, or one that `save` wrote, whose model is replaced.
+
+        Raises:
+            InputError: If the folder holds other files, or is a run's.
+        """
+        folder = as_path(folder)
+        require_room_for_model(folder)
+        for name in (DESCRIPTION, METRICS):
+            (folder / name).unlink(missing_ok=True)
+        save_model(self, folder)
+        write_standing(folder, self.fault)
+        if self.metrics is not None:
+            write_atomically(folder / METRICS, json.dumps(self.metrics, indent=2).encode())
 
     def require_posterior(self) -> None:
         """Raise `InputError`, with the reason, unless it gives a density that can be trusted."""
@@ -187,6 +215,15 @@ def new_estimator(experiment: Experiment, mask: Array | None = None) -> NeuralEs
         sky.traits.has_classes,
     )
     return NeuralEstimator(design)
+
+
+def require_room_for_model(folder: Location) -> None:
+    """Refuse a folder in which `Model.save` would replace anything but its own files."""
+    folder = as_path(folder)
+    if folder.name == "model" and (folder.parent / "store.json").exists():
+        raise InputError(f"{folder} belongs to a run: give a new or empty folder for the model.")
+    own = (DESCRIPTION, WEIGHTS, TABLES, TYPICALITY, STANDING, METRICS)
+    require_vacant(folder, allow=own if (folder / WEIGHTS).exists() else ())
 
 
 def save_model(model: Model, folder: UPath) -> None:
@@ -253,7 +290,8 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         else:
             _require_unchanged(description, files)
         mask = tables["mask"].astype(bool).reshape(cell_count(experiment.sky.nside))
-        fault = read_standing(folder, version)
+        fault, scores = read_standing(folder, version), folder / METRICS
+        metrics = json.loads(scores.read_bytes()) if scores.is_file() else None
         if version == 1 and not imported:
             fault = fault or misplaced_galaxy(experiment, tables)
     require_allowed(model_classes(experiment), allow, f"The model in {folder}")
@@ -267,7 +305,7 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         ) from None
     with _explaining_damage(folder):
         inspector = Inspector.from_arrays(estimator, checks)
-    return Model(experiment, estimator.eval(), inspector, tables, bool(imported), fault)
+    return Model(experiment, estimator.eval(), inspector, tables, bool(imported), fault, metrics)
 
 
 def _digests(description: Mapping[str, Any], files: Mapping[str, bytes]) -> dict[str, str]:

@@ -10,30 +10,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from cmbforge.platform.models import seen_skies
 from cmbforge.platform.assembly import build_instrument, build_sky
-from cmbforge.platform.parts.tables import Tables
-from cmbforge.platform.runs.curves import write_curves
+from cmbforge.platform.experiment.own_code import own_classes
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
+from cmbforge.platform.models import seen_skies
 from cmbforge.platform.models.inspector import Inspector
 from cmbforge.platform.models.saved import Model, load_model, new_estimator, save_model
-from cmbforge.platform.experiment.own_code import own_classes
+from cmbforge.platform.parts.tables import Tables
+from cmbforge.platform.runs.curves import write_curves
 from cmbforge.platform.runs.folder import RunFolder
 from cmbforge.platform.store import Store
 from cmbforge.platform.store.dataset import Dataset
 from cmbforge.simulations.conventions import SPLITS, Array, Split, cell_count
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.samples import AtFixedValues, Chunks
 from cmbforge.simulations.instrument.symmetries import shared_symmetries
+from cmbforge.simulations.samples import AtFixedValues, Chunks
+from cmbforge.training.data.streams import first_samples
+from cmbforge.training.data.survey import Survey
 from cmbforge.training.estimator import NeuralEstimator
 from cmbforge.training.history import History
 from cmbforge.training.loop import Diverged, fit, worker_rank
 from cmbforge.training.precision import half_precision_suits
 from cmbforge.training.recipe import Recipe
-from cmbforge.training.data.streams import first_samples
-from cmbforge.training.data.survey import Survey
 
 ADAPT_MAPS, ADAPT_VALUES = 1000, 50_000_000  # whichever is fewer
 CURVE_SECONDS = 10
@@ -133,7 +132,9 @@ class Learner:
         seed = [experiment.seed, SPLITS.index(name), count]
         return AtFixedValues(chunks, experiment.priors, count, seed)
 
-    def _adapted_estimator(self, survey: Survey, maps: Array, earlier: Model | None) -> NeuralEstimator:
+    def _adapted_estimator(
+        self, survey: Survey, maps: Array, earlier: Model | None
+    ) -> NeuralEstimator:
         experiment = self.experiment
         torch.manual_seed(experiment.seed)
         estimator = new_estimator(experiment, survey.mask)
@@ -154,7 +155,9 @@ class Learner:
     def _model(self, estimator: NeuralEstimator, inspector: Inspector, earlier: Tables) -> Model:
         store = self.store
         tables = {
-            name: table for name, table in store.tables.items() if not name.startswith(store.experiment.sky.bulky_tables)
+            name: table
+            for name, table in store.tables.items()
+            if not name.startswith(store.experiment.sky.bulky_tables)
         }
         tables |= seen_skies.tables_after(store, earlier)
         return Model(self.experiment, estimator, inspector, tables, store.imported)

@@ -22,11 +22,15 @@ _HOMES = {
     "InputError": "simulations.errors",
     "Model": "platform.models.saved",
     "Noise": "simulations.noise",
+    "NoiseMeasurement": "platform.noise_command",
+    "Posterior": "platform.models.posterior",
+    "Prediction": "platform.predict",
     "Prior": "simulations.priors.protocol",
     "RunFolder": "platform.runs.folder",
     "Signal": "simulations.skies",
     "Store": "platform.store.reading",
     "evaluate": "platform.evaluate",
+    "fit": "platform.runs.fitting",
     "forecast": "platform.forecast",
     "import_maps": "platform.importing",
     "load_experiment": "platform.experiment.loading",
@@ -46,6 +50,11 @@ _WITH_COBAYA = {"CobayaLikelihood": "platform.models.cobaya"}
 _FOLDERS = ("analysis", "platform", "simulations", "training")
 
 if TYPE_CHECKING:
+    from cmbforge.platform.runs.fitting import fit as fit
+    from cmbforge.platform.models.posterior import Posterior as Posterior
+    from cmbforge.platform.predict import Prediction as Prediction
+    from cmbforge.platform.noise_command import NoiseMeasurement as NoiseMeasurement
+    from cmbforge.platform.models.cobaya import CobayaLikelihood as CobayaLikelihood
     from cmbforge.platform.experiment.schema import Experiment as Experiment
     from cmbforge.simulations.galaxy import Foreground as Foreground
     from cmbforge.simulations.skies import GaussianSky as GaussianSky

@@ -12,6 +12,8 @@ from cmbforge.platform.files.maps import MapOptions
 from cmbforge.platform.importing import import_maps
 from cmbforge.platform.models import seen_skies
 from cmbforge.platform.store import open_store
+from cmbforge.platform.store.import_listing import list_arrays, stacked
+from cmbforge.platform.store.import_memory import hold_maps
 from cmbforge.simulations.conventions import SPLITS
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Samples
@@ -190,3 +192,59 @@ def test_the_command_imports_a_file_for_each_channel(tmp_path, rng):
     train = read(open_store(tmp_path / "store"), "train")
     numbers = np.rint(7 * (train.parameters[:, 0] - 0.5)).astype(int)
     np.testing.assert_allclose(train.maps, maps[numbers].reshape(-1, 4, 192), rtol=1e-5)
+
+
+def import_arrays(maps, parameters, out, overrides=None):
+    experiment = load_experiment(EXPERIMENT, overrides)
+    return import_maps(experiment, maps, parameters, out, unit="uK", ordering="nested")
+
+
+@pytest.mark.parametrize("shared", [1, 6])
+def test_files_arrays_and_memory_give_the_same_samples(bring, skies, values, tmp_path, shared):
+    from_files = bring(skies[ROWS // shared], values, sky=ROWS)
+    maps = np.array([np.load(tmp_path / f"store-{row}.npy") for row in ROWS])
+    before, parameters = maps.copy(), {"amplitude": values}
+    from_arrays = import_arrays(maps, parameters, tmp_path / "arrays")
+    listed = list_arrays(EXPERIMENT, stacked(maps), parameters)
+    held = hold_maps(EXPERIMENT, listed, MapOptions("uK", "nested"), {})
+    for split in SPLITS:
+        for other in (from_arrays, held):
+            np.testing.assert_equal(vars(read(other, split)), vars(read(from_files, split)))
+    assert len(set(held.split("test").skies())) == 72 // shared
+    np.testing.assert_array_equal(maps, before)
+
+
+def test_a_store_knows_its_array_by_the_values(skies, values, tmp_path):
+    np.save(tmp_path / "all.npy", skies)
+    arguments = {"amplitude": values}, tmp_path / "store"
+    store = import_arrays(skies, *arguments)
+    assert import_arrays(tmp_path / "all.npy", *arguments).identity == store.identity
+    skies[-1, -1] += 1
+    with pytest.raises(InputError, match="another experiment"):
+        import_arrays(skies, *arguments)
+
+
+def test_the_tail_of_a_normal_prior_is_taken_at_the_cut(skies, rng, tmp_path):
+    def bring(name, outlier, **bounds):
+        values = np.r_[outlier, rng.normal(1, 0.1, COUNT - 1)]
+        prior = {"sky.priors.amplitude": {"normal": (1, 0.1), **bounds}}
+        return import_arrays(skies, {"amplitude": values}, tmp_path / name, prior)
+
+    store = bring("tail", 1.55)
+    assert max(read(store, split).parameters.max() for split in SPLITS) == pytest.approx(1.4)
+    with pytest.raises(InputError, match=r"map 0 amplitude = 1\.65, outside"):
+        bring("far", 1.65)
+    with pytest.raises(InputError, match=r"map 0 amplitude = 1\.55, outside"):
+        bring("bounded", 1.55, bounds=(0, 1.5))
+    with pytest.raises(InputError, match="prior"):
+        prior = {"sky.priors.amplitude": {"normal": (1, 0.1)}}
+        import_arrays(skies, {"amplitude": rng.uniform(0.6, 1.4, COUNT)}, tmp_path / "flat", prior)
+
+
+def test_the_columns_of_nuisances_are_stored(skies, values, rng, tmp_path):
+    tilts, nuisance = rng.uniform(0.9, 1, COUNT), {"ns": (0.9, 1), "tau": (0.04, 0.07)}
+    parameters = {"amplitude": values, "ns": tilts}
+    store = import_arrays(skies, parameters, tmp_path / "store", {"sky.nuisance": nuisance})
+    test = read(store, "test")
+    assert store.nuisances == ["ns"]
+    np.testing.assert_array_equal(test.nuisances[:, 0], tilts[test.sky])
