@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch import nn
+
 from cmbforge.analysis.classical import fisher_bound
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.parts.own_classes import find_class
 from cmbforge.platform.reports.score_tables import Table
 from cmbforge.platform.store import store_bytes
 from cmbforge.simulations.conventions import cell_count
+from cmbforge.training.networks import NETWORKS, KnowsMemory
 
 LIBRARY_BYTES = 1_000_000_000  # Python, torch and Ray in one process, with the chunks in flight
 COPIES_OF_A_BATCH = 100  # the activations of a 32-filter pixel network, and their gradients
@@ -17,6 +21,8 @@ COPIES_OF_A_BATCH = 100  # the activations of a 32-filter pixel network, and the
 
 @dataclass(frozen=True)
 class Forecast:
+    """What an experiment can measure, and the disk and memory that it needs, in bytes."""
+
     fisher_sigma: dict[str, float | None]
     """At the centre of the prior. None where the maps do not constrain a parameter, or no figure
     can be given."""
@@ -39,6 +45,17 @@ class Forecast:
 
 
 def forecast(experiment: str | Path | Experiment) -> Forecast:
+    """The information limit, disk and memory of an experiment. It simulates no map.
+
+    Args:
+        experiment: A preset's name, a YAML file, or what `load_experiment` gave.
+
+    Returns:
+        The Fisher σ of each parameter in its own units, and the sizes.
+
+    Raises:
+        InputError: If the experiment, or a file or a class that it names, cannot be read.
+    """
     experiment = load_experiment(experiment)
     bound = fisher_bound(build_simulator(experiment))
     sigma: dict[str, float | None] = dict.fromkeys(experiment.sky.priors)
@@ -50,12 +67,8 @@ def forecast(experiment: str | Path | Experiment) -> Forecast:
 
 
 def _memory(experiment: Experiment) -> int:
-    sky = experiment.sky
-    if experiment.model.name != "harmonic":
-        batch = 4 * experiment.training.batch_size * cell_count(sky.nside)
-        return LIBRARY_BYTES + COPIES_OF_A_BATCH * batch
-    # The Legendre tables, and at low resolution the float64 coupling between modes.
-    spin_components = min(len(sky.fields), 2)
-    legendre = 4 * len(sky.fields) * 2 * sky.nside * (3 * sky.nside) ** 2 // 2
-    coupling = 4 * 8 * (spin_components * 9 * sky.nside**2) ** 2 if sky.nside <= 16 else 0
-    return LIBRARY_BYTES + legendre + coupling
+    sky, network = experiment.sky, find_class(NETWORKS, experiment.model.name, nn.Module)
+    if isinstance(network, KnowsMemory):
+        return LIBRARY_BYTES + network.training_bytes(sky.nside, sky.fields)
+    batch = 4 * experiment.training.batch_size * cell_count(sky.nside)
+    return LIBRARY_BYTES + COPIES_OF_A_BATCH * batch

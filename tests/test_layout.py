@@ -57,7 +57,7 @@ def test_the_platform_folder_does_not_shadow_the_standard_library():
 def test_training_runs_without_the_other_dependencies():
     script = """
 import sys
-for name in "ray zarr xarray pydantic typer rich camb ducc0 emcee safetensors".split():
+for name in "ray zarr xarray pydantic typer rich camb ducc0 emcee safetensors zuko".split():
     sys.modules[name] = None
 import numpy as np
 from cmbforge.simulations.samples import ChunksInMemory, Samples

@@ -32,6 +32,7 @@ class Checkpoints:
         return torch.tensor([float(value) for value in mark])
 
     def save(self, history: History, best: Weights) -> bytes:
+        """The present state, with the `best` weights so far."""
         state = {
             "model": self.model.state_dict(),
             "optimiser": self.optimiser.state_dict(),

@@ -15,7 +15,7 @@ from cmbforge.training.data.survey import Survey
 from cmbforge.training.float32 import true_float32
 from cmbforge.training.layers.rescale import Rescale
 from cmbforge.training.networks import Staged, Weighted, build_network
-from cmbforge.training.posteriors import Density, Loss, build_head
+from cmbforge.training.posteriors import Density, Loss, build_head, choose_density
 
 BATCH_CELLS = 2**20
 
@@ -36,6 +36,8 @@ class Design:
     mask: Array | None = None
     classes: bool = False
     """Whether the one parameter is a label: a whole number from its prior's low to its high."""
+    density: str = "auto"
+    """Of a posterior: "mixture", "flow", or "auto" for the flow from three parameters on."""
 
 
 class NeuralEstimator(nn.Module):
@@ -43,6 +45,10 @@ class NeuralEstimator(nn.Module):
 
     Args:
         design: What to build. The estimator must then `adapt` and be trained, or `restore`.
+
+    Attributes:
+        priors: Those of the training, whose order is that of every `parameter` axis.
+        density: The design's, with "auto" settled.
 
     Raises:
         InputError: If there is no such network or density, or an option is wrong.
@@ -54,7 +60,8 @@ class NeuralEstimator(nn.Module):
         super().__init__()
         self.design = design
         self.priors = Priors(design.priors)
-        self.head = build_head(design.loss, self.priors, classes=design.classes)
+        self.density = choose_density(design.density, len(self.priors))
+        self.head = build_head(design.loss, self.priors, self.density, classes=design.classes)
         self.network = build_network(
             design.network,
             nside=design.nside,

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 @dataclass
 class History:
+    """What each epoch reached, and how the training ended."""
+
     epochs: list[dict[str, float]] = field(default_factory=list)
     """Each has epoch, train_loss, val_loss, val_error, learning_rate and the seconds so far.
 
     `val_error` is comparable between losses: the mean absolute error in percent of the prior's
-    width, or the percentage of maps put in the wrong class.
+    range (of the logarithm, for a logarithmic prior), or the percentage of wrong classes.
     """
     milestones: list[float] = field(default_factory=list)
     """`val_error` at each fraction of the training that was asked for, so far."""
@@ -26,4 +28,5 @@ class History:
 
     @property
     def best_epoch(self) -> int:
+        """The one with the least validation loss, counted from 1."""
         return int(min(self.epochs, key=lambda epoch: epoch["val_loss"])["epoch"])

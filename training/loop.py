@@ -44,6 +44,7 @@ class Diverged(InputError):
 
 
 def worker_rank() -> int:
+    """This worker's number, which is 0 if it is alone."""
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
@@ -284,8 +285,23 @@ def _stages(
     if isinstance(network, Staged):
         fixed = FixedStage(network.fixed, estimator.priors, device)
         if fixed.suits(train):
+            head = estimator.head
+            if isinstance(head, nn.Module) and any(True for _ in head.parameters()):
+                return fixed, _WithHead(network.learned, head)
             return fixed, network.learned
     return None, estimator
+
+
+class _WithHead(nn.Module):
+    """A network's second stage, holding the head so that its weights are learned alongside."""
+
+    def __init__(self, learned: nn.Module, head: nn.Module) -> None:
+        super().__init__()
+        self.learned, self.head = learned, head
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.learned(inputs)
+        return outputs
 
 
 def _batch_sizes(samples: int, batch_size: int, workers: int) -> list[list[int]]:

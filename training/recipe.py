@@ -12,6 +12,8 @@ FIRST_RATE, LAST_RATE = 1 / 25, 1 / 250_000  # of the peak
 
 @dataclass(frozen=True)
 class Recipe:
+    """The settings of `loop.fit`. The optimiser is AdamW."""
+
     epochs: int = 10
     batch_size: int = 128
     """Over all workers together."""

@@ -63,6 +63,7 @@ class TrainingSettings(Section):
     learning_rate: PositiveFloat = 3e-3
     weight_decay: NonNegativeFloat = 0
     loss: Annotated[Literal["posterior", "mse", "mae", "huber"], Lower] = "posterior"
+    density: Annotated[Literal["auto", "mixture", "flow"], Lower] = "auto"
     schedule: Annotated[Literal["one_cycle", "plateau", "constant"], Lower] = "one_cycle"
     patience: PositiveInt | None = None
     minutes: PositiveFloat | None = None

@@ -44,6 +44,7 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.parts import is_own
 from cmbforge.simulations.skies import SkyTraits
 from cmbforge.training.estimator import Design, NeuralEstimator
+from cmbforge.training.posteriors import DENSITIES
 
 FORMAT_VERSION = 3
 DESCRIPTION = "model.json"
@@ -198,8 +199,10 @@ class Model(Shown):
         return title, rows, notes
 
 
-def new_estimator(experiment: Experiment, mask: Array | None = None) -> NeuralEstimator:
-    """The experiment's network, untrained."""
+def new_estimator(
+    experiment: Experiment, mask: Array | None = None, density: str | None = None
+) -> NeuralEstimator:
+    """The experiment's network, untrained. `density` takes the place of `training.density`."""
     sky, model = experiment.sky, experiment.model
     if is_own(model.name):
         search_working_folder()
@@ -213,6 +216,7 @@ def new_estimator(experiment: Experiment, mask: Array | None = None) -> NeuralEs
         model.options,
         mask,
         sky.traits.has_classes,
+        density or experiment.training.density,
     )
     return NeuralEstimator(design)
 
@@ -241,6 +245,7 @@ def save_model(model: Model, folder: UPath) -> None:
         "format_version": FORMAT_VERSION,
         "cmbforge_version": __version__,
         "imported": model.imported,
+        "density": model.estimator.density,
         "experiment": model.experiment.resolved(),
         "traits": asdict(model.traits),
     }
@@ -282,6 +287,9 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         if (version := description["format_version"]) > FORMAT_VERSION:
             raise InputError(f"{path} was written by a newer cmbforge: upgrade to read it.")
         experiment, imported = _experiment(description), description["imported"]
+        density = description.get("density", "mixture")
+        if not DENSITIES.get(density):
+            raise ValueError(f"there is no density {density!r}")
         files = {name: (folder / name).read_bytes() for name in (WEIGHTS, TABLES, TYPICALITY)}
         weights = safetensors.torch.load(files[WEIGHTS])
         tables, checks = (safetensors.numpy.load(files[name]) for name in (TABLES, TYPICALITY))
@@ -295,7 +303,7 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         if version == 1 and not imported:
             fault = fault or misplaced_galaxy(experiment, tables)
     require_allowed(model_classes(experiment), allow, f"The model in {folder}")
-    estimator = new_estimator(experiment, mask)
+    estimator = new_estimator(experiment, mask, density)
     try:
         estimator.restore(weights)
     except RuntimeError:

@@ -19,42 +19,53 @@ TRAINED_SECTIONS = ("seed", "sky", "instrument", "data", "model", "training")
 
 @dataclass(frozen=True, repr=False)
 class RunFolder(Shown):
+    """The files of one run, which need not exist yet."""
+
     path: UPath
 
     @classmethod
     def at(cls, location: Location) -> RunFolder:
+        """From a path or a URL."""
         return cls(as_path(location))
 
     @property
     def own_store(self) -> UPath:
+        """Where `cmbforge run` puts the maps."""
         return self.path / "data.zarr"
 
     @property
     def model(self) -> UPath:
+        """The folder that holds all that `predict` needs."""
         return self.path / "model"
 
     @property
     def history(self) -> UPath:
+        """The `History` of a finished training, as JSON."""
         return self.path / "history.json"
 
     @property
     def checkpoint(self) -> UPath:
+        """The state of an unfinished training."""
         return self.path / "checkpoint.pt"
 
     @property
     def progress(self) -> UPath:
+        """The first worker's latest news, for the driver to show."""
         return self.path / "progress.json"
 
     @property
     def ledger(self) -> UPath:
+        """The record of a search, if the run is one."""
         return self.path / "search.json"
 
     @property
     def trained(self) -> bool:
+        """Whether a whole model has been saved."""
         return (self.model / "model.json").exists()
 
     @property
     def experiment(self) -> Experiment:
+        """The one that is trained here. Raises InputError if the folder is no run."""
         file = self.path / "experiment.yaml"
         if not file.exists():
             raise InputError(f"{self.path} is no run: give the --out of `cmbforge run` or `train`.")
@@ -78,6 +89,7 @@ class RunFolder(Shown):
             )
 
     def begin(self, experiment: Experiment, store: Store) -> None:
+        """`admit` and `record`. Raises InputError if training has begun here on other maps."""
         self.admit(experiment)
         if self.started and not self.was_trained_on(store):
             raise InputError(
@@ -95,6 +107,7 @@ class RunFolder(Shown):
         write_atomically(self.path / "experiment.yaml", experiment_yaml(experiment).encode())
 
     def was_trained_on(self, store: Store) -> bool:
+        """Whether `store` holds the recorded maps, wherever it now lies."""
         return store.identity == self._source["identity"]
 
     def store(self) -> Store:
@@ -110,6 +123,7 @@ class RunFolder(Shown):
 
     @property
     def started(self) -> bool:
+        """Whether there is a model or a checkpoint to lose."""
         return self.trained or self.checkpoint.exists()
 
     @property

@@ -52,12 +52,15 @@ def check_network(experiment: Experiment) -> None:
 
 @dataclass(frozen=True)
 class TrainingJob:
+    """One training into a run's folder. It is validated at the fractions `milestones` too."""
+
     experiment: Experiment
     store: Store
     folder: RunFolder
     milestones: tuple[float, ...] = ()
 
     def run(self, device: torch.device, listener: Listener | None = None) -> None:
+        """Train, from the folder's checkpoint if it has one. The first worker saves the model."""
         self.store.require_visible()
         if self.folder.trained:  # a worker was lost after the model had been saved
             return
@@ -137,7 +140,9 @@ class Learner:
     ) -> NeuralEstimator:
         experiment = self.experiment
         torch.manual_seed(experiment.seed)
-        estimator = new_estimator(experiment, survey.mask)
+        inherits = experiment.training.density == "auto"
+        density = earlier.estimator.density if earlier and inherits else None
+        estimator = new_estimator(experiment, survey.mask, density)
         estimator.adapt(survey, maps)
         if earlier:
             _take_weights(estimator, earlier.estimator)
@@ -170,7 +175,7 @@ def _take_weights(estimator: NeuralEstimator, source: NeuralEstimator) -> None:
     if shapes != {name: weight.shape for name, weight in earlier.items()}:
         raise InputError(
             "The network in training.init_from has other shapes than this one: use its model "
-            "settings, fields, mask, priors and kind of loss, or start afresh."
+            "settings, fields, mask, priors, kind of loss and density, or start afresh."
         )
     estimator.load_state_dict(earlier, strict=False)
 

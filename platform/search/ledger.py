@@ -16,6 +16,8 @@ Status = Literal["running", "finished", "stopped", "failed"]
 
 @dataclass
 class Trial:
+    """One point of a search, and what came of it."""
+
     number: int
     point: dict[str, Any]
     minutes: float | None
@@ -39,6 +41,7 @@ class _Record(BaseModel, strict=True):
 
 
 def damaged(run: RunFolder) -> InputError:
+    """The error for a record that cannot be read or followed."""
     return InputError(
         f"{run.ledger} is damaged or is no record of a search: restore it from a copy, or search "
         "again with another --out."
@@ -47,6 +50,8 @@ def damaged(run: RunFolder) -> InputError:
 
 @dataclass
 class Ledger:
+    """A search's experiment, trials and time spent."""
+
     run: RunFolder
     experiment: dict[str, Any]
     store: str
@@ -73,10 +78,12 @@ class Ledger:
         return cls(run, **dict(record))
 
     def write(self) -> None:
+        """Replace the record in the run's folder, atomically."""
         content = {name: value for name, value in vars(self).items() if name != "run"}
         write_atomically(self.run.ledger, json.dumps(content, indent=1, default=asdict).encode())
 
     def folder(self, trial: Trial) -> RunFolder:
+        """Where the trial is a run of its own."""
         return RunFolder(self.run.path / "trials" / f"{trial.number:03}")
 
     @property
@@ -86,6 +93,7 @@ class Ledger:
         return sorted(self.trials, key=lambda t: (order.index(t.status), t.error or 0, t.number))
 
     def leaderboard(self) -> Table:
+        """The `ranked` trials, for the report and the terminal."""
         rows = [
             [
                 str(trial.number),
@@ -100,7 +108,7 @@ class Ledger:
         ]
         caption = (
             "The error is on the validation maps: the mean absolute error in percent of the "
-            "prior's width, or the percentage of wrong classes. A stopped trial fell behind the "
+            "prior's range, or the percentage of wrong classes. A stopped trial fell behind the "
             "others, and has its error at that point."
         )
         header = ["trial", "network", "settings", "outcome", "error", "weights", "seconds"]

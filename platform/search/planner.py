@@ -20,6 +20,8 @@ RESERVE = 1.25  # a trial's whole time over that of its training
 
 @dataclass
 class Planner:
+    """Hands out trials. Raises InputError if the ledger holds one that is outside the space."""
+
     space: SearchSpace
     ledger: Ledger
     on_change: Callable[[Trial], None]
@@ -32,11 +34,13 @@ class Planner:
 
     @property
     def trial_limit(self) -> int | None:
+        """The most trials, or None if only time limits them."""
         search = self.space.base.search
         return search.trials or (None if search.minutes else DEFAULT_TRIALS)
 
     @property
     def has_work(self) -> bool:
+        """Whether a trial was interrupted, or the budget allows another."""
         trials, minutes = self.ledger.trials, self.space.base.search.minutes
         if self.interrupted or not trials:
             return True
@@ -46,6 +50,7 @@ class Planner:
         return not minutes or spent / 60 + RESERVE * (self._trial_minutes or 0) <= minutes
 
     def start(self) -> Trial | None:
+        """An interrupted trial, a network's opening, or the sampler's choice; None at the end."""
         if not self.has_work:
             return None
         if self.interrupted:
@@ -58,6 +63,7 @@ class Planner:
         return self.ledger.trials[-1]
 
     def record(self, trial: Trial, news: Mapping[str, Any]) -> None:
+        """Set the trial's fields from `news`, and save the ledger."""
         for name, value in news.items():
             setattr(trial, name, value)
         self._save()

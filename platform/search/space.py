@@ -11,26 +11,16 @@ from optuna.distributions import (
     IntDistribution,
 )
 from optuna.trial import create_trial
+from torch import nn
 
 from cmbforge.platform.experiment.loading import validate_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.search import Dimension, Range, Space
+from cmbforge.platform.parts.own_classes import find_class
 from cmbforge.simulations.errors import InputError
+from cmbforge.training.networks import NETWORKS, Searchable
 
 NETWORK = "model.name"
-
-# The first of each list is the likeliest to do well, and is tried first.
-DEFAULT_OPTIONS: dict[str, Space] = {
-    "harmonic": {"width": [64, 16, 32, 128], "depth": [2, 1, 3], "pixels": [0, 8]},
-    "resnet": {
-        "width": [16, 8, 32],
-        "depth": [1, 2],
-        "stages": [1, 2],
-        "activation": ["none", "relu"],
-    },
-    "graph": {"width": [16, 8, 32], "order": [4, 2, 6], "stages": [2, 3]},
-    "nnhealpix": {"filters": [32, 16, 64], "dropout": [0.2, 0.0], "hidden": [48, 128]},
-}
 DEFAULT_TRAINING: Space = {
     "learning_rate": Range(low=3e-3, high=2e-2, log=True),
     "batch_size": [16, 32, 64, 128],
@@ -51,11 +41,12 @@ class SearchSpace:
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
+        """Each network's own hints, under the experiment's `search`. It imports the networks."""
         search = experiment.search
-        names = search.networks or [*DEFAULT_OPTIONS, *search.options, experiment.model.name]
+        names = search.networks or [*_default_networks(), *search.options, experiment.model.name]
         for name in search.options.keys() - set(names):
             raise InputError(f"search.options has '{name}': add it to search.networks as well.")
-        options = {n: DEFAULT_OPTIONS.get(n, {}) | search.options.get(n, {}) for n in names}
+        options = {n: _default_options(n) | search.options.get(n, {}) for n in names}
         training = DEFAULT_TRAINING | search.training
         if experiment.sky.traits.has_classes and "loss" not in search.training:
             training["loss"] = ["posterior"]
@@ -69,9 +60,11 @@ class SearchSpace:
 
     @property
     def networks(self) -> BaseDistribution:
+        """The choice of network."""
         return CategoricalDistribution(list(self.options))
 
     def distributions(self, network: str) -> dict[str, BaseDistribution]:
+        """The choices left once the network is chosen, by their names in a `Point`."""
         spaces = {network: self.options[network], "training": self.training}
         return {
             f"{section}.{key}": _distribution(dimension)
@@ -116,6 +109,18 @@ class SearchSpace:
                 for key, dimension in space.items():
                     for value in _extremes(dimension):
                         yield self.experiment({NETWORK: network, f"{section}.{key}": value})
+
+
+def _default_networks() -> list[str]:
+    """The built-in ones that ask to be searched, in the order that they ask for."""
+    kinds = {name: NETWORKS.find(name) for name in NETWORKS.names}
+    ranks = {name: kind.search.rank for name, kind in kinds.items() if isinstance(kind, Searchable)}
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def _default_options(network: str) -> Space:
+    kind = find_class(NETWORKS, network, nn.Module)
+    return dict(kind.search.options) if isinstance(kind, Searchable) else {}
 
 
 def _extremes(dimension: Dimension) -> list[Any]:

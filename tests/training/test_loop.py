@@ -9,6 +9,7 @@ import torch
 
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import ChunksInMemory, Samples
+from cmbforge.training.data.survey import Survey
 from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
@@ -117,15 +118,26 @@ def test_divergence_is_named():
         fit(small_network(), offsets(100, 0), offsets(10, 1), Recipe(learning_rate=1e30))
 
 
-def gradient_of_one_step(samples):
-    estimator = small_network()
+def staged_flow():
+    """Its head has weights, which lie outside the network."""
+    torch.manual_seed(0)
+    design = Design("harmonic", 2, "T", 1, {"level": (-2, 2)}, density="flow")
+    estimator = NeuralEstimator(design)
+    estimator.adapt(Survey(np.ones(48, bool)), offsets(100, 0).read(0).maps)
+    return estimator
+
+
+def gradient_of_one_step(estimator, samples=7):
     fit(estimator, offsets(samples, 0), offsets(5, 1), Recipe(epochs=1, batch_size=samples))
     return torch.cat([weight.grad.flatten() for weight in estimator.parameters()])
 
 
 def work(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/meet", rank=rank, world_size=2)
-    torch.save(gradient_of_one_step(7), folder / f"{rank}.pt")
+    torch.save(
+        [gradient_of_one_step(make()) for make in (small_network, staged_flow)],
+        folder / f"{rank}.pt",
+    )
 
 
 @pytest.mark.slow
@@ -136,9 +148,10 @@ def test_two_workers_with_unequal_shares_give_the_gradient_of_one(tmp_path, monk
     workers = [subprocess.Popen([sys.executable, "-c", script, rank, tmp_path]) for rank in "01"]
     assert [worker.wait(120) for worker in workers] == [0, 0]
 
+    alone = [gradient_of_one_step(make()) for make in (small_network, staged_flow)]
     for rank in range(2):
         shared = torch.load(tmp_path / f"{rank}.pt")
-        torch.testing.assert_close(shared, gradient_of_one_step(7), rtol=0, atol=1e-5)
+        torch.testing.assert_close(shared, alone, rtol=0, atol=1e-5)
 
 
 def test_the_one_cycle_schedule_is_torchs():

@@ -33,14 +33,15 @@ class FixedStage:
         return line.at(samples.parameters)
 
     def without_response(self, samples: Samples) -> Samples:
+        """Exactly, at the samples' own parameters alone."""
         return replace(samples, maps=self._through(samples.maps), response=None)
 
     def suits(self, chunks: Chunks) -> bool:
-        """Whether that line is good enough, tried in the middle of the prior where it is worst."""
+        """Whether that line is good enough, tried midway between its ends, where it is worst."""
         samples = Samples.join(list(first_samples(chunks, TRIAL_SAMPLES)))
         if samples.response is None:
             return True
-        middle = samples.at(self.priors.centre)
+        middle = samples.at((self.priors.low + self.priors.high) / 2)
         exact = self._through(middle.maps)
         error = np.mean((self(middle).maps - exact) ** 2, axis=0)
         return bool(np.median(error / (exact.var(axis=0) + 1e-30)) < TOLERATED_CURVATURE**2)

@@ -30,12 +30,14 @@ class Spool:
             self._append(Samples.join(waiting))
 
     def read(self, index: int) -> Samples:
+        """The chunk of that number. Threads may call it at once."""
         offset, names = self._places[index]
         with self._lock:
             self._file.seek(offset)
             return Samples(**{name: np.load(self._file) for name in names})
 
     def close(self) -> None:
+        """Give the disk space back."""
         self._file.close()
 
     def _append(self, samples: Samples) -> None:

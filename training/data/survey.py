@@ -15,6 +15,8 @@ PRIOR_DRAWS = 512
 
 @dataclass(frozen=True)
 class Survey:
+    """The mask `(cell,)`, true where the sky is seen, and what is known of the power, in µK²."""
+
     mask: Array
     variance: Array | float = 0.0
     """Of the white noise, `(channel × field, cell)`."""

@@ -1,27 +1,23 @@
-"""Networks, one a file or folder.
+"""Networks, one a file or folder, which ends with `PART = Class`.
 
 A network is a `torch.nn.Module` built as `Class(nside=, channels=, outputs=, **options)` that
 maps `(batch, channels, cells)` to `(batch, outputs)`. It receives maps of about unit variance,
 unless it is `Staged` and so sees to that itself. If it asks for `fields` or `mask`, it is
 given them. With `suits_half_precision = True` it trains in bfloat16 where that is safe and quick.
+What else it may say of itself is in the protocols below: each is optional.
 """
 
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.parts import construct, load_plugin, nearest
+from cmbforge.simulations.parts import Room, construct
 from cmbforge.training.data.survey import Survey
 
-NETWORKS = {
-    "harmonic": "cmbforge.training.networks.harmonic:Harmonic",
-    "nnhealpix": "cmbforge.training.networks.nnhealpix:NNHealpix",
-    "planar": "cmbforge.training.networks.planar:Planar",
-    "resnet": "cmbforge.training.networks.resnet:ResNet",
-    "graph": "cmbforge.training.networks.graph:Graph",
-}
+NETWORKS = Room(__name__, "network")
 _USUAL_FIELDS: dict[int, Fields] = {2: "QU", 3: "TQU"}
 
 
@@ -52,6 +48,43 @@ class Weighted(Protocol):
         """What `forward` gives for `maps`, without weighting them again."""
 
 
+class SearchHints(NamedTuple):
+    """What `cmbforge tune` tries of a network, unless it is told otherwise."""
+
+    options: Mapping[str, list[Any]]
+    """Choices for each option. The first is the likeliest to do well, and is tried first."""
+    rank: int = 100
+    """Networks of lower rank are tried sooner."""
+
+
+@runtime_checkable
+class Searchable(Protocol):
+    """A network's class that suggests options to a search. A built-in one is then searched."""
+
+    search: SearchHints
+
+
+@runtime_checkable
+class KnowsMemory(Protocol):
+    """A network's class whose memory is not that of a pixel network's activations."""
+
+    @staticmethod
+    def training_bytes(nside: int, fields: Fields) -> int:
+        """Roughly what one worker needs, beyond the libraries."""
+
+
+def find_network(name: str) -> type:
+    """The class of a built-in network, or the user's own `package.module:Name`.
+
+    Raises:
+        InputError: If there is no such class, or it is no `torch.nn.Module`.
+    """
+    kind = NETWORKS.find(name)
+    if not issubclass(kind, nn.Module):
+        raise InputError(f"'{name}' is no network: make it a subclass of torch.nn.Module.")
+    return kind
+
+
 def build_network(
     name: str,
     *,
@@ -64,15 +97,23 @@ def build_network(
 ) -> nn.Module:
     """A network by name, or a class of the user's own as `package.module:Name`.
 
-    Unless `fields` says otherwise, two channels are Q and U, and three are T, Q and U.
+    Args:
+        name: "harmonic", "nnhealpix", "resnet", "graph", "planar", or the class.
+        nside: Of the maps, which are NESTED.
+        channels: The length of the maps' field axis.
+        outputs: How many numbers it gives for each map.
+        fields: Of each channel. By default, two channels are Q and U, and three are T, Q and U.
+        mask: True where the sky is seen, `(cell,)`.
+        **options: The network's own.
+
+    Returns:
+        A module that maps `(batch, channels, cells)` to `(batch, outputs)`.
+
+    Raises:
+        InputError: If there is no such network, or an option is unknown or wrong.
     """
-    if ":" not in name and name not in NETWORKS:
-        raise InputError(f"There is no network '{name}': {nearest(name, NETWORKS)}")
     fields = fields or _USUAL_FIELDS.get(channels, "T")
     sizes = {"nside": nside, "channels": channels, "outputs": outputs}
     offered = sizes | {"fields": fields, "mask": mask}
-    kind = load_plugin(NETWORKS.get(name, name))
-    if not issubclass(kind, nn.Module):
-        raise InputError(f"'{name}' is no network: make it a subclass of torch.nn.Module.")
-    network: nn.Module = construct(kind, offered, options)
+    network: nn.Module = construct(find_network(name), offered, options)
     return network

@@ -9,6 +9,7 @@ from cmbforge.training.layers.chebyshev import ChebyshevConv, Laplacian
 from cmbforge.training.layers.patch import Patch
 from cmbforge.training.layers.readout import dense_layers, pooled
 from cmbforge.training.layers.shapes import check_maps
+from cmbforge.training.networks import SearchHints
 
 WIDEST = 4  # times the first stage's width
 
@@ -20,6 +21,7 @@ class Graph(nn.Module):
     filters have no direction and take Q and U as two scalars, so it can hardly tell E from B.
     """
 
+    search = SearchHints({"width": [16, 8, 32], "order": [4, 2, 6], "stages": [2, 3]}, rank=3)
     cells: Tensor
 
     def __init__(
@@ -49,6 +51,7 @@ class Graph(nn.Module):
         self.head = dense_layers(2 * sum(widths), hidden, outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """From `(batch, channels, cells)` to `(batch, outputs)`."""
         check_maps(maps, self.nside, self.channels)
         values = maps.permute(2, 0, 1).index_select(0, self.cells)
         features: list[Tensor] = []
@@ -59,3 +62,6 @@ class Graph(nn.Module):
             features.append(pooled(values, cell_axis=0))
         outputs: Tensor = self.head(torch.cat(features, dim=1))
         return outputs
+
+
+PART = Graph

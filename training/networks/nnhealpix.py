@@ -11,6 +11,7 @@ from cmbforge.training.layers.patch import WHOLE_SKY, Patch
 from cmbforge.training.layers.precision import FullPrecision
 from cmbforge.training.layers.shapes import check_maps
 from cmbforge.training.layers.tiles import DirectBlock, WinogradBlock
+from cmbforge.training.networks import SearchHints
 
 # The finest blocks take so many cells of a batch at a time, which keeps their arrays in the cache.
 CELLS_AT_ONCE = 8 * cell_count(16)
@@ -26,6 +27,10 @@ class NNHealpix(nn.Module):
     precision, computes the same function of the same weights on faces. Tiles of 4×4 cells that are
     wholly masked are skipped.
     """
+
+    search = SearchHints(
+        {"filters": [32, 16, 64], "dropout": [0.2, 0.0], "hidden": [48, 128]}, rank=4
+    )
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class NNHealpix(nn.Module):
         initialise_as_keras(self)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """From `(batch, channels, cells)` to `(batch, outputs)`."""
         check_maps(maps, self.nside, self.channels)
         full_precision = maps.dtype.itemsize >= 4 and not torch.is_autocast_enabled("cpu")
         features = self.by_tiles(maps) if maps.is_cpu and full_precision else self.by_faces(maps)
@@ -95,3 +101,6 @@ def _patch(mask: Array | None, nside: int) -> Patch:
         return WHOLE_SKY
     patch = Patch.covering(mask, nside // 4)
     return patch if patch.share <= LARGEST_PATCH else WHOLE_SKY
+
+
+PART = NNHealpix

@@ -60,6 +60,7 @@ class Planar(nn.Module):
         initialise_as_keras(self)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """From `(batch, channels, cells)` to `(batch, outputs)`."""
         check_maps(maps, self.nside, self.channels)
         images = _z_scale(maps)[:, :, self.cells]
         at_once = CELLS_AT_ONCE // maps.shape[-1] if maps.is_cpu else len(maps)
@@ -86,3 +87,6 @@ def _z_scale(maps: Tensor) -> Tensor:
 def _pool_and_rectify(images: Tensor) -> Tensor:
     """ReLU commutes with the maximum, and after it has a quarter of the values to visit."""
     return functional.max_pool2d(images, 2).relu_()
+
+
+PART = Planar

@@ -14,6 +14,7 @@ from cmbforge.training.layers.patch import Patch
 from cmbforge.training.layers.precision import at_least_single
 from cmbforge.training.layers.readout import dense_layers, pooled
 from cmbforge.training.layers.shapes import check_maps
+from cmbforge.training.networks import SearchHints
 
 WIDEST = 8  # times the first stage's width
 # With none, the stages are banks of linear filters, which is all that a Gaussian sky calls for.
@@ -30,6 +31,10 @@ class ResNet(nn.Module):
     """
 
     suits_half_precision = True
+    search = SearchHints(
+        {"width": [16, 8, 32], "depth": [1, 2], "stages": [1, 2], "activation": ["none", "relu"]},
+        rank=2,
+    )
 
     def __init__(
         self,
@@ -61,6 +66,7 @@ class ResNet(nn.Module):
         self.head = dense_layers(self.trunk.features, hidden, outputs)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """From `(batch, channels, cells)` to `(batch, outputs)`."""
         check_maps(maps, self.nside, self.channels)
         outputs: Tensor = self.head(self.trunk(self.prepare(maps)))
         return outputs
@@ -98,6 +104,7 @@ class Trunk(nn.Module):
         self.features = 2 * sum(widths) + by_place * widths[-1] * cell_count(nsides[-1] // 2)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Every stage's filters, pooled over the sky, end to end."""
         features: list[Tensor] = []
         faces = maps
         for stage in self.stages:
@@ -143,3 +150,6 @@ class _Block(nn.Module):
         normal = self.first.layout.faces(functional.layer_norm(rows, rows.shape[1:]))
         change: Tensor = self.second(self.activation(self.first(normal)))
         return faces + change
+
+
+PART = ResNet

@@ -9,9 +9,17 @@ from cmbforge.training.posteriors.classes import ClassHead
 from cmbforge.training.posteriors.point import PointHead
 from cmbforge.training.posteriors.protocol import Density, Head, Loss
 
-__all__ = ["DENSITIES", "Density", "Head", "Loss", "build_head"]
+__all__ = ["DENSITIES", "Density", "Head", "Loss", "build_head", "choose_density"]
 
 DENSITIES = Room(__name__, "density")
+FLOW_FROM = 3  # parameters
+
+
+def choose_density(density: str, parameters: int) -> str:
+    """The name of the density that the setting `density`, which may be "auto", stands for."""
+    if density != "auto":
+        return density
+    return "flow" if parameters >= FLOW_FROM else "mixture"
 
 
 def build_head(

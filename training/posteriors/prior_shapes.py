@@ -89,7 +89,7 @@ class Staircase(nn.Module):
         shares = self.log_masses(scores).softmax(-1)
         above = shares.cumsum(-1) - uniform[..., None]
         step = (above[..., :-1] <= 0).sum(-1, keepdim=True)
-        within = 1 - above.gather(-1, step) / shares.take_along_dim(step, -1)
+        within = 1 - above.take_along_dim(step, -1) / shares.take_along_dim(step, -1)
         low, high = (scores.take_along_dim(step + side, -1)[..., 0] for side in (0, 1))
         drawn = CutNormal.between(low, high).draw(within[..., 0].nan_to_num(0.5).clamp(0, 1))
         return drawn.clamp(low, high)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.data.survey import Survey
+from cmbforge.training.networks import SearchHints
 from cmbforge.training.networks.harmonic.perceptron import Perceptron
 from cmbforge.training.networks.harmonic.pixels import PixelBranch, ScaledMaps
 from cmbforge.training.networks.harmonic.second_order import CrossSpectra, SecondOrder
@@ -30,6 +31,8 @@ class Harmonic(nn.Module):
     `weightings` is the number of ways in which each map is weighted. By default the survey decides.
     `pixels` is the width of a small residual network on the maps, which also feeds the head.
     """
+
+    search = SearchHints({"width": [64, 16, 32, 128], "depth": [2, 1, 3], "pixels": [0, 8]}, rank=1)
 
     def __init__(
         self,
@@ -76,26 +79,39 @@ class Harmonic(nn.Module):
             features + (self.pixels.features if self.pixels else 0), outputs, width, depth
         )
 
+    @staticmethod
+    def training_bytes(nside: int, fields: Fields) -> int:
+        """The Legendre tables, and at low resolution the float64 coupling between modes."""
+        spin_components = min(len(fields), 2)
+        legendre = 4 * len(fields) * 2 * nside * (3 * nside) ** 2 // 2
+        coupling = 4 * 8 * (spin_components * 9 * nside**2) ** 2 if nside <= 16 else 0
+        return legendre + coupling
+
     @property
     def fixed(self) -> nn.Module:
+        """From maps to their sums over the sky, `(batch, sum)`."""
         sums = nn.Sequential(self.weighting, self.whitening, self.sums)
         return self.scaled_maps.after(sums) if self.scaled_maps else sums
 
     @property
     def learned(self) -> nn.Module:
+        """From those sums to the outputs."""
         return nn.Sequential(
             self.pixels.after(self.filters) if self.pixels else self.filters, self.head
         )
 
     def forward(self, maps: Tensor) -> Tensor:
+        """From `(batch, channels, cells)`, in µK, to `(batch, outputs)`."""
         outputs: Tensor = self.learned(self.fixed(maps))
         return outputs
 
     def weigh(self, maps: Tensor) -> Tensor:
+        """From maps to coefficients `(batch, weighting, channel × field, mode)`."""
         weighted: Tensor = self.weighting(maps)
         return weighted
 
     def after_weighting(self, maps: Tensor, weighted: Tensor) -> Tensor:
+        """What `forward` gives for `maps`, from what `weigh` gave."""
         sums = self.sums(self.whitening(weighted))
         if self.scaled_maps:
             sums = torch.cat([sums, self.scaled_maps(maps)], dim=1)
@@ -104,6 +120,7 @@ class Harmonic(nn.Module):
 
     @torch.no_grad()
     def adapt(self, survey: Survey, maps: Tensor) -> None:
+        """Set the weighting, the whitening and the features' scales from training maps."""
         self.weighting.adapt(survey, maps, self.weightings)
         batches = maps.split(max(1, ADAPT_BATCH_CELLS // maps[0].numel()))
         coefficients = [self.weighting(batch) for batch in batches]
@@ -149,3 +166,6 @@ class _Filters(nn.Module):
         cut = sums.shape[1] - (self.third.input_count if self.third else 0)
         parts = [(self.second, sums[:, :cut]), (self.third, sums[:, cut:])]
         return torch.cat([branch(part) for branch, part in parts if branch], dim=1)
+
+
+PART = Harmonic

@@ -30,6 +30,7 @@ class BlockMatrices(nn.Module):
         self.values = torch.as_tensor(np.concatenate(flat, axis=1))
 
     def forward(self, vectors: Tensor) -> Tensor:
+        """Entries that are in no block come out as zero."""
         if not len(self.sizes):
             return vectors[:, None]
         sizes = self.sizes.tolist()

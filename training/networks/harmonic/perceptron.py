@@ -36,6 +36,7 @@ class Perceptron(nn.Module):
         self.first = nn.Linear(features.shape[1], self.first.out_features)
 
     def forward(self, features: Tensor) -> Tensor:
+        """From `(batch, feature)` to `(batch, output)`."""
         hidden = self.first(self.standardise(features) * self.volume)
         for gate, mix in zip(self.gates, self.mixes, strict=True):
             opening, value = gate(hidden).chunk(2, dim=1)
@@ -65,6 +66,7 @@ class Standardise(nn.Module):
 
     @torch.no_grad()
     def adapt(self, features: Tensor) -> None:
+        """Measure the centre, spread and strongest directions of `(sample, feature)`."""
         self.centre = features.mean(0)
         gain = 1 / features.std(0, correction=0).clamp(min=WIDE_SPREAD)
         standard = (features - self.centre) * gain
@@ -76,6 +78,7 @@ class Standardise(nn.Module):
         self.gain = gain * 2 / (spread[0] * kept[0])
 
     def forward(self, features: Tensor) -> Tensor:
+        """`(batch, feature)`, in and out."""
         standard = (features - self.centre) * self.gain
         common = (standard @ self.directions.T) * self.damping
         return torch.addmm(standard, common, self.directions, alpha=-1)

@@ -15,12 +15,15 @@ class ScaledMaps(Rescale):
     """The fixed part: maps of unit variance, `(batch, channel × cell)`."""
 
     def adapt(self, maps: Tensor) -> None:
+        """Measure each channel's root mean square."""
         self.scale = maps.square().mean((0, 2)).sqrt().clamp(min=1e-30)[:, None]
 
     def forward(self, maps: Tensor) -> Tensor:
+        """From `(batch, channel, cell)`."""
         return super().forward(maps).flatten(1)
 
     def after(self, sums: nn.Module) -> nn.Module:
+        """A module that gives the output of `sums`, and then these maps."""
         return _SideBySide(sums, self, None)
 
 
@@ -34,10 +37,12 @@ class PixelBranch(nn.Module):
         self.features = self.trunk.features
 
     def forward(self, maps: Tensor) -> Tensor:
+        """From `(batch, channel × cell)` to `(batch, feature)`."""
         features: Tensor = self.trunk(torch.unflatten(maps, 1, self.shape))
         return features
 
     def after(self, filters: nn.Module) -> nn.Module:
+        """A module that gives the sums to `filters`, and the maps behind them to this branch."""
         return _SideBySide(filters, self, self.shape[0] * self.shape[1])
 
 

@@ -33,6 +33,7 @@ class CrossSpectra(nn.Module):
         self.pairs, self.lmax = _pairs(channels).T.tolist(), lmax
 
     def forward(self, coefficients: Tensor) -> Tensor:
+        """The mean over m of each pair's product."""
         fields = coefficients.unbind(2)
         products = (fields[first] * fields[second] for first, second in self.pairs)
         return torch.stack([mean_over_m(product, self.lmax) for product in products], dim=2)
@@ -52,6 +53,7 @@ class SecondOrder(nn.Module):
         self.shape = (-1, pairs.shape[1], lmax + 1)
 
     def forward(self, spectra: Tensor) -> Tensor:
+        """From `(batch, weighting × pair × ℓ)` to `(batch, feature)`."""
         spectra = spectra.unflatten(1, self.shape)
         weights = self.log_weights.softmax(-1).T
         power = spectra[:, :, : self.channels] @ weights + POWER_FLOOR

@@ -80,6 +80,7 @@ class Bispectra(nn.Module):
         self.mean_field = grid.analyse(mean.contiguous()).T.contiguous()
 
     def forward(self, coefficients: Tensor) -> Tensor:
+        """`(batch, triangle)`."""
         parts = []
         for filtered in self._filtered(coefficients):
             cubic = self._cubic(filtered)
@@ -142,9 +143,11 @@ class ThirdOrder(nn.Module):
 
     @torch.no_grad()
     def adapt(self, bispectra: Tensor) -> None:
+        """Scale the features of this sample to a mean square of 1."""
         self.scale = self.scale / self(bispectra).square().mean().sqrt().clamp(min=1e-30)
 
     def forward(self, bispectra: Tensor) -> Tensor:
+        """From `(batch, triangle)` to `(batch, triple)`."""
         first, second, third = self.filters
         products = first[:, :, None, None] * second[:, None, :, None] * third[:, None, None]
         weights = products.new_zeros(len(products), self.input_count + 1)

@@ -27,6 +27,8 @@ JACOBI_STEPS = 2
 
 
 class Weighting(nn.Module, ABC):
+    """A linear map from `(batch, channel × field, cell)` to weighted harmonic coefficients."""
+
     cell_weights: Tensor
     is_exact: bool
     """Whether it gives a whole sky's coefficients free of aliasing, which is uneven."""
@@ -39,7 +41,8 @@ class Weighting(nn.Module, ABC):
         self.register_buffer("cell_weights", torch.ones(shape))
 
     @abstractmethod
-    def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None: ...
+    def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
+        """Set it up for a survey and a sample of its maps. `weightings` may be left to it."""
 
     def _by_channel(self, maps: Tensor) -> Tensor:
         """Channels as further samples, which is how the transform takes them."""
@@ -69,6 +72,7 @@ class WienerWeighting(Weighting):
         self.solve = BlockMatrices()
 
     def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
+        """Solve for each typical spectrum, which `maps` give if the survey has none."""
         self._solve_for(survey, maps, weightings)
         # Noise that nobody stated would be blown up in the modes that the mask all but hides.
         if survey.spectra is None and not np.any(survey.variance) and not survey.mask.all():
@@ -110,6 +114,7 @@ class WienerWeighting(Weighting):
         self.solve.fill(blocks)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """`(batch, weighting, channel × field, mode)`."""
         projected = self.transform.adjoint(self._by_channel(maps * self.cell_weights))
         solved: Tensor = self.solve(projected.reshape(len(maps), -1))
         return torch.unflatten(solved, -1, (maps.shape[1], -1))
@@ -130,6 +135,7 @@ class InpaintingWeighting(Weighting):
     is_exact = False
 
     def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
+        """Set each cell's weight. There is only ever one weighting."""
         # A cell's weight falls once its noise exceeds the signal on the scale of a cell.
         siblings = maps[:64].unflatten(-1, (-1, 4))[:, :, survey.mask.reshape(-1, 4).all(axis=1)]
         small_scales = _of_each_field(siblings.var(-1))
@@ -140,6 +146,7 @@ class InpaintingWeighting(Weighting):
         self.cell_weights = torch.as_tensor(weights, dtype=torch.float32)
 
     def forward(self, maps: Tensor) -> Tensor:
+        """`(batch, 1, channel × field, mode)`."""
         weighted = maps * self.cell_weights
         mask = self.cell_weights[0] > 0
         if not mask.all():
@@ -154,6 +161,7 @@ def suits_wiener(nside: int, lmax: int, fields: Fields) -> bool:
 
 
 def build_weighting(nside: int, lmax: int, fields: Fields, channels: int) -> Weighting:
+    """Wiener's where it is affordable, and inpainting elsewhere."""
     kind = WienerWeighting if suits_wiener(nside, lmax, fields) else InpaintingWeighting
     return kind(nside, lmax, fields, channels)
 

@@ -37,6 +37,7 @@ class Whitening(nn.Module):
         self._set_templates(templates)
 
     def forward(self, coefficients: Tensor) -> Tensor:
+        """White coefficients of the same shape, with the templates projected out."""
         white = coefficients * self.gain[..., self.ell]
         for template in self.templates:
             white = white - template * (white * template).sum((-2, -1), keepdim=True)
