@@ -32,7 +32,7 @@ GUARANTEES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",  # or Ray may report that it sends no reports
     # There is no dashboard, and Ray Train would send the token to whoever has its usual port.
-    "RAY_API_SERVER_ADDRESS": "http://",
+    "RAY_API_SERVER_ADDRESS": "no-dashboard://here",  # refused before any look-up
 }
 
 SERVER_SETTINGS = {
