@@ -1,5 +1,6 @@
 import importlib
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -71,6 +72,27 @@ def test_a_chain_from_a_file_resumes_and_has_the_densitys_moments(likelihood, po
     assert chain.numrows >= 1200
     assert chain.mean("ell_p") == pytest.approx(mean, abs=0.15 * sigma)
     assert chain.std("ell_p") == pytest.approx(sigma, rel=0.1)
+
+
+@pytest.mark.slow
+def test_it_shares_tau_with_camb_and_another_likelihood(posterior_of, monkeypatch):
+    posterior = posterior_of({"tau": (0.03, 0.08)}, [(0.054, 0.002)])
+    trained = SimpleNamespace(posterior=lambda *_, **__: posterior)
+    monkeypatch.setattr("cmbforge.platform.models.cobaya.load_model", lambda *_, **__: trained)
+    model = get_model(
+        {
+            "theory": {"camb": {"path": "global"}},
+            "likelihood": {
+                NAME: {"model": "runs/tau", "map": "sky.fits", "unit": "uK"},
+                "other": lambda tau: stats.norm.logpdf(tau, 0.06, 0.004),
+            },
+            "params": {"tau": {"prior": {"min": 0, "max": 1}}, "H0": 67, "zrei": None},
+        }
+    )
+    low, high = (model.logposterior([tau]) for tau in (0.05, 0.06))
+    product = stats.norm(0.0552, (0.002**-2 + 0.004**-2) ** -0.5)
+    assert high.logpost - low.logpost == pytest.approx(product.logpdf(0.06) - product.logpdf(0.05))
+    assert 7 < low.derived[0] < high.derived[0] - 0.5 < 9
 
 
 class Doubler(Theory):

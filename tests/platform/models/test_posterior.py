@@ -1,45 +1,19 @@
 """The posterior object, around densities that are known in closed form."""
 
 import sys
-from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from cmbforge.platform.models.posterior import Posterior
 from cmbforge.platform.models.wording import statement
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.priors.log_uniform import LogUniform
 from cmbforge.simulations.priors.normal import Normal
 
 
-@dataclass
-class Normals:
-    """In place of a network: its outputs are the peaks and widths of independent cut normals."""
-
-    priors: Priors
-
-    def draws(self, outputs, count, seed=0):
-        shares = stats.qmc.Sobol(len(self.priors), rng=seed).random_base2(count.bit_length())
-        return self._normals(outputs).ppf(shares[:count])
-
-    def log_density(self, outputs, points):
-        return self._normals(outputs).logpdf(points).sum(axis=-1)
-
-    def _normals(self, outputs):
-        peak, width = outputs[:, None, :, 0], outputs[:, None, :, 1]
-        cuts = ((edge - peak) / width for edge in (self.priors.low, self.priors.high))
-        return stats.truncnorm(*cuts, peak, width)
-
-
-def posterior_of(priors, *fills, source="sky"):
-    return Posterior(Normals(Priors(priors)), np.array(fills, float), source)
-
-
 @pytest.fixture
-def pair():
+def pair(posterior_of):
     return posterior_of({"tau": (0.03, 0.08), "r": (0, 0.04)}, [(0.054, 0.002), (0, 0.0016)])
 
 
@@ -61,7 +35,7 @@ def test_it_shows_a_measurement_and_a_limit(pair):
     ]
 
 
-def test_its_html_is_escaped():
+def test_its_html_is_escaped(posterior_of):
     html = posterior_of({"<b>": (0, 1)}, [(0, 0.1)], source="<script>")._repr_html_()
     assert "<script>" not in html and "<b>" not in html and "&lt; 0.20 (95%)" in html
 
@@ -74,18 +48,20 @@ def test_its_html_is_escaped():
         ((0, 1), (0.3, 2), "= 0.50 ±", "has no upper limit; train with a wider prior"),
     ],
 )
-def test_an_edge_that_is_not_physical_asks_for_a_wider_prior(prior, normal, said, words):
+def test_an_edge_that_is_not_physical_asks_for_a_wider_prior(
+    posterior_of, prior, normal, said, words
+):
     posterior = posterior_of({"x": prior}, [normal])
     assert statement(posterior.parameters["x"]).startswith(said)
     assert [words in message for message in posterior.messages] == [True]
 
 
-def test_the_lower_edge_of_a_log_uniform_prior_is_not_physical():
+def test_the_lower_edge_of_a_log_uniform_prior_is_not_physical(posterior_of):
     (message,) = posterior_of({"r": LogUniform(1e-3, 1)}, [(0, 1e-3)]).messages
     assert "its limit moves with that edge" in message
 
 
-def test_fills_are_pooled_as_a_mixture(rng):
+def test_fills_are_pooled_as_a_mixture(posterior_of, rng):
     posterior = posterior_of({"x": (-9, 9)}, [(-1, 0.5)], [(2, 1)])
     fills, x = stats.norm([[-1], [2]], [[0.5], [1]]), np.linspace(-3, 5, 9)
     np.testing.assert_allclose(np.exp(posterior.log_prob({"x": x})), fills.pdf(x).mean(axis=0))
@@ -116,7 +92,7 @@ def test_the_density_broadcasts_and_ends_at_the_bounds(pair):
     assert np.isnan(pair.log_prob({"tau": np.nan, "r": 0}))
 
 
-def test_the_likelihood_has_the_prior_divided_out():
+def test_the_likelihood_has_the_prior_divided_out(posterior_of):
     variance = 1 / (0.05**-2 + 0.1**-2)
     peak = variance * (0.91 / 0.05**2 + 1.05 / 0.1**2)
     posterior = posterior_of({"amplitude": Normal(1.05, 0.1)}, [(peak, variance**0.5)])
@@ -164,7 +140,7 @@ def test_without_getdist_the_extra_is_named(pair, monkeypatch):
         pair.to_getdist()
 
 
-def test_the_triangle_has_a_panel_for_each_pair(pair, tmp_path):
+def test_the_triangle_has_a_panel_for_each_pair(posterior_of, pair, tmp_path):
     figure = pair.plot({"tau": 0.07})
     figure.savefig(tmp_path / "triangle.png", dpi=30)
     joint = figure.axes[2]
