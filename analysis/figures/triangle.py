@@ -18,6 +18,8 @@ SHOWN = 0.9995  # of the draws, from either end
 def triangle_figure(draws: Array, priors: Priors, marks: Sequence[float | None]) -> Figure:
     """From `(draw, parameter)`, with a line at each of `marks` that is not None."""
     ends = np.quantile(draws, [1 - SHOWN, SHOWN], axis=0).T
+    has_no_width = ends[:, :1] == ends[:, 1:]  # as for a forced map far beyond a prior's edge
+    ends = np.where(has_no_width, [*priors.bounds.values()], ends)
     ranges = [
         (low, high) if mark is None else (min(low, mark), max(high, mark))
         for (low, high), mark in zip(ends, marks, strict=True)

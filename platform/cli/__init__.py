@@ -12,6 +12,7 @@ from cmbforge.simulations.errors import InputError
 
 
 def main() -> None:
+    """Run the command. A user's mistake or a fault of the system ends it with one sentence."""
     # Idle threads spin by default, which slows a run tenfold when anything else wants a core.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")

@@ -56,6 +56,7 @@ Polarisation = Annotated[list[str] | None, _fact("cosmo (the default) or iau, wh
 
 
 def names_in(text: str) -> tuple[str, ...]:
+    """From `a,b` or `[a, b]`."""
     return tuple(name.strip() for name in text.strip("[]").split(","))
 
 
@@ -68,6 +69,7 @@ def map_options(
     columns: ColumnsOption,
     polarisation: Polarisation,
 ) -> MapOptions:
+    """From the flags, each given once or once for each channel."""
     from cmbforge.platform.files.map_options import MapOptions
 
     return MapOptions.from_lists(

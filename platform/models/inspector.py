@@ -36,6 +36,7 @@ class Weigher:
 
     @classmethod
     def unadapted(cls, estimator: NeuralEstimator) -> Self:
+        """With any Wiener filter of its own still to be adapted or restored."""
         design = estimator.design
         sizes = design.nside, 3 * design.nside - 1, design.fields
         if isinstance(estimator.network, Weighted) or not suits_wiener(*sizes):
@@ -61,6 +62,8 @@ class Weigher:
 
 @dataclass(frozen=True)
 class Inspector:
+    """Says how a map differs from those that a model was trained on."""
+
     typicality: Typicality
     weigher: Weigher | None
     """None where only the plain spectrum is checked: for classes, and in a model of format 1."""
@@ -95,12 +98,14 @@ class Inspector:
         return cls(typicality, weigher)
 
     def arrays(self) -> dict[str, Array]:
+        """All that is saved of it, by name."""
         wiener = self.weigher and self.weigher.wiener
         own = wiener.state_dict() if wiener else {}
         return self.typicality.arrays() | {OWN_WEIGHTING + k: v.numpy() for k, v in own.items()}
 
     @classmethod
     def from_arrays(cls, estimator: NeuralEstimator, arrays: Mapping[str, Array]) -> Self:
+        """The inverse of `arrays`."""
         typicality = Typicality.from_arrays(estimator.design.fields, estimator.priors.names, arrays)
         weigher = Weigher.unadapted(estimator) if typicality.viewer.gains.size else None
         if weigher and weigher.wiener:

@@ -109,6 +109,7 @@ def noise_map_counts(store: Dataset) -> dict[int, int]:
 
 
 def write_standing(model: UPath, fault: str | None) -> None:
+    """Record in a model's folder why it has failed its checks, or None if it has passed."""
     write_atomically(model / STANDING, json.dumps({"fault": fault}, indent=2).encode())
 
 

@@ -147,3 +147,9 @@ def test_the_triangle_has_a_panel_for_each_pair(posterior_of, pair, tmp_path):
     assert (joint.get_xlabel(), joint.get_ylabel()) == (r"$\tau$", "$r$")
     assert joint.get_xlim()[1] >= 0.07 and joint.get_ylim()[1] < 0.01
     assert posterior_of({"r": LogUniform(0.1, 9)}, [(3, 1)]).plot().axes[0].get_xscale() == "log"
+
+
+def test_a_posterior_with_no_width_gets_a_plot_and_no_limit(posterior_of):
+    posterior = posterior_of({"x": (1, 2)}, [(1.01, 1e-30)])
+    assert "upper_limit_95" not in posterior.parameters["x"]
+    assert posterior.plot().axes[0].get_xlim() == (1, 2)
