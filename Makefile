@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 PYTEST := OMP_WAIT_POLICY=PASSIVE OPENBLAS_THREAD_TIMEOUT=16 \
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test quick check
+.PHONY: install demo docs test quick check
 
 install: $(INSTALLED)
 
@@ -17,6 +17,9 @@ $(INSTALLED): pyproject.toml constraints.txt .python-version
 
 demo: $(INSTALLED)
 	$(BIN)/cmbforge run tau --out runs/demo
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/make_api.py
 
 test: check
 	$(PYTEST)

@@ -1,13 +1,12 @@
 """`cmbforge forecast`: what an experiment can measure and what it needs, with no map simulated."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from torch import nn
 
 from cmbforge.analysis.classical import fisher_bound
 from cmbforge.platform.assembly import build_simulator
-from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.loading import ExperimentSource, load_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.parts.own_classes import find_class
 from cmbforge.platform.reports.score_tables import Table
@@ -27,7 +26,9 @@ class Forecast:
     """At the centre of the prior. None where the maps do not constrain a parameter, or no figure
     can be given."""
     fisher_method: str | None
+    """How the bound was computed."""
     disk_bytes: int
+    """The size of the store."""
     memory_bytes: int
     """A rough figure for one training worker. It does not grow with the number of maps."""
     withheld: str | None = None
@@ -44,17 +45,17 @@ class Forecast:
         )
 
 
-def forecast(experiment: str | Path | Experiment) -> Forecast:
-    """The information limit, disk and memory of an experiment. It simulates no map.
+def forecast(experiment: ExperimentSource) -> Forecast:
+    """Give the information limit, and the disk and memory needed. It simulates no map.
 
     Args:
-        experiment: A preset's name, a YAML file, or what `load_experiment` gave.
+        experiment: A preset's name, an experiment file, a dict of settings, or an `Experiment`.
 
     Returns:
-        The Fisher σ of each parameter in its own units, and the sizes.
+        Each parameter's Fisher σ at the centre of the prior, in its own unit, and sizes in bytes.
 
     Raises:
-        InputError: If the experiment, or a file or a class that it names, cannot be read.
+        InputError: If the experiment or one of its files has a mistake.
     """
     experiment = load_experiment(experiment)
     bound = fisher_bound(build_simulator(experiment))

@@ -1,11 +1,8 @@
 """`cmbforge run`: simulate, train and evaluate."""
 
-from pathlib import Path
-
 from cmbforge.platform.evaluate import Result, evaluate
-from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.loading import ExperimentSource, load_experiment
 from cmbforge.platform.experiment.own_code import own_classes, plugin_paths
-from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked
 from cmbforge.platform.runs.folder import RunFolder
 from cmbforge.platform.runs.training_job import check_network
@@ -15,7 +12,7 @@ from cmbforge.platform.train import train_network
 
 
 def run(
-    experiment: str | Path | Experiment,
+    experiment: ExperimentSource,
     out: Location,
     *,
     workers: int | None = None,
@@ -24,10 +21,13 @@ def run(
     """From nothing to a report in the folder `out`. Run again, it continues where it stopped.
 
     Args:
-        experiment: A preset's name, an experiment file, or an experiment.
+        experiment: A preset's name, an experiment file, a dict of settings, or an `Experiment`.
         out: A folder or a bucket's URL, for the maps, the model and the report.
         workers: How many of Ray's workers simulate and train. By default all cores or GPUs work.
         address: The Ray cluster to join. By default RAY_ADDRESS, or else this machine.
+
+    Returns:
+        The verdict and the scores on the test maps, as `evaluate` gives them.
 
     Raises:
         InputError: The experiment has a mistake, or `out` holds another one.

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from cmbforge.platform.assembly import build_mask, build_simulator, input_digest
-from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.loading import ExperimentSource, load_experiment
 from cmbforge.platform.experiment.own_code import plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location
@@ -18,13 +17,28 @@ from cmbforge.simulations.conventions import Array
 
 
 def simulate(
-    experiment: str | Path | Experiment,
+    experiment: ExperimentSource,
     out: Location,
     *,
     workers: int | None = None,
     address: str | None = None,
 ) -> Store:
-    """Simulate into the store `out`. Run again, it makes only what is missing or damaged."""
+    """Simulate an experiment's maps into a store. Run again, it makes what is missing or damaged.
+
+    Args:
+        experiment: A preset's name, an experiment file, a dict of settings, or an `Experiment`.
+        out: A folder or a bucket's URL.
+        workers: How many tasks run at a time. By default, one for each core. The maps do not
+            depend on it.
+        address: The Ray cluster to join. By default RAY_ADDRESS, or else this machine.
+
+    Returns:
+        The complete store.
+
+    Raises:
+        InputError: If the experiment has a mistake, `out` holds another one, or the disk is too
+            small.
+    """
     experiment = load_experiment(experiment)
     source = _Simulation(experiment, input_digest(experiment), workers)
     with ray_session(address, workers=workers, py_modules=plugin_paths(experiment), lazy=True):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cmbforge.platform.evaluate import check_intervals
-from cmbforge.platform.experiment.loading import load_experiment
+from cmbforge.platform.experiment.loading import ExperimentSource, load_experiment
 from cmbforge.platform.experiment.own_code import own_classes, plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked, remove_partial_files
@@ -26,7 +26,7 @@ GPU_DRIVER = Path("/dev/nvidiactl")
 
 
 def train(
-    experiment: str | Path | Experiment,
+    experiment: ExperimentSource,
     data: Location,
     out: Location,
     *,
@@ -36,12 +36,15 @@ def train(
     """Train on the store `data`, into the folder `out`. Run again, it resumes.
 
     Args:
-        experiment: A preset's name, an experiment file, or an experiment.
+        experiment: A preset's name, an experiment file, a dict of settings, or an `Experiment`.
         data: A store of the experiment's sky and instrument.
         out: A folder or a bucket's URL.
         workers: How many of Ray Train's workers share each batch. By default one for each GPU,
             or else one with all the cores.
         address: The Ray cluster to join. By default RAY_ADDRESS, or else this machine.
+
+    Returns:
+        The run's folder. `evaluate` and `load_model` take its `path`.
 
     Raises:
         InputError: The store or `out` is of another experiment, or the network's intervals do

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cmbforge.platform.evaluate import Result, evaluate
 from cmbforge.platform.experiment.loading import (
+    ExperimentSource,
     experiment_yaml,
     load_experiment,
     validate_experiment,
@@ -38,7 +39,9 @@ class Search:
     """The outcome of `tune`: every trial, best first, and the best one's experiment."""
 
     leaderboard: Table
+    """A row for each trial."""
     best: Experiment
+    """The settings of the best trial."""
     result: Result
     """Of the best trial alone, on the test maps."""
 
@@ -50,7 +53,7 @@ class Search:
 
 
 def tune(
-    experiment: str | Path | Experiment,
+    experiment: ExperimentSource,
     data: Location,
     out: Location,
     *,
@@ -64,12 +67,17 @@ def tune(
     Run again, it continues, also to a larger budget.
 
     Args:
-        experiment: A preset's name, an experiment file, or an experiment.
+        experiment: A preset's name, an experiment file, a dict of settings, or an `Experiment`.
         data: A store of the experiment's sky and instrument.
         out: A folder or a bucket's URL. It ends as a run of the best trial.
+        trials: How many networks to try. By default 20, if there is no limit in time.
+        minutes: The time for the whole search.
         workers: The most that all trials have between them at one time. By default one for each
             GPU, or else for each core.
         address: The Ray cluster to join. By default RAY_ADDRESS, or else a private Ray.
+
+    Returns:
+        The leaderboard, and the best trial's experiment and scores.
 
     Raises:
         InputError: The search has a mistake, `out` holds another one, or no trial finishes.

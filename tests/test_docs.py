@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import partialmethod
 from pathlib import Path
 
 import healpy as hp
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import cmbforge
+from cmbforge import Model, load_experiment
 from cmbforge.platform.cli import app
 from cmbforge.platform.runtime.session import ray_session
 
@@ -31,6 +34,13 @@ def commands(page):
     lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
     words = [shlex.split(line, comments=True) for line in lines]
     return [line[1:] for line in words if line[:1] == ["cmbforge"]]
+
+
+def made_small(function):
+    """A function of an experiment, at the size of the commands."""
+    if function is load_experiment:
+        return lambda *arguments, **named: function(function(*arguments, **named), SMALL)
+    return lambda source, *rest, **named: function(load_experiment(source, SMALL), *rest, **named)
 
 
 @pytest.fixture(scope="module")
@@ -73,8 +83,12 @@ def test_a_page_runs(page, folder, monkeypatch):
         arguments = [*words, *small, *EXTRAS.get(words[0], [])]
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0 and result.stdout, (words, result.output)
+    for name in ("load_experiment", "run", "simulate", "train", "tune"):
+        monkeypatch.setitem(vars(cmbforge), name, made_small(getattr(cmbforge, name)))
+    monkeypatch.setattr(Model, "posterior", partialmethod(Model.posterior, force=True))
+    names = {}
     for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), {})
+        exec(compile(block, page.name, "exec"), names)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

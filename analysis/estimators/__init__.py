@@ -40,11 +40,11 @@ class ClassicalEstimator(ABC):
 
     @classmethod
     def applies(cls, simulator: Simulator) -> bool:
-        """Whether it is meant for such an experiment at all."""
+        """Whether it is meant at all for the experiment that `simulator` draws."""
         return True
 
     def measure(self, maps: Array) -> Array:
-        """From maps to what `estimate` needs of each, `(sample, ...)`: by default, all."""
+        """From `maps` to what `estimate` needs of each, `(sample, ...)`: by default, all."""
         return maps.copy()
 
     @abstractmethod

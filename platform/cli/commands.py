@@ -117,9 +117,7 @@ def evaluate(
     allow: opt.Allow = None,
 ) -> None:
     """Score a run beside the classical estimators, and write its report."""
-    print_evaluation(
-        cmbforge.evaluate(run, data=data, overrides=tuple(overrides or ()), allow=allow or ())
-    )
+    print_evaluation(cmbforge.evaluate(run, data=data, overrides=overrides, allow=allow or ()))
 
 
 @app.command()
@@ -245,12 +243,10 @@ def import_(
 ) -> None:
     """Turn your own simulations into a store."""
     settings = _load(experiment, overrides)
-    from cmbforge.platform.importing import import_maps
-
     options = opt.map_options(
         unit, ordering, frame, beam_arcmin, frequency_ghz, columns, polarisation
     )
-    store = import_maps(
+    store = cmbforge.import_maps(
         settings,
         folder,
         table,
@@ -280,10 +276,10 @@ def noise(
     polarisation: opt.Polarisation = None,
 ) -> None:
     """Measure a noise spectrum and a variance map from the half difference of two half maps."""
-    from cmbforge.platform.noise_command import measure_noise
-
     given = opt.map_options(unit, ordering, frame, None, frequency_ghz, columns, polarisation)
     (options,) = given.for_channels(1)
     picked = opt.names_in(mask_columns) if mask_columns else None
-    measured = measure_noise(half1, half2, out, mask=mask, mask_columns=picked, options=options)
+    measured = cmbforge.measure_noise(
+        half1, half2, out, mask=mask, mask_columns=picked, options=options
+    )
     print(measured.table, measured.plot, measured.variance_map, sep="\n")

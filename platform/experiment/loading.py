@@ -42,7 +42,8 @@ def load_experiment(source: ExperimentSource, overrides: Overrides | None = None
             `extends`), or an `Experiment`.
         overrides: Changes, applied in order, as `{"instrument.noise.sigma": 0.1}`. A dict as a
             value is laid over its section, and None unsets. Texts such as
-            `"instrument.noise.sigma=0.1"`, which `--set` takes, will do too.
+            `"instrument.noise.sigma=0.1"`, which `--set` takes, will do too. An array may stand
+            for the path of a map, a spectrum or a beam.
 
     Returns:
         The experiment, with defaults filled in and paths made absolute.

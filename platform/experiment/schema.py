@@ -96,6 +96,12 @@ class EvaluationSettings(Section):
 
 
 class Experiment(Shown, Section):
+    """A sky, an instrument, a network and its training, checked and frozen.
+
+    `load_experiment` makes one, or a changed copy. Its attributes are the sections and the keys of
+    an experiment file, as in `experiment.sky.nside`.
+    """
+
     seed: NonNegativeInt = 1
     sky: AnySky
     instrument: InstrumentSettings = InstrumentSettings()

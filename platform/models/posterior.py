@@ -91,11 +91,11 @@ class Posterior(Shown):
         return self._quantile(name, tail), self._quantile(name, 1 - tail)
 
     def upper_limit(self, name: str, level: float = 0.95) -> float:
-        """The value below which the parameter lies with probability `level`. See `interval`."""
+        """The value below which the parameter `name` lies with probability `level`."""
         return self._quantile(name, _checked(level))
 
     def lower_limit(self, name: str, level: float = 0.95) -> float:
-        """The value above which the parameter lies with probability `level`. See `interval`."""
+        """The value above which the parameter `name` lies with probability `level`."""
         return self._quantile(name, 1 - _checked(level))
 
     def sample(self, n: int, *, rng: np.random.Generator | int | None = None) -> NamedDraws:
@@ -137,7 +137,7 @@ class Posterior(Shown):
     def log_likelihood(self, points: Points) -> Any:
         """`log_prob` with the training prior divided out: ln L, up to a constant for each sky.
 
-        It takes and gives what `log_prob` does, and is −∞ outside the range that was trained.
+        It takes `points` as `log_prob` does, and is −∞ outside the range that was trained.
         """
         return self._log_density(self._as_array(points), over_prior=True)
 

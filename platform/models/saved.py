@@ -271,6 +271,9 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         allow: The classes of your own that the model may import, as `package.module:Name`.
             Importing one runs its code.
 
+    Returns:
+        The model, on the CPU.
+
     Raises:
         InputError: If there is no model, if it is damaged or of a newer cmbforge, or if it needs
             a class that `allow` does not name.

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import rich.progress
@@ -65,6 +66,8 @@ class Bar:
 def progress(title: str, total: int) -> Iterator[Bar]:
     """Show a job of `total` steps for the length of a block."""
     console = Console(stderr=True)
+    # In a notebook, rich can redraw a bar only within a widget.
+    is_live = bool(find_spec("ipywidgets")) if console.is_jupyter else console.is_terminal
     display = rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
         rich.progress.BarColumn(),
@@ -72,7 +75,7 @@ def progress(title: str, total: int) -> Iterator[Bar]:
         rich.progress.TimeRemainingColumn(elapsed_when_finished=True),
         rich.progress.TextColumn("{task.fields[detail]}", markup=False),
         console=console,
-        disable=not (console.is_terminal or console.is_jupyter),
+        disable=not is_live,
         redirect_stdout=False,
         refresh_per_second=4,
     )

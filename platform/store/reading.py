@@ -19,6 +19,12 @@ from cmbforge.simulations.skies import SkyTraits
 
 @dataclass(frozen=True, repr=False)
 class Store(Shown):
+    """Labelled maps in three splits that share no sky, on a disk or in a bucket.
+
+    Attributes:
+        path: Where it is. `xarray.open_zarr(path, group="train")` reads it too.
+    """
+
     path: UPath
     record: Record
 
@@ -68,7 +74,13 @@ class Store(Shown):
             )
 
     def split(self, name: Split) -> StoredSplit:
-        """The maps of "train", "val" or "test", to be read a chunk at a time."""
+        """The maps of the split `name`: "train", "val" or "test".
+
+        Returns:
+            Chunks, whose lengths are in `sizes`. `read(index)` gives one, with its `maps`
+            `(sample, channel × field, cell)`, `parameters` `(sample, parameter)`, `sky` ids and
+            any `nuisances`. A damaged chunk raises `InputError`.
+        """
         return StoredSplit(self.path, self.record.layout(name))
 
     def _shown(self) -> Summary:
@@ -82,7 +94,17 @@ class Store(Shown):
 
 
 def open_store(path: Location) -> Store:
-    """A store whose writing has finished. Each chunk is checked as it is read."""
+    """Open a store whose writing has finished. Each chunk is checked as it is read.
+
+    Args:
+        path: The `out` of `simulate` or `import_maps`, or a run's `data.zarr`.
+
+    Returns:
+        The store, with none of its maps read yet.
+
+    Raises:
+        InputError: If there is no store, or it is incomplete, damaged or of a newer format.
+    """
     root = as_path(path)
     record = Record.read(root)
     if record is None:

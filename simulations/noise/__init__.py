@@ -27,9 +27,10 @@ class Noise(ABC):
         """
 
     def covariance(self, mask: Array) -> Array | None:
-        """In µK², over the flattened `(field, kept cell)` index; None unless the noise is Gaussian.
+        """In µK², over the flattened `(field, cell)` index of the cells that `mask` keeps.
 
-        A diagonal covariance is returned as a vector. Without one, no likelihood is exact.
+        A diagonal covariance is returned as a vector. It is None unless the noise is Gaussian, and
+        then no likelihood is exact.
         """
         return None
 

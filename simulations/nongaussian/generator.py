@@ -19,10 +19,23 @@ def fnl_pairs(
     *,
     rng: np.random.Generator,
 ) -> tuple[Array, Array]:
-    """a^G and a^NG in µK, each complex64 `(n, field, alm)` in healpy's order.
+    """The two parts of skies with local non-Gaussianity, a = a^G + f_NL a^NG.
 
-    `fields` "T" gives T; "TE" and "TQU" give T and E; "QU" gives E. The first call for a
-    cosmology runs CAMB, which takes seconds, and the last few tables are kept in memory.
+    The first call for a cosmology runs CAMB, which takes seconds, and the last few tables are kept
+    in memory.
+
+    Args:
+        n: The number of skies.
+        lmax: The highest multipole.
+        cosmology: "wmap5", "planck2018", or CAMB's parameters as changes to the latter.
+        fields: "T" gives T; "TE" and "TQU" give T and E; "QU" gives E.
+        rng: The source of all random numbers.
+
+    Returns:
+        a^G and a^NG in µK, each complex64 `(n, field, alm)` in healpy's order.
+
+    Raises:
+        InputError: For an unknown cosmology or unknown fields.
     """
     # The key keeps a name as it is: parameters are changes to planck2018, and a name is not.
     key = cosmology if isinstance(cosmology, str) else tuple(resolve_cosmology(cosmology).items())

@@ -22,11 +22,23 @@ def gaussian_maps(
     *,
     rng: np.random.Generator,
 ) -> Array:
-    """One Gaussian sky for each row of the spectra, as float32 NESTED `(sample, field, cell)`.
+    """One Gaussian sky for each row of the spectra. No beam or pixel window is applied.
 
-    Each spectrum is C_ℓ in µK², `(sample, lmax + 1)`, or None for zero. The fields are T for `tt`
-    alone, QU for `ee` or `bb` without it, and TQU for both. No beam or pixel window is applied,
-    and polarisation starts at ℓ = 2.
+    Args:
+        nside: The maps' resolution, a power of two.
+        tt: C_ℓ in µK², `(sample, lmax + 1)`, or None for zero.
+        ee: The same of E. Polarisation starts at ℓ = 2.
+        bb: The same of B.
+        te: The same between T and E, which needs `tt` and `ee`.
+        rng: The source of all random numbers.
+
+    Returns:
+        Float32 NESTED maps in µK, `(sample, field, cell)`. The fields are T for `tt` alone, QU for
+        `ee` or `bb` without it, and TQU for both.
+
+    Raises:
+        InputError: If the spectra differ in shape, are negative or not finite, or have te² above
+            tt × ee.
     """
     check_nside(nside)
     given = {"tt": tt, "ee": ee, "bb": bb, "te": te}

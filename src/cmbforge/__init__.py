@@ -16,19 +16,25 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 _HOMES = {
+    "ClassicalEstimator": "analysis.estimators",
     "Experiment": "platform.experiment.schema",
+    "Forecast": "platform.forecast",
     "Foreground": "simulations.galaxy",
     "GaussianSky": "simulations.skies",
     "InputError": "simulations.errors",
+    "MapFacts": "platform.files.map_facts",
     "Model": "platform.models.saved",
     "Noise": "simulations.noise",
     "NoiseMeasurement": "platform.noise_command",
     "Posterior": "platform.models.posterior",
     "Prediction": "platform.predict",
     "Prior": "simulations.priors.protocol",
+    "Priors": "simulations.priors",
+    "Result": "platform.evaluate",
     "RunFolder": "platform.runs.folder",
     "Signal": "simulations.skies",
     "Store": "platform.store.reading",
+    "Withheld": "analysis.estimators",
     "evaluate": "platform.evaluate",
     "fit": "platform.runs.fitting",
     "forecast": "platform.forecast",
@@ -50,6 +56,12 @@ _WITH_COBAYA = {"CobayaLikelihood": "platform.models.cobaya"}
 _FOLDERS = ("analysis", "platform", "simulations", "training")
 
 if TYPE_CHECKING:
+    from cmbforge.analysis.estimators import ClassicalEstimator as ClassicalEstimator
+    from cmbforge.analysis.estimators import Withheld as Withheld
+    from cmbforge.simulations.priors import Priors as Priors
+    from cmbforge.platform.files.map_facts import MapFacts as MapFacts
+    from cmbforge.platform.evaluate import Result as Result
+    from cmbforge.platform.forecast import Forecast as Forecast
     from cmbforge.platform.runs.fitting import fit as fit
     from cmbforge.platform.models.posterior import Posterior as Posterior
     from cmbforge.platform.predict import Prediction as Prediction

@@ -19,7 +19,16 @@ class HealpixConv(nn.Module):
     in the order self, NW, N, NE, E, SE, S, SW, W, and starts as a `Conv1d`'s does. The numbers are
     those of the paper's gather and stride-9 `Conv1d`, computed as a 3×3 convolution of the twelve
     faces. The kernel follows the grid, so the layer is not equivariant under general rotations.
-    Outside a `patch`, the input counts as zero and the output is zero.
+
+    Args:
+        nside: The resolution of the input and the output.
+        in_channels: The number of maps that it takes for each sample.
+        out_channels: The number that it gives.
+        patch: The part of the sky to work on. Outside it, the input counts as zero and the output
+            is zero.
+
+    Raises:
+        InputError: When it is called with maps of another shape.
     """
 
     taps: Tensor

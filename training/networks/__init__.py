@@ -95,22 +95,24 @@ def build_network(
     mask: Array | None = None,
     **options: Any,
 ) -> nn.Module:
-    """A network by name, or a class of the user's own as `package.module:Name`.
+    """An untrained network.
 
     Args:
-        name: "harmonic", "nnhealpix", "resnet", "graph", "planar", or the class.
-        nside: Of the maps, which are NESTED.
-        channels: The length of the maps' field axis.
-        outputs: How many numbers it gives for each map.
-        fields: Of each channel. By default, two channels are Q and U, and three are T, Q and U.
-        mask: True where the sky is seen, `(cell,)`.
-        **options: The network's own.
+        name: harmonic, nnhealpix, planar, resnet, graph, or a class of your own as
+            `package.module:Name`.
+        nside: The maps' resolution.
+        channels: The number of maps for each sample: the fields of all channels together.
+        outputs: The number of values that it gives for each sample.
+        fields: T, QU or TQU. By default two maps are Q and U, three are T, Q and U, and any other
+            number are T.
+        mask: True where the sky is kept, `(cell,)`, NESTED.
+        **options: The network's own, as in an experiment's `model` section.
 
     Returns:
-        A module that maps `(batch, channels, cells)` to `(batch, outputs)`.
+        A module from NESTED `(batch, channels, cells)` to `(batch, outputs)`.
 
     Raises:
-        InputError: If there is no such network, or an option is unknown or wrong.
+        InputError: For an unknown name or option, or a class that is no `torch.nn.Module`.
     """
     fields = fields or _USUAL_FIELDS.get(channels, "T")
     sizes = {"nside": nside, "channels": channels, "outputs": outputs}
