@@ -17,6 +17,7 @@ from cmbforge.analysis.gaussian.aliasing import aliases_evenly, is_aliased
 from cmbforge.analysis.gaussian.full_sky import FullSky, is_isotropic
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.gaussian.nuisances import (
+    FACTORS,
     at_best,
     has_gaussian_noise,
     has_rigid_foregrounds,
@@ -60,7 +61,8 @@ class GaussianBound:
                 known, unknown = map(self._from_spectra, [self.gaussian.holding(held), instrument])
                 added = unknown**2 - np.where(np.isfinite(known), known, 0) ** 2
                 sigma = np.sqrt(sigma**2 + added.clip(0))
-                approximations.append(f"with the cost of {', '.join(held)} taken from the spectra")
+                titles = " and ".join(FACTORS[factor] for factor in held)
+                approximations.append(f"with the cost of {titles} taken from the spectra")
         else:
             source = f"the full-sky spectra up to ℓ = {instrument.lmax}"
             sigma = self._from_spectra(instrument)

@@ -44,7 +44,7 @@ def _likelihood(gaussian: GaussianModel) -> Likelihood:
     except Withheld:
         if not is_isotropic(gaussian.instrument):
             raise
-    return HarmonicLikelihood(gaussian.harmonics)
+    return HarmonicLikelihood(gaussian.harmonics, gaussian.lost_information)
 
 
 PART = Exact

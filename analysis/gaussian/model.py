@@ -25,6 +25,7 @@ from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
 
+GREATEST_LOSS = 0.75  # of the information: error bars are then twice as wide as they could be
 TOLERATED_WIDENING = 0.1  # of σ, between the centre of a factor's prior and its tails
 
 
@@ -58,10 +59,23 @@ class GaussianModel:
             return self.sky
         return replace(self.sky, channel=self.holding(FACTORS.keys() - free).channels[0])
 
-    @cached_property
+    @property
     def harmonics(self) -> FullSky:
-        """The multipoles that the grid leaves true, for a whole sky with isotropic noise."""
-        return resolved(FullSky(self.spectra, self.instrument))
+        """The multipoles that the grid leaves true, for a whole sky with isotropic noise.
+
+        Raises `Withheld` if they hold little of what the maps say.
+        """
+        if self.lost_information > GREATEST_LOSS or not self._resolved.kept.any():
+            raise Withheld("it would rest on multipoles that the grid distorts")
+        return self._resolved
+
+    @cached_property
+    def lost_information(self) -> float:
+        """The share that `harmonics` misses, for the parameter that suffers most."""
+        spectra, held = self.spectra, self.holding(FACTORS.keys() - self.spectra.factors.keys())
+        whole = spectral_information(self.sky, replace(held, foregrounds=()))
+        used = spectra.without_nuisances(self._resolved.information(spectra.priors.centre))
+        return spectra.loss(used, whole)
 
     @property
     def wants_pixels(self) -> bool:
@@ -95,6 +109,10 @@ class GaussianModel:
             fixed = {f: (p.centre, p.centre) for f, p in channel.nuisances.items() if f in factors}
             channels.append(replace(channel, nuisances=channel.nuisances | Priors(fixed)))
         return replace(instrument, channels=tuple(channels))
+
+    @cached_property
+    def _resolved(self) -> FullSky:
+        return resolved(FullSky(self.spectra, self.instrument))
 
     @cached_property
     def _pixels(self) -> CutSky | Withheld:

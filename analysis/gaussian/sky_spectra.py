@@ -100,6 +100,13 @@ class SkySpectra:
         """From the Fisher matrix of the unknowns to that of the estimated parameters."""
         return marginalised(information, self.cube.information[len(self.estimated) :])
 
+    def loss(self, used: Array, whole: Array) -> float:
+        """The share of the information that one Fisher matrix of the estimated parameters lacks
+        beside another, with the priors, for the parameter that suffers most.
+        """
+        prior = self.cube.information[: len(used)]
+        return float(1 - np.min((used.diagonal() + prior) / (whole.diagonal() + prior)))
+
     @cached_property
     def _centres(self) -> dict[str, Array]:
         return self.factors.named(self.factors.centre)

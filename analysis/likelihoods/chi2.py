@@ -6,7 +6,7 @@ import numpy as np
 
 from cmbforge.analysis.gaussian.full_sky import FullSky
 from cmbforge.analysis.likelihoods import LogLikelihood, contract
-from cmbforge.analysis.likelihoods.harmonic import affordable_maps, lost_information
+from cmbforge.analysis.likelihoods.harmonic import affordable_maps
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.harmonics import cross_spectra
 
@@ -23,9 +23,6 @@ class Chi2Likelihood:
     best_fit = True
     valid = False
     caveat = "It takes each measured C_ℓ as Gaussian, which biases it at low ℓ."
-
-    def __post_init__(self) -> None:
-        lost_information(self.model)
 
     @property
     def capacity(self) -> int:

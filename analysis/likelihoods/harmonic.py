@@ -1,18 +1,15 @@
 """The exact likelihood of a full sky with isotropic noise."""
 
-from dataclasses import replace
 
 import numpy as np
 
 from cmbforge.analysis.gaussian.full_sky import FullSky
 from cmbforge.analysis.gaussian.sky_spectra import invert
-from cmbforge.analysis.gaussian.spectral_information import spectral_information
-from cmbforge.analysis.likelihoods import TOLERATED_LOSS, LogLikelihood, Withheld, contract
+from cmbforge.analysis.likelihoods import TOLERATED_LOSS, LogLikelihood, contract
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE
 
-GREATEST_LOSS = 0.75  # the error bars are then twice as wide as they could be
 CELL_BUDGET = 5e8  # values of all the maps together: the transforms then take under a minute
 
 
@@ -29,22 +26,21 @@ class HarmonicLikelihood:
     """The Wishart form  −2 ln L = Σ_ℓ (2ℓ + 1) [tr(C_ℓ⁻¹ Ĉ_ℓ) + ln det C_ℓ],  noise included.
 
     Foreground templates T add T Tᵀ to the covariance, which Woodbury's identity takes out again.
-    Raises `Withheld` if the model's multipoles hold little of what the maps say.
+    `loss` is the share of the information that the model's multipoles miss.
     """
 
     best_fit = False
     valid = True
 
-    def __init__(self, model: FullSky) -> None:
+    def __init__(self, model: FullSky, loss: float) -> None:
         self.model = model
         self.capacity = affordable_maps(model)
         self.caveat = None
-        loss = lost_information(model)
         if loss > TOLERATED_LOSS:
-            self.caveat = (
-                f"It goes up to ℓ = {np.nonzero(model.kept)[0].max()}, as far as the grid is true, "
-                f"and so misses {loss:.0%} of the information."
-            )
+            reach = f"ℓ = {np.nonzero(model.kept)[0].max()}, as far as the grid is true"
+            if model.spectra.noise_varies and not model.spare:
+                reach += ", measures the noise level on those multipoles alone"
+            self.caveat = f"It goes up to {reach}, and so misses {loss:.0%} of the information."
         self.templates = model.residual_templates if model.instrument.foregrounds else None
 
     def measure(self, maps: Array) -> Array:
@@ -95,20 +91,3 @@ class HarmonicLikelihood:
         kept = self.model.kept
         entries: Array = matrices[..., np.triu(kept[:, :, None] & kept[:, None, :])]
         return entries
-
-
-def lost_information(model: FullSky) -> float:
-    """The share that the model's multipoles miss, for the parameter that suffers most.
-
-    Raises `Withheld` if that is most of it.
-    """
-    spectra, instrument = model.spectra, replace(model.instrument, foregrounds=())
-    if spectra.channel:
-        instrument = replace(instrument, channels=(spectra.channel,))
-    whole = spectral_information(replace(spectra, channel=None), instrument).diagonal()
-    used = spectra.without_nuisances(model.information(spectra.priors.centre)).diagonal()
-    prior = spectra.cube.information[: len(used)]
-    loss = float(1 - np.min((used + prior) / (whole + prior)))
-    if loss > GREATEST_LOSS or not model.kept.any():
-        raise Withheld("it would rest on multipoles that the grid distorts")
-    return loss

@@ -154,9 +154,7 @@ def _unused_noise(model: CutSky, information: Array) -> str | None:
         return None
     certain = information.copy()
     certain[-1, :-1] = certain[:-1, -1] = 0
-    used, whole = (spectra.without_nuisances(each).diagonal() for each in (information, certain))
-    prior = spectra.cube.information[: len(used)]
-    loss = 1 - np.min((used + prior) / (whole + prior))
+    loss = spectra.loss(*map(spectra.without_nuisances, (information, certain)))
     if loss <= TOLERATED_LOSS:
         return None
     return (

@@ -93,6 +93,20 @@ def test_the_error_bar_of_ksw_grows_with_fnl(tables):
     assert found.sigma.mean() == pytest.approx(found.mean.std(), rel=0.2)
 
 
+def test_under_a_normal_prior_ksw_gives_the_posterior_over_uncertain_noise(tables):
+    changes = ["sky.priors.fnl={normal: [100, 200]}", "instrument.noise.sigma=20"]
+    changes.append("instrument.nuisance.noise_level=[0.5, 1.5]")
+    simulator = build_simulator(load_experiment("fnl-quick", [*SMALL, *changes]), dict(tables))
+    found, samples = baselines(simulator), simulator.simulate(1, "test", range(1000))
+    ksw, bound = found.estimates(samples.maps)["ksw"], found.bound()
+
+    expected = (bound.sigma["fnl"] ** -2 + 200**-2) ** -0.5
+    assert np.std(ksw.mean - samples.parameters) == pytest.approx(expected, rel=0.08)
+    assert ksw.covers(samples.parameters, 0.68).mean() == pytest.approx(0.68, abs=0.045)
+    assert bound.best_scores["mae"] == pytest.approx(expected * np.sqrt(2 / np.pi), rel=0.01)
+    assert "noise_level" in found.estimators["ksw"].caveat
+
+
 def test_a_foreground_costs_the_modes_that_it_lies_in(tables):
     clean = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
     radial, instrument = clean.sky.tables, clean.instrument

@@ -13,6 +13,7 @@ from cmbforge.simulations.galaxy import Foreground
 from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.instrument.observing import Channel
 from cmbforge.simulations.noise import Noise
+from cmbforge.simulations.noise.coloured import ColouredNoise
 from cmbforge.simulations.noise.white import WhiteNoise, scan_variance
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.priors.log_uniform import LogUniform
@@ -26,6 +27,7 @@ NUISANCES = {
     "beam_width": (0.6, 1.6),
 }
 SKIES = {"whole": None, "cut": galactic_mask(4, 25)}
+COLOURED = ColouredNoise(np.full((1, 8), 0.2), np.ones(192))
 BEAM = hp.gauss_beam(0.3, 7)[None]
 
 
@@ -94,8 +96,10 @@ def test_the_posterior_and_the_bound_are_marginal(name, sky, experiment, brute_f
         {"fields": "TQU", "sigmas": (1,)},
         {"fields": "QU", "sigmas": (1,), "mask": SKIES["cut"]},
         {"sigmas": (0,), "noises": (WhiteNoise(4 * scan_variance(4, 5)[None]),)},
+        {"sigmas": (1,), "noises": (COLOURED,)},
+        {"sigmas": (1,), "noises": (COLOURED,), "mask": SKIES["cut"]},
     ],
-    ids=["whole", "cut", "uneven"],
+    ids=["whole", "cut", "uneven", "coloured", "coloured and cut"],
 )
 def test_intervals_hold_at_every_noise_level(settings, experiment):
     simulator = doubtful(experiment, "noise_level", **settings)
@@ -106,6 +110,29 @@ def test_intervals_hold_at_every_noise_level(settings, experiment):
     for rows in (loud, ~loud):
         pulls = ((exact.mean - samples.parameters) / exact.sigma)[rows]
         assert (pulls.mean(), pulls.std()) == pytest.approx((0, 1), abs=0.11)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sky", SKIES)
+def test_emcee_sums_over_more_nuisances_than_the_grid_takes(sky, experiment):
+    noisy = doubtful(experiment, "noise_level", mask=SKIES[sky])
+    maps = noisy.simulate(1, "test", range(3)).maps
+    # T does not depend on b, so the answers must be those of the grid.
+    more = replace(noisy, sky_nuisances=Priors({"b": LogUniform(0.1, 10)}))
+    grid, chains = (baselines(each).estimates(maps)["exact"] for each in (noisy, more))
+    assert np.abs((chains.mean - grid.mean) / grid.sigma).max() < 0.2
+    assert chains.sigma == pytest.approx(grid.sigma, rel=0.12)
+
+
+@pytest.mark.parametrize("sky", SKIES)
+def test_behind_a_template_the_unused_measure_of_the_noise_is_a_caveat(sky, experiment, rng):
+    clean = doubtful(experiment, "noise_level", mask=SKIES[sky])
+    foregrounds = (Template(rng.standard_normal((1, 192)), Normal(0, 5)),)
+    simulator = replace(clean, instrument=replace(clean.instrument, foregrounds=foregrounds))
+    samples, found = simulator.simulate(2, "test", range(1000)), baselines(simulator)
+    exact = found.estimates(samples.maps)["exact"]
+    assert exact.covers(samples.parameters, 0.68).mean() == pytest.approx(0.68, abs=0.045)
+    assert "noise level" in found.estimators["exact"].caveat
 
 
 @pytest.mark.parametrize("factor", ["noise_level", "beam_width"])
