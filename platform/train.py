@@ -13,7 +13,7 @@ from cmbforge.platform.experiment.own_code import own_classes, plugin_paths
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, locked, remove_partial_files
 from cmbforge.platform.runs.folder import RunFolder
-from cmbforge.platform.runs.training_job import TrainingJob, check_network
+from cmbforge.platform.runs.training_job import DIVERGED, TrainingJob, check_network
 from cmbforge.platform.runtime.cores import local_cores
 from cmbforge.platform.runtime.progress import Bar, following, note, progress
 from cmbforge.platform.runtime.session import Session, ray_session
@@ -89,7 +89,7 @@ def train_network(
     remove_partial_files(run.path)  # of a command or a worker that was killed
     run.checkpoint.unlink(missing_ok=True)
     if json.loads(run.history.read_bytes())["diverged"]:
-        note("Training diverged and kept its best epoch: a lower learning rate may do better.")
+        note(DIVERGED)
 
 
 def with_data_of(store: Store, experiment: Experiment) -> Experiment:

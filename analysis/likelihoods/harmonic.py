@@ -1,6 +1,5 @@
 """The exact likelihood of a full sky with isotropic noise."""
 
-
 import numpy as np
 
 from cmbforge.analysis.gaussian.full_sky import FullSky

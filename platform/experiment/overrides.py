@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from cmbforge.platform.experiment.merging import PATH_KEYS, Settings
 from cmbforge.platform.experiment.yaml_text import parse_yaml
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.priors import Prior
 
 type Overrides = Mapping[str, Any] | Iterable[str]
 """`{"key.path": value}`, or texts of the form `key.path=value`."""
@@ -98,6 +99,11 @@ def _plain(value: Any, keys: tuple[str, ...]) -> Any:
             return f"{value.__module__}:{value.__qualname__}"
         case BaseModel():
             return value.model_dump(mode="json", exclude_none=True)
+        case Prior():
+            raise InputError(
+                f"{place} is an object, which a store cannot record: give (low, high), or its kind "
+                "and its values, as in {'normal': (mean, sigma)}."
+            )
         case Mapping():
             return {
                 _plain(name, keys): _plain(item, (*keys, str(name))) for name, item in value.items()

@@ -21,7 +21,7 @@ from cmbforge.platform.files.maps import mask_options, read_mask
 from cmbforge.platform.folders import Location
 from cmbforge.platform.models.saved import Model, require_room_for_model
 from cmbforge.platform.models.standing import judge
-from cmbforge.platform.runs.training_job import Learner, check_network
+from cmbforge.platform.runs.training_job import DIVERGED, Learner, check_network
 from cmbforge.platform.runtime.progress import note, progress
 from cmbforge.platform.store.dataset import Dataset
 from cmbforge.platform.store.import_listing import list_arrays, stacked
@@ -145,7 +145,7 @@ def _trained(held: Dataset, device: torch.device) -> Model:
         )
     assert model is not None
     if history.diverged:
-        note("Training diverged and kept its best epoch: a lower learning rate may do better.")
+        note(DIVERGED)
     model.estimator.cpu().eval()
     return model
 

@@ -36,6 +36,7 @@ from cmbforge.training.recipe import Recipe
 
 ADAPT_MAPS, ADAPT_VALUES = 1000, 50_000_000  # whichever is fewer
 CURVE_SECONDS = 10
+DIVERGED = "Training diverged and kept its best epoch: a lower learning rate may do better."
 
 Listener = Callable[[list[float], float], None]
 """Is told the validation errors at the milestones so far, and the seconds of training."""

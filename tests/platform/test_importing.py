@@ -248,3 +248,11 @@ def test_the_columns_of_nuisances_are_stored(skies, values, rng, tmp_path):
     test = read(store, "test")
     assert store.nuisances == ["ns"]
     np.testing.assert_array_equal(test.nuisances[:, 0], tilts[test.sky])
+
+
+@pytest.mark.slow
+def test_ray_imports_an_array_as_threads_do(skies, values, tmp_path):
+    arguments = EXPERIMENT, skies, {"amplitude": values}
+    on_ray = import_maps(*arguments, tmp_path / "ray", workers=1, unit="uK", ordering="nested")
+    here = import_arrays(*arguments[1:], tmp_path / "here")
+    np.testing.assert_equal(vars(read(on_ray, "test")), vars(read(here, "test")))

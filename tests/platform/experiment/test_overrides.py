@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from cmbforge import InputError, load_experiment
+from cmbforge.simulations.priors.uniform import Uniform
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,7 @@ def test_a_dict_is_read_as_a_file_is_and_left_as_it_was(tmp_path):
         ({"instrument.noise.sigam": 1}, "sigma"),
         ({"model.width": float("nan")}, "model.width is nan"),
         ({"model.width": {1, 2}}, "model.width cannot be a set"),
+        ({"sky.priors.tau": Uniform(0.03, 0.08)}, "its kind and its values"),
         ({"seed": True}, "give a number"),
         ([("seed", 2)], "is no override"),
     ],
