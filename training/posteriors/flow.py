@@ -22,6 +22,9 @@ BINS = 8
 REACH = 4.0  # of the splines, in σ. Beyond it the tails are Gaussian
 BEND_SIZES = [1, 1, BINS, BINS, BINS - 1]  # shift, stretch, and a spline's widths, heights, slopes
 LARGEST_STRETCH = 5.0  # in ln σ
+# Splines that learn at full pace narrow a posterior before its Gaussian does. That leaves faint,
+# wide tails, which cost almost no loss and can double σ.
+SPLINE_PACE = 0.3
 
 
 class FlowHead(PriorProduct):
@@ -126,7 +129,7 @@ def _bent(centre: Tensor, log_sigma: Tensor, bends: Tensor) -> tuple[Tensor, Ten
 def _spline(knots: Tensor) -> Any:
     from zuko.transforms import MonotonicRQSTransform  # nothing else in training needs zuko
 
-    return MonotonicRQSTransform(*knots.split(BEND_SIZES[2:], dim=-1), bound=REACH)
+    return MonotonicRQSTransform(*(SPLINE_PACE * knots).split(BEND_SIZES[2:], dim=-1), bound=REACH)
 
 
 PART = FlowHead
