@@ -64,11 +64,12 @@ def _join(address: str, runtime_env: dict[str, Any]) -> None:
             ray.init(
                 address, runtime_env=runtime_env, logging_level=logging.ERROR, log_to_driver=False
             )
-    except AuthenticationError:
-        raise InputError(
-            f"The Ray cluster at {address} wants its token: set RAY_AUTH_TOKEN to it."
-        ) from None
-    except OSError, ValueError, OverflowError:
+    except (AuthenticationError, OSError, ValueError, OverflowError) as error:
+        # Ray 2.55 raises a ConnectionError, and names the token only in its cause.
+        if isinstance(error, AuthenticationError) or "token" in str(error.__cause__):
+            raise InputError(
+                f"The Ray cluster at {address} wants its token: set RAY_AUTH_TOKEN to it."
+            ) from None
         raise InputError(
             f"No Ray cluster answers at {address}: give its head's HOST:PORT, or leave out "
             "--address and RAY_ADDRESS to run on this machine."

@@ -34,8 +34,8 @@ def map_work[Item, Result](
         workers: The most calls at a time. Giving it asks for Ray.
         folder: One that every node must see.
     """
-    with ray_session(workers=workers, lazy=True) as session:
-        if session.wants_ray or is_long(core_seconds, local_cores()):
+    with ray_session(workers=workers, lazy=True):
+        if goes_to_ray(core_seconds):
             from cmbforge.platform.runtime import tasks
 
             if folder is not None:
@@ -47,6 +47,12 @@ def map_work[Item, Result](
                 yield from map(function, islice(source, 1))
             with threadpool_limits(1):  # anew, as a limit reaches only the libraries now loaded
                 yield from map_in_threads(function, source, min(local_cores(), MOST_THREADS))
+
+
+def goes_to_ray(core_seconds: float) -> bool:
+    """Whether `map_work` would give Ray a job of that size, in the present session."""
+    with ray_session(lazy=True) as session:
+        return session.wants_ray or is_long(core_seconds, local_cores())
 
 
 def is_long(core_seconds: float, cores: int) -> bool:

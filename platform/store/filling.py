@@ -1,15 +1,14 @@
 """Writing a store's chunks: in this process if they are few, and otherwise as Ray tasks."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import dropwhile, filterfalse
 
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from cmbforge.platform.folders import is_local
-from cmbforge.platform.runtime.cores import local_cores
-from cmbforge.platform.runtime.mapping import is_long, map_work
+from cmbforge.platform.runtime.mapping import goes_to_ray, map_work
 from cmbforge.platform.runtime.progress import progress
 from cmbforge.platform.store.checking import Chunk, damage, in_batches
 from cmbforge.platform.store.layout import StoredSplit
@@ -31,13 +30,12 @@ def write_chunks(store: Store, source: Source, chunks: list[Chunk], workers: int
     title = "Importing maps" if source.imported else "Simulating maps"
     with progress(title, writer.count(chunks)) as bar:
         left = chunks
-        if not is_long(core_seconds, local_cores()):  # so that the first call opens the source
+        if not goes_to_ray(core_seconds):  # so that the first call opens the source
             left = list(dropwhile(writer.is_whole, chunks))
             bar.advance(writer.count(chunks) - writer.count(left))
         tasks = in_batches(left, max(1, min(CHUNKS_PER_TASK, len(left) // MIN_TASKS)))
-        write = replace(writer).write  # a copy with nothing built
         for count in map_work(
-            write, tasks, core_seconds=core_seconds, workers=workers, folder=store.path
+            writer.write, tasks, core_seconds=core_seconds, workers=workers, folder=store.path
         ):
             bar.advance(count)
 

@@ -214,7 +214,7 @@ class TestOnRay:
         others = {name: text for name, text in os.environ.items() if "RAY_AUTH" not in name}
         guest = subprocess.run(
             [sys.executable, "-c", GUEST, address],
-            env=others | token | {"HOME": str(tmp_path)},
+            env=others | token | {"HOME": str(tmp_path), "RAY_NUM_REDIS_GET_RETRIES": "2"},
             capture_output=True,
             text=True,
         )
