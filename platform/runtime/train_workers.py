@@ -1,5 +1,7 @@
 """A training function on Ray Train's workers, begun again when one of them is lost."""
 
+from collections.abc import Callable
+
 from upath import UPath
 
 from cmbforge.platform.runtime.gpus import gpus_work
@@ -16,7 +18,12 @@ ATTEMPTS = 4
 
 
 def run_on_train_workers(
-    work: Work, folder: UPath, *, workers: int | None = None, team: Team | None = None
+    work: Work,
+    folder: UPath,
+    *,
+    workers: int | None = None,
+    team: Team | None = None,
+    before_retry: Callable[[], object] = lambda: None,
 ) -> None:
     """Call `work(device)` on each of Ray Train's workers, and wait for them all.
 
@@ -40,6 +47,7 @@ def run_on_train_workers(
             try:
                 fit(parcel, present, folder)
             except WorkerLostError as loss:
+                before_retry()
                 losses.append(loss)
                 words = f" ({loss.link_error})" if loss.link_error else ""
                 note(f"A training worker was lost{words}: going back to the last checkpoint.")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,9 +60,16 @@ class TrialJob:
             return
         from cmbforge.platform.runtime.train_workers import run_on_train_workers
 
-        folder = self.job.folder
-        with (  # the workers end with this process, if the trial is stopped
-            ray_session(py_modules=self.py_modules),
-            following(folder.progress, lambda state: tell(state["milestones"], state["seconds"])),
-        ):
-            run_on_train_workers(self.job.run, folder.path, team=self.team)
+        folder, may_go_on = self.job.folder, threading.Event()
+        may_go_on.set()
+
+        def pass_on(state: dict[str, Any]) -> None:
+            """A stopped trial never returns from `tell`, and must not reserve cores again."""
+            may_go_on.clear()
+            tell(state["milestones"], state["seconds"])
+            may_go_on.set()
+
+        with ray_session(py_modules=self.py_modules), following(folder.progress, pass_on):
+            run_on_train_workers(
+                self.job.run, folder.path, team=self.team, before_retry=may_go_on.wait
+            )
