@@ -13,8 +13,8 @@ from cmbforge.analysis.bounds import BOUNDS
 from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.estimators import ESTIMATORS, ClassicalEstimator, SamplerName, estimates_of
 from cmbforge.analysis.gaussian.model import GaussianModel
-from cmbforge.analysis.likelihoods import Withheld
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.marginals import Estimates
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.parts import construct

@@ -7,11 +7,11 @@ import numpy as np
 
 from cmbforge.analysis.classical import NO_ESTIMATORS, OwnEstimators, baselines
 from cmbforge.analysis.estimators import ClassicalEstimator, SamplerName, estimates_of
-from cmbforge.analysis.likelihoods import Withheld
+from cmbforge.analysis.marginals import Estimates, Tally
 from cmbforge.analysis.scoring.comparison import Evaluation
 from cmbforge.analysis.scoring.examples import Example, example_of
-from cmbforge.analysis.scoring.marginals import Estimates, Tally
 from cmbforge.analysis.scoring.scores import Scorecard, paired_scatter_over_slope
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Priors

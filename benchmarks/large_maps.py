@@ -15,8 +15,8 @@ from cmbforge.platform.files.conform import MapTarget, conform
 from cmbforge.platform.files.maps import MapOptions, read_maps
 from cmbforge.platform.files.writing import write_map
 from cmbforge.platform.noise_command import measure_noise
+from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.conventions import cell_count
-from cmbforge.simulations.instrument.beams import gaussian_beam
 from cmbforge.simulations.sphere.masks import galactic_mask
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.assembly.observed import NamedSkies
 from cmbforge.platform.display import as_html

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from cmbforge.simulations.beams import Beams
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.instrument.beams import Beams
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import Samples

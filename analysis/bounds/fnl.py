@@ -21,7 +21,8 @@ from cmbforge.analysis.gaussian.nuisances import (
     has_rigid_foregrounds,
     nuisance_titles,
 )
-from cmbforge.analysis.gaussian.sky_spectra import SkySpectra, spread
+from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
+from cmbforge.analysis.unit_cube import spread
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.priors import Priors

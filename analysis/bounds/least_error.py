@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmbforge.analysis.samplers.unit_cube import CENTRES, EDGES, UnitCube
+from cmbforge.analysis.unit_cube import CENTRES, EDGES, UnitCube
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Prior, Priors

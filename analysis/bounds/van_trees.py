@@ -6,7 +6,7 @@ Errors and information are those of each parameter's `UnitCube.coordinates`.
 
 import numpy as np
 
-from cmbforge.analysis.samplers.unit_cube import CENTRES, UnitCube
+from cmbforge.analysis.unit_cube import CENTRES, UnitCube
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtri
 
-from cmbforge.analysis.likelihoods import Withheld
-from cmbforge.analysis.scoring.marginals import LEVELS, SAMPLED_MAPS, Estimates
+from cmbforge.analysis.marginals import LEVELS, SAMPLED_MAPS, Estimates
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.parts import Room

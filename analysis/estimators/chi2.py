@@ -5,8 +5,8 @@ from cmbforge.analysis.estimators.likelihood_fit import LikelihoodFit
 from cmbforge.analysis.gaussian.aliasing import is_aliased
 from cmbforge.analysis.gaussian.full_sky import is_isotropic
 from cmbforge.analysis.gaussian.model import GaussianModel
-from cmbforge.analysis.likelihoods import Withheld
 from cmbforge.analysis.likelihoods.chi2 import Chi2Likelihood
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
 

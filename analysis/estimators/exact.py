@@ -5,9 +5,10 @@ from cmbforge.analysis.estimators.likelihood_fit import LikelihoodFit
 from cmbforge.analysis.gaussian.full_sky import is_isotropic
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.gaussian.nuisances import has_gaussian_noise, skewed_amplitudes
-from cmbforge.analysis.likelihoods import Likelihood, Withheld
+from cmbforge.analysis.likelihoods import Likelihood
 from cmbforge.analysis.likelihoods.harmonic import HarmonicLikelihood
 from cmbforge.analysis.likelihoods.pixel import PixelLikelihood
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
 

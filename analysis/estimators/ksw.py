@@ -15,10 +15,11 @@ from cmbforge.analysis.gaussian.nuisances import (
 )
 from cmbforge.analysis.gaussian.resolution import TOLERATED_VARIANCE
 from cmbforge.analysis.ksw import KSW
-from cmbforge.analysis.likelihoods import LogLikelihood, Withheld
+from cmbforge.analysis.likelihoods import LogLikelihood
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.samplers.grid import GridSampler
-from cmbforge.analysis.samplers.unit_cube import UnitCube
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.unit_cube import UnitCube
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Factor, Instrument
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse

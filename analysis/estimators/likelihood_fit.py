@@ -3,10 +3,10 @@
 from cmbforge.analysis.estimators import ClassicalEstimator, SamplerName
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
 from cmbforge.analysis.likelihoods import Likelihood
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.samplers import Sampler
 from cmbforge.analysis.samplers.grid import NODES, GridSampler
 from cmbforge.analysis.samplers.mcmc import EmceeSampler
-from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.simulations.conventions import Array
 
 

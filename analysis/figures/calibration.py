@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 from scipy.stats import binom
 
 from cmbforge.analysis.figures.style import BAND, GUIDE, colour, label, legend, panels
+from cmbforge.analysis.marginals import RANK_LEVELS
 from cmbforge.analysis.scoring.comparison import Evaluation
-from cmbforge.analysis.scoring.marginals import RANK_LEVELS
 
 PROBABILITIES = np.r_[np.arange(1, 10) / 10, 0.95]
 

@@ -21,7 +21,7 @@ from cmbforge.analysis.gaussian.nuisances import templates
 from cmbforge.analysis.gaussian.pixel_noise import PixelNoise
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
 from cmbforge.analysis.gaussian.spare_modes import SpareModes
-from cmbforge.analysis.likelihoods import Withheld
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.harmonics import square_root
 from cmbforge.simulations.instrument.observing import Instrument

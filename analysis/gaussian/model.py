@@ -18,7 +18,7 @@ from cmbforge.analysis.gaussian.nuisances import (
 from cmbforge.analysis.gaussian.resolution import TOLERATED_VARIANCE, resolved
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
 from cmbforge.analysis.gaussian.spectral_information import joint_information, spectral_information
-from cmbforge.analysis.likelihoods import Withheld
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Factor, Instrument
 from cmbforge.simulations.priors import Priors

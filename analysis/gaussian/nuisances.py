@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtr
 
+from cmbforge.simulations.beams import Beams
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.galaxy.template import Template
-from cmbforge.simulations.instrument.beams import Beams
 from cmbforge.simulations.instrument.observing import Channel, Factor, Instrument
 from cmbforge.simulations.noise import Noise
 from cmbforge.simulations.priors import Priors

@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from cmbforge.analysis.gaussian.full_sky import FullSky
-from cmbforge.analysis.gaussian.sky_spectra import invert, spread
+from cmbforge.analysis.gaussian.sky_spectra import invert
+from cmbforge.analysis.unit_cube import spread
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.harmonics import cross_spectra, draw_coefficients
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse, noise_unevenness

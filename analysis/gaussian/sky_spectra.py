@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import qmc
 
 from cmbforge.analysis.gaussian.nuisances import FACTORS, varying
-from cmbforge.analysis.samplers.unit_cube import UnitCube
+from cmbforge.analysis.unit_cube import UnitCube, spread
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Channel
 from cmbforge.simulations.priors import Priors
@@ -110,11 +109,6 @@ class SkySpectra:
     @cached_property
     def _centres(self) -> dict[str, Array]:
         return self.factors.named(self.factors.centre)
-
-
-def spread(priors: Priors, count: int) -> Array:
-    """`count` points, a power of two, that fill the prior evenly and avoid its edges."""
-    return priors.quantile(qmc.Sobol(len(priors), scramble=False).random(count) + 0.5 / count)
 
 
 def marginalised(information: Array, priors: Array) -> Array:

@@ -6,7 +6,7 @@ from cmbforge.analysis.gaussian.aliasing import sampled_spectra
 from cmbforge.analysis.gaussian.full_sky import AUDIBLE, noise_levels, observed_multipoles
 from cmbforge.analysis.gaussian.nuisances import at_centre, silent, templates, varying
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra, marginalised
-from cmbforge.analysis.samplers.unit_cube import UnitCube
+from cmbforge.analysis.unit_cube import UnitCube
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.sphere.transform import adjoint

@@ -13,10 +13,6 @@ LogLikelihood = Callable[[Array], Array]
 """From `(sample, statistic)` to ln L at fixed points, `(sample, point)`, up to a constant a map."""
 
 
-class Withheld(Exception):
-    """A number that cannot be afforded or trusted. The message is the reason."""
-
-
 class Sampled(Protocol):
     """What a sampler needs of a likelihood."""
 

@@ -5,17 +5,18 @@ from math import prod
 import numpy as np
 from scipy.linalg import cholesky, eigh, solve_triangular
 
-from cmbforge.analysis.gaussian.cut_sky import Compression, CutSky
-from cmbforge.analysis.gaussian.full_sky import FullSky
-from cmbforge.analysis.gaussian.sky_spectra import invert
-from cmbforge.analysis.likelihoods import TOLERATED_LOSS, LogLikelihood, Withheld, contract
-from cmbforge.analysis.samplers.chebyshev import (
+from cmbforge.analysis.chebyshev import (
     chebyshev_nodes,
     interpolation_weights,
     last_terms,
     tensor_points,
 )
-from cmbforge.analysis.samplers.unit_cube import UnitCube
+from cmbforge.analysis.gaussian.cut_sky import Compression, CutSky
+from cmbforge.analysis.gaussian.full_sky import FullSky
+from cmbforge.analysis.gaussian.sky_spectra import invert
+from cmbforge.analysis.likelihoods import TOLERATED_LOSS, LogLikelihood, contract
+from cmbforge.analysis.unit_cube import UnitCube
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 
 OPERATIONS = 6e11  # under a minute on one core

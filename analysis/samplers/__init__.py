@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.simulations.conventions import Array
 
 DRAWS = 4096

@@ -11,10 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from cmbforge.analysis.likelihoods import LogLikelihood, Sampled
+from cmbforge.analysis.marginals import LEVELS, SAMPLED_MAPS, Estimates
 from cmbforge.analysis.samplers import DRAWS
 from cmbforge.analysis.samplers.lattice import Lattice
-from cmbforge.analysis.samplers.unit_cube import UnitCube
-from cmbforge.analysis.scoring.marginals import LEVELS, SAMPLED_MAPS, Estimates
+from cmbforge.analysis.unit_cube import UnitCube
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

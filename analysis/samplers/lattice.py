@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cmbforge.analysis.samplers.chebyshev import chebyshev_nodes, tensor_points
+from cmbforge.analysis.chebyshev import chebyshev_nodes, tensor_points
 from cmbforge.simulations.conventions import Array
 
 STENCIL = np.arange(6)

@@ -5,11 +5,10 @@ from dataclasses import replace
 import emcee
 import numpy as np
 
-from cmbforge.analysis.gaussian.sky_spectra import spread
 from cmbforge.analysis.likelihoods import Sampled
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.samplers import DRAWS
-from cmbforge.analysis.samplers.unit_cube import UnitCube
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.unit_cube import UnitCube, spread
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

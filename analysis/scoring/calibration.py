@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import bdtr
 
-from cmbforge.analysis.scoring.joint_coverage import joint_coverage
+from cmbforge.analysis.joint_coverage import joint_coverage
 from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.simulations.conventions import Array
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from cmbforge.analysis.bounds.fisher import FisherBound
+from cmbforge.analysis.joint_coverage import joint_coverage
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.scoring.examples import Example
-from cmbforge.analysis.scoring.joint_coverage import joint_coverage
 from cmbforge.analysis.scoring.leak import SIGNIFICANCE, beyond_bound, beyond_exact
-from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.analysis.scoring.nuisance_trends import Dependences, against_nuisances, trend_notes
 from cmbforge.analysis.scoring.scores import Score, Scorecard, flat, plain, ratio
 from cmbforge.simulations.conventions import Array

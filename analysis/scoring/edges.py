@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from cmbforge.analysis.scoring.marginals import LEVELS, Estimates
+from cmbforge.analysis.marginals import LEVELS, Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.bounds.van_trees import least_square_error, taper
-from cmbforge.analysis.samplers.unit_cube import UnitCube
 from cmbforge.analysis.scoring.scores import Scorecard, average
+from cmbforge.analysis.unit_cube import UnitCube
 
 SIGNIFICANCE = 5.0  # standard errors
 MARGIN = 0.97  # of the limiting mean square error: room for the limit's own numerical error

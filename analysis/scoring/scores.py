@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

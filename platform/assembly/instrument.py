@@ -14,9 +14,9 @@ from cmbforge.platform.files.tables import read_beam
 from cmbforge.platform.parts.priors import build_priors
 from cmbforge.platform.parts.site import Site
 from cmbforge.platform.parts.tables import Tables, keep
+from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.conventions import Array, cell_count, per_field
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.instrument.beams import gaussian_beam
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.sphere.masks import cap_mask, galactic_mask

@@ -7,11 +7,11 @@ import numpy as np
 from cmbforge.platform.files.blanks import mark_blanks
 from cmbforge.platform.files.map_options import setting
 from cmbforge.platform.files.maps import SkyMaps
+from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.conventions import Array, nside_of
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.instrument.beams import gaussian_beam
+from cmbforge.simulations.resample import SAME_BEAM, resample
 from cmbforge.simulations.sphere.hierarchy import mask_in_frame
-from cmbforge.simulations.sphere.resample import SAME_BEAM, resample
 
 _MOST_SHARPENING = 1.01
 _LIKE_GAUSSIAN = 0.05

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from cmbforge.analysis.figures.labels import latex_label
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.platform.display import Shown, Summary
 from cmbforge.platform.models.summaries import DRAWS, summarise
 from cmbforge.platform.models.wording import statement

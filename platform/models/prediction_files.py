@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from cmbforge.analysis.figures.labels import latex_label
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.platform.files.writing import sign
 from cmbforge.platform.folders import Location
 from cmbforge.platform.models.posterior import CHAIN_DRAWS, Posterior

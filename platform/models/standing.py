@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from upath import UPath
 
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.scoring.calibration import miscalibration, shortfall
-from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.platform.assembly import build_instrument, map_target
 from cmbforge.platform.experiment.schema import Experiment

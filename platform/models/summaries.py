@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cmbforge.analysis.marginals import LEVELS, Estimates
 from cmbforge.analysis.scoring.edges import LIMIT_LEVEL, Edges
-from cmbforge.analysis.scoring.marginals import LEVELS, Estimates
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 

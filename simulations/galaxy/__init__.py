@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from cmbforge.simulations.beams import Beams
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.instrument.beams import Beams
 from cmbforge.simulations.priors import Parameters, Priors
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cmbforge.simulations.beams import Beams
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.galaxy import Foreground
-from cmbforge.simulations.instrument.beams import Beams
 from cmbforge.simulations.priors import Parameters, Prior, Priors
 
 

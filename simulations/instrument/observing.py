@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
+from cmbforge.simulations.beams import Beams
 from cmbforge.simulations.conventions import Array, Fields, Split, nside_of
 from cmbforge.simulations.galaxy import Foreground
-from cmbforge.simulations.instrument.beams import Beams
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.noise import Noise
 from cmbforge.simulations.priors import Prior, Priors

@@ -7,8 +7,8 @@ from scipy.stats import linregress, norm, truncnorm
 
 from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.classical import classical_estimates
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.scoring.leak import beyond_bound
-from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.analysis.side_by_side import evaluate
 from cmbforge.simulations.errors import InputError

@@ -8,8 +8,8 @@ from scipy import stats
 
 from cmbforge.analysis.bounds.least_error import best_scores
 from cmbforge.analysis.classical import classical_estimates, fisher_bound
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.scoring.leak import beyond_bound
-from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.simulations.priors import Prior, Priors
 from cmbforge.simulations.priors.log_uniform import LogUniform

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.stats import norm, truncnorm
 
 from cmbforge.analysis.classical import classical_estimates
+from cmbforge.analysis.marginals import LEVELS, Estimates
 from cmbforge.analysis.samplers.grid import GridSampler
 from cmbforge.analysis.samplers.mcmc import EmceeSampler
-from cmbforge.analysis.scoring.marginals import LEVELS, Estimates
 from cmbforge.simulations.priors import Priors
 
 

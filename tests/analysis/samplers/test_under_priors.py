@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from cmbforge.analysis.marginals import LEVELS
 from cmbforge.analysis.samplers.grid import GridSampler
 from cmbforge.analysis.samplers.mcmc import EmceeSampler
-from cmbforge.analysis.scoring.marginals import LEVELS
 from cmbforge.simulations.priors import Prior, Priors
 from cmbforge.simulations.priors.log_uniform import LogUniform
 from cmbforge.simulations.priors.normal import Normal

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.scoring.calibration import miscalibration
-from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.simulations.priors import Priors
 

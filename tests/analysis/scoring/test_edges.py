@@ -3,8 +3,8 @@ import pytest
 from getdist import MCSamples
 from scipy import stats
 
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.scoring.edges import Edges
-from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.priors.log_uniform import LogUniform
 

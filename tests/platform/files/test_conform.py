@@ -11,10 +11,10 @@ from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.conform import MapTarget, conform, conform_fills
 from cmbforge.platform.files.maps import MapOptions, SkyMaps, read_maps, read_mask
 from cmbforge.platform.files.tables import read_spectra
+from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.instrument.beams import gaussian_beam
+from cmbforge.simulations.resample import resample
 from cmbforge.simulations.sphere.pixel_window import pixel_window
-from cmbforge.simulations.sphere.resample import resample
 
 NSIDE, LMAX, BEAM = 8, 23, 1200
 MASK = np.abs(hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2), nest=True)[2]) > 0.2

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from getdist import loadMCSamples
 
-from cmbforge.analysis.scoring.marginals import Estimates
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.folders import MARKER, as_path
 from cmbforge.platform.models.posterior import CHAIN_DRAWS

@@ -4,9 +4,9 @@ import pytest
 from astropy import units
 from astropy.modeling.models import BlackBody
 
+from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.galaxy.emission import frequency_scaling
 from cmbforge.simulations.galaxy.template import Template
-from cmbforge.simulations.instrument.beams import gaussian_beam
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.noise.white import WhiteNoise

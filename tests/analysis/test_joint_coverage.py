@@ -3,9 +3,9 @@ import pytest
 from scipy.linalg import solve_triangular
 from scipy.stats import ncx2
 
+from cmbforge.analysis.joint_coverage import joint_coverage, joint_ranks
+from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.scoring.calibration import miscalibration
-from cmbforge.analysis.scoring.joint_coverage import joint_coverage, joint_ranks
-from cmbforge.analysis.scoring.marginals import Estimates
 from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.simulations.priors import Priors
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cmbforge.analysis.scoring.joint_coverage import joint_ranks
+from cmbforge.analysis.joint_coverage import joint_ranks
 from cmbforge.simulations.conventions import Array
 
 RANK_LEVELS = np.arange(1, 20) / 20

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
@@ -86,3 +87,9 @@ class UnitCube:
     def _log_densities(self) -> Array:
         logarithms: Array = np.log(np.diff(self.shares).clip(LEAST_MASS) * len(CENTRES))
         return logarithms
+
+
+def spread(priors: Priors, count: int) -> Array:
+    """`count` points, a power of two, that fill the prior evenly and avoid its edges."""
+    points = scipy.stats.qmc.Sobol(len(priors), scramble=False).random(count)
+    return priors.quantile(points + 0.5 / count)
