@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import numpy as np
 
-from cmbforge.analysis.bounds import BOUNDS
+from cmbforge.analysis.bounds import BOUNDS, Bound
 from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.estimators import ESTIMATORS, ClassicalEstimator, SamplerName, estimates_of
 from cmbforge.analysis.gaussian.model import GaussianModel
@@ -107,7 +107,7 @@ def classical_estimates(
 
 
 def _bound(simulator: Simulator, offered: Mapping[str, Any]) -> FisherBound | None:
-    parts: list[Any] = [BOUNDS.find(name) for name in BOUNDS.names]
+    parts: list[type[Bound]] = [BOUNDS.find(name) for name in BOUNDS.names]
     part = next((part for part in parts if part.applies(simulator)), None)
     return None if part is None else construct(part, offered, {}).compute()
 
@@ -118,10 +118,7 @@ def _parts(
     """The classes to try with their options, the optimal first."""
     parts: dict[str, tuple[type[ClassicalEstimator], Mapping[str, Any]]] = {}
     for source, options in {**{name: {} for name in ESTIMATORS.names}, **own}.items():
-        part = ESTIMATORS.find(source)
-        if not issubclass(part, ClassicalEstimator):
-            base = f"{ESTIMATORS.package}.{ClassicalEstimator.__name__}"
-            raise InputError(f"'{source}' is no {ESTIMATORS.kind}: derive it from {base}.")
+        part: type[ClassicalEstimator] = ESTIMATORS.find(source, ClassicalEstimator)
         name = part.__name__.lower()
         if name != source and name in {"network", *ESTIMATORS.names, *parts}:
             raise InputError(f"'{source}' would be a second '{name}' in the results: rename it.")

@@ -33,7 +33,7 @@ from cmbforge.platform.reports.class_view import ClassView
 from cmbforge.platform.reports.page import render_report
 from cmbforge.platform.reports.parameter_view import ParameterView
 from cmbforge.platform.reports.score_tables import Metrics, Table
-from cmbforge.platform.reports.views import View
+from cmbforge.platform.reports.views import OutcomeView
 from cmbforge.platform.runs.folder import TRAINED_SECTIONS, RunFolder
 from cmbforge.platform.runtime.progress import progress
 from cmbforge.platform.search.ledger import Ledger
@@ -164,14 +164,14 @@ def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
 def _miscalibration(
     evaluation: Evaluation | Classification, model: Model, store: Store
 ) -> str | None:
-    if (intervals := evaluation.intervals) is None:
-        return fault_of_old_store(store)
+    if (fault := fault_of_old_store(store)) or (intervals := evaluation.intervals) is None:
+        return fault
     return judge(intervals, store, model.estimator.estimate)
 
 
 def _compare(
     model: Model, store: Store, settings: EvaluationSettings | None, seen: Chunks | None = None
-) -> View:
+) -> OutcomeView:
     """With no settings, the network alone. `seen` has training skies to score it on as well."""
     test = store.split("test")
     simulator = None

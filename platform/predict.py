@@ -21,15 +21,15 @@ from cmbforge.platform.files.map_facts import MapFacts, options_from
 from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_sources import MapSources
 from cmbforge.platform.folders import Location
+from cmbforge.platform.models.findings import DRAWS, likeliest_class, summarise
 from cmbforge.platform.models.prediction_files import PredictionFiles
 from cmbforge.platform.models.saved import Model, load_model
 from cmbforge.platform.models.sky_reader import InspectedSkies
-from cmbforge.platform.models.summaries import DRAWS, likeliest_class, summarise
 from cmbforge.platform.models.wording import statement
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.parts import is_own
 from cmbforge.simulations.priors import Priors
-from cmbforge.training.threads import side_by_side
+from cmbforge.training.threads import map_in_torch_threads
 
 if TYPE_CHECKING:
     from cmbforge.analysis.classical import Baselines
@@ -192,7 +192,7 @@ def _read_off(
 
     yield from map(answer, islice(batches, 1))
     in_threads = not is_own(model.experiment.model.name)  # the user's own may not be safe there
-    yield from side_by_side(answer, batches) if in_threads else map(answer, batches)
+    yield from map_in_torch_threads(answer, batches) if in_threads else map(answer, batches)
 
 
 def _predictions(model: Model, skies: InspectedSkies, force: bool) -> Iterator[Prediction]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import import_module
+from itertools import accumulate
 from typing import Any
 
 from cmbforge.simulations.errors import InputError
@@ -26,16 +27,17 @@ class Room:
             return None
         return getattr(import_module(f"{self.package}.{name}"), "PART", None)
 
-    def find(self, name: str) -> type:
+    def find(self, name: str, *bases: type) -> type:
         """A built-in part, or the user's own class `package.module:Name`, which is imported.
 
         Raises:
-            InputError: If there is no such class.
+            InputError: If there is no such class, or it derives from none of any `bases`.
         """
-        if is_own(name):
-            return load_plugin(name)
-        if (part := self.get(name)) is None:
+        part = load_plugin(name) if is_own(name) else self.get(name)
+        if part is None:
             raise InputError(f"There is no {self.kind} '{name}': {nearest(name, self.names)}")
+        if bases and not issubclass(part, bases):
+            raise InputError(f"'{name}' is no {self.kind}: derive it from {_path_of(bases[0])}.")
         return part
 
     @property
@@ -99,6 +101,13 @@ def construct(
         raise InputError(
             f"{factory.__name__} cannot be built with the options {dict(options)}: {error}"
         ) from error
+
+
+def _path_of(base: type) -> str:
+    """By the outermost subpackage that has it: torch.nn.Module, not torch.nn.modules.module."""
+    _, *packages = accumulate(base.__module__.split("."), "{}.{}".format)
+    package = next(each for each in packages if base.__name__ in vars(import_module(each)))
+    return f"{package}.{base.__name__}"
 
 
 def _wanted(value: Any, default: Any) -> str | None:

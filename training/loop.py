@@ -33,7 +33,7 @@ from cmbforge.training.float32 import true_float32
 from cmbforge.training.history import History
 from cmbforge.training.networks import Staged
 from cmbforge.training.recipe import Recipe
-from cmbforge.training.threads import side_by_side, torch_threads
+from cmbforge.training.threads import map_in_torch_threads, torch_threads
 
 WIDENINGS = torch.arange(-0.1, 0.31, 0.01)  # in ln σ
 EXPECTED_WIDENING = 0.05
@@ -129,7 +129,8 @@ class _Loop:
         label = f"transforming {'training' if training else 'validation'} maps"
 
         def transformed() -> Iterator[Samples]:
-            for done, samples in enumerate(side_by_side(transform, self.prefetch(in_order(share)))):
+            results = map_in_torch_threads(transform, self.prefetch(in_order(share)))
+            for done, samples in enumerate(results):
                 self.on_progress(f"{label}, {done / len(share.sizes):.0%}", 0)
                 yield samples
 

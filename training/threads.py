@@ -24,7 +24,7 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def side_by_side[Item, Result](
+def map_in_torch_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result]:
     """`map`, with torch's threads each taking an item of their own.

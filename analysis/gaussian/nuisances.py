@@ -38,6 +38,11 @@ class ScaledNoise(Noise):
         covariance = self.noise.covariance(mask)
         return None if covariance is None else self.level**2 * covariance
 
+    @property
+    def gives_covariance(self) -> bool:
+        """As `Noise.gives_covariance`."""
+        return self.noise.gives_covariance
+
     def sketch(self) -> tuple[Array | float, Array | float]:
         """As `Noise.sketch`."""
         white, coloured = self.noise.sketch()
@@ -115,14 +120,7 @@ def has_rigid_foregrounds(instrument: Instrument) -> bool:
 
 def has_gaussian_noise(instrument: Instrument) -> bool:
     """Whether every noise gives its covariance."""
-    noises = (noise for channel in instrument.channels for noise in channel.noise)
-    return all(gives_covariance(noise) for noise in noises)
-
-
-def gives_covariance(noise: Noise) -> bool:
-    """Whether its class has a `covariance` of its own. To call that may take gigabytes."""
-    own = noise.noise if isinstance(noise, ScaledNoise) else noise
-    return type(own).covariance is not Noise.covariance
+    return all(noise.gives_covariance for channel in instrument.channels for noise in channel.noise)
 
 
 def templates(instrument: Instrument) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ Dependences = Mapping[str, Mapping[str, Dependence]]
 """By parameter, and then by nuisance."""
 
 
-class Pair(NamedTuple):
+class Trend(NamedTuple):
     """A parameter and a nuisance, with the stronger of their two trends in standard errors."""
 
     significance: float
@@ -64,10 +64,10 @@ def _dependence(
     return columns | flat(trends)
 
 
-def strongest(dependences: Dependences) -> list[Pair]:
+def strongest(dependences: Dependences) -> list[Trend]:
     """Every pair of a parameter and a nuisance, the most significant first."""
     pairs = [
-        Pair(max(_significance(own, "bias"), _significance(own, "coverage_68")), name, nuisance)
+        Trend(max(_significance(own, "bias"), _significance(own, "coverage_68")), name, nuisance)
         for name, by_nuisance in dependences.items()
         for nuisance, own in by_nuisance.items()
     ]

@@ -8,7 +8,7 @@ from cmbforge.platform.parts.foregrounds import AnyForeground
 from cmbforge.platform.parts.noises import AnyNoise
 from cmbforge.platform.parts.noises.level import LevelSettings
 from cmbforge.platform.parts.priors import PriorSetting, own_priors
-from cmbforge.platform.parts.settings import MapFacts, Section, TableFile
+from cmbforge.platform.parts.settings import HeaderSettings, Section, TableFile
 
 # Each tuple lists the keys of which a section takes one.
 MASK_KINDS = ("fsky", "galactic_cut_deg", "path")
@@ -20,7 +20,7 @@ def _require_one(section: Section, kinds: tuple[str, ...]) -> None:
         raise ValueError(f"{' and '.join(given)} exclude each other; keep one")
 
 
-class MaskSettings(MapFacts):
+class MaskSettings(HeaderSettings):
     """A cap, a Galactic cut or a file. With none, the whole sky is kept."""
 
     fsky: float | None = Field(default=None, gt=0, le=1)

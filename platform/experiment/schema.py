@@ -166,16 +166,19 @@ class Experiment(Shown, Section):
         ]
 
     def _shown(self) -> Summary:
-        """Each section's settings that are not at their defaults, and those that say what it is."""
-        always: Any = {"sky": {"model", "fields", "nside"}, "data": True, "model": {"name"}}
-        changed = self.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
-        shown = self.model_dump(mode="json", include=always)
-        rows = [
-            (f"{name}:", ", ".join(f"{key}={value}" for key, value in _flatten(section)))
-            for name in type(self).model_fields
-            if name != "seed" and (section := shown.get(name, {}) | changed.get(name, {}))
-        ]
-        return f"Experiment with seed {self.seed}", rows, []
+        return f"Experiment with seed {self.seed}", section_rows(self), []
+
+
+def section_rows(experiment: Experiment) -> list[tuple[str, str]]:
+    """Each section's settings that are not at their defaults, and those that say what it is."""
+    always: Any = {"sky": {"model", "fields", "nside"}, "data": True, "model": {"name"}}
+    changed = experiment.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+    shown = experiment.model_dump(mode="json", include=always)
+    return [
+        (f"{name}:", ", ".join(f"{key}={value}" for key, value in _flatten(section)))
+        for name in Experiment.model_fields
+        if name != "seed" and (section := shown.get(name, {}) | changed.get(name, {}))
+    ]
 
 
 def _flatten(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:

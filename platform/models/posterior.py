@@ -12,7 +12,7 @@ from torch import Tensor
 from cmbforge.analysis.figures.labels import latex_label
 from cmbforge.analysis.marginals import Estimates
 from cmbforge.platform.display import Shown, Summary
-from cmbforge.platform.models.summaries import DRAWS, summarise
+from cmbforge.platform.models.findings import DRAWS, summarise
 from cmbforge.platform.models.wording import statement
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError

@@ -13,6 +13,7 @@ from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.platform.assembly import build_instrument, map_target
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
+from cmbforge.platform.models import seen_skies
 from cmbforge.platform.parts.tables import Tables
 from cmbforge.platform.store import Store
 from cmbforge.platform.store.dataset import Dataset
@@ -32,8 +33,6 @@ def judge(network: Scorecard, store: Dataset, estimate: Callable[[Array], Array]
 
     `network` has the answers that `estimate` gave for those maps.
     """
-    if fault := fault_of_old_store(store):
-        return fault
     groups = {"skies": store.split("test").skies()}
     cure, fault = "train for longer, or with more validation maps", None
     if store.imported:
@@ -70,14 +69,12 @@ def _noise_maps_matter(
     return bool(np.any(np.mean((shifts / sigma) ** 2, axis=0) > NEGLIGIBLE_SHIFT**2))
 
 
-def fault_of_old_store(store: Dataset) -> str | None:
+def fault_of_old_store(store: Store) -> str | None:
     """What 0.1.0 got wrong in a store, and its test maps cannot show."""
-    if not isinstance(store, Store) or store.record.files is not None:
+    if store.record.files is not None:
         return None
     if not store.imported:
         return misplaced_galaxy(store.experiment, store.tables)
-    from cmbforge.platform.models import seen_skies
-
     try:
         seen_skies.require_unseen_test(store, seen_skies.tables_after(store, {}))
     except InputError:

@@ -1,8 +1,9 @@
 """A result in words, the same in a terminal and in a notebook."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
+
+from cmbforge.platform.display.rounding import decimals
 
 _LIMITS = {"upper_limit_95": "<", "lower_limit_95": ">"}
 
@@ -15,12 +16,8 @@ def statement(estimate: Mapping[str, Any]) -> str:
         return f"= {estimate['mean']:.4g}"
     for key, sign in _LIMITS.items():
         if (limit := estimate.get(key)) is not None:
-            decimals = max(_decimals(max(abs(limit), sigma), 2), _decimals(sigma, 1))
-            return f"{sign} {limit:.{decimals}f} (95%)"
-    form = f"{{:.{_decimals(sigma, 2)}f}}"
+            places = max(decimals(max(abs(limit), sigma)), decimals(sigma, 1))
+            return f"{sign} {limit:.{places}f} (95%)"
+    form = f"{{:.{decimals(sigma)}f}}"
     text = f"= {form} ± {form}  (68%: {form} to {form}; 95%: {form} to {form})"
     return text.format(estimate["mean"], sigma, *estimate["interval_68"], *estimate["interval_95"])
-
-
-def _decimals(value: float, figures: int) -> int:
-    return max(0, figures - 1 - math.floor(math.log10(value)))

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.parts import Room, construct, is_own
 
 
@@ -16,18 +15,10 @@ def search_working_folder() -> None:
 
 
 def find_class(room: Room, name: str, *bases: type) -> type:
-    """The class of that name, which must derive from one of `bases`, or have its methods.
-
-    Raises:
-        InputError: If there is none, or it is of another kind.
-    """
+    """`Room.find`, which then finds the user's own class in the current folder too."""
     if is_own(name):
         search_working_folder()
-    found = room.find(name)
-    if not issubclass(found, bases):
-        base = f"{bases[0].__module__}.{bases[0].__name__}"
-        raise InputError(f"'{name}' is no {room.kind}: derive it from {base}.")
-    return found
+    return room.find(name, *bases)
 
 
 def build_class[Part](

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from cmbforge.platform.files.map_options import MapOptions
-from cmbforge.simulations.parts import nearest
+from cmbforge.simulations.parts import is_own, nearest
 
 
 def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -49,7 +49,7 @@ def _loses_a_boolean(given: Any, read: Any) -> bool:
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Upper = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 # The name of one of ours, in any case, or of the user's own class.
-ModelName = Annotated[str, AfterValidator(lambda name: name if ":" in name else name.lower())]
+ModelName = Annotated[str, AfterValidator(lambda name: name if is_own(name) else name.lower())]
 Columns = Annotated[tuple[str, ...], BeforeValidator(_as_columns)]
 Bounds = Annotated[tuple[float, float], AfterValidator(_increasing)]
 FixedOrBounds = Annotated[
@@ -101,7 +101,7 @@ class File(Section):
         return {"path": given} if isinstance(given, str) else given
 
 
-class MapFacts(Section):
+class HeaderSettings(Section):
     """What the header of a map or a mask may leave out."""
 
     ordering: Annotated[Literal["ring", "nested", "nest"], Lower] | None = None
@@ -114,7 +114,7 @@ class MapFacts(Section):
         return MapOptions(**self.model_dump(include={field.name for field in fields(MapOptions)}))
 
 
-class MapFile(MapFacts, File):
+class MapFile(HeaderSettings, File):
     """A map, or a folder of them."""
 
     unit: str | None = None

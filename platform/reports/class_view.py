@@ -11,7 +11,7 @@ from cmbforge.platform.reports.views import Panel
 
 @dataclass(frozen=True)
 class ClassView:
-    """The `View` of a sky that has classes."""
+    """The `OutcomeView` of a sky that has classes."""
 
     evaluation: Classification
 

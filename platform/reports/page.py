@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from cmbforge import __version__
 from cmbforge.analysis.figures.learning import loss_figure
 from cmbforge.analysis.figures.sky import map_figure, spectrum_figure
+from cmbforge.platform.reports.rendering import render
 from cmbforge.platform.reports.score_tables import Metrics, Table
-from cmbforge.platform.reports.templates import render
-from cmbforge.platform.reports.views import View
+from cmbforge.platform.reports.views import OutcomeView
 
 DOTS_PER_INCH = 130
 CHECKS = ("leak", "miscalibration")  # the metrics that hold a sentence when a run has failed
@@ -32,7 +32,7 @@ class Picture:
 
 
 def render_report(
-    view: View,
+    view: OutcomeView,
     *,
     title: str,
     history: Sequence[Mapping[str, float]],
@@ -60,7 +60,7 @@ def render_report(
     )
 
 
-def _pictures(view: View, history: Sequence[Mapping[str, float]]) -> Iterator[Picture]:
+def _pictures(view: OutcomeView, history: Sequence[Mapping[str, float]]) -> Iterator[Picture]:
     example = view.evaluation.example
     common = [
         ("A test map", "As the network sees it. Grey is masked.", map_figure(example)),

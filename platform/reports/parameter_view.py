@@ -64,7 +64,7 @@ PANELS = [
 
 @dataclass(frozen=True)
 class ParameterView:
-    """The `View` of a sky that has no classes."""
+    """The `OutcomeView` of a sky that has no classes."""
 
     evaluation: Evaluation
 

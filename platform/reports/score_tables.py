@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import floor, log10
 from typing import TYPE_CHECKING, Any
 
-from cmbforge.platform.reports.templates import render
+from cmbforge.platform.display.rounding import decimals
+from cmbforge.platform.reports.rendering import render
 
 if TYPE_CHECKING:
     from cmbforge.simulations.priors import Prior
@@ -102,7 +102,7 @@ def with_error(value: float | None, error: float | None) -> str:
         return "–"
     if not error:
         return f"{value:.3g}"
-    digits = max(0, 1 - floor(log10(error)))
+    digits = decimals(error)
     return f"{value:.{digits}f} ± {error:.{digits}f}"
 
 

@@ -18,7 +18,7 @@ class Panel(NamedTuple):
     figure: Figure | None
 
 
-class View(Protocol):
+class OutcomeView(Protocol):
     """The tables and figures of one kind of outcome."""
 
     @property

@@ -7,7 +7,7 @@ from functools import cached_property
 from upath import UPath
 
 from cmbforge.platform.display import Shown, Summary
-from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.experiment.schema import Experiment, section_rows
 from cmbforge.platform.folders import Location, as_path
 from cmbforge.platform.store.chunks import ChunkedArray
 from cmbforge.platform.store.layout import StoredSplit
@@ -84,13 +84,11 @@ class Store(Shown):
         return StoredSplit(self.path, self.record.layout(name))
 
     def _shown(self) -> Summary:
-        _, rows, _ = self.experiment._shown()
-        rows = [(name, value) for name, value in rows if name not in ("model:", "training:")]
-        return (
-            f"Store of {'imported' if self.imported else 'simulated'} maps: {self.path}",
-            rows,
-            [],
-        )
+        kind = "imported" if self.imported else "simulated"
+        rows = [
+            row for row in section_rows(self.experiment) if row[0] not in ("model:", "training:")
+        ]
+        return f"Store of {kind} maps: {self.path}", rows, []
 
 
 def open_store(path: Location) -> Store:

@@ -99,18 +99,6 @@ class Instrument:
         """The name in `nuisances` of one channel's factor."""
         return f"{factor}_{channel}" if len(self.channels) > 1 else factor
 
-    def is_uncertain(self, factor: Factor) -> bool:
-        """Whether that is a nuisance in any channel."""
-        return any(factor in channel.nuisances for channel in self.channels)
-
-    def knowing(self, *factors: Factor) -> Self:
-        """The same instrument, with these factors fixed at 1."""
-        channels = [
-            replace(c, nuisances=Priors({k: v for k, v in c.nuisances.items() if k not in factors}))
-            for c in self.channels
-        ]
-        return replace(self, channels=tuple(channels))
-
     def doubting(self, **priors: Prior | tuple[float, float]) -> Self:
         """The same instrument, in each of whose channels these factors have these priors."""
         channels = [replace(c, nuisances=c.nuisances | Priors(priors)) for c in self.channels]

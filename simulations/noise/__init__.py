@@ -34,6 +34,11 @@ class Noise(ABC):
         """
         return None
 
+    @property
+    def gives_covariance(self) -> bool:
+        """Whether `covariance` would give one. To call that may take gigabytes."""
+        return type(self).covariance is not Noise.covariance
+
     def sketch(self) -> tuple[Array | float, Array | float]:
         """The nearest sum of white and isotropic noise, which is enough to weight a map.
 

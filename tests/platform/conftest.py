@@ -1,3 +1,5 @@
+import healpy as hp
+import numpy as np
 import pytest
 
 
@@ -39,3 +41,15 @@ def files_of():
 def without_ray(monkeypatch):
     """`train` and `run` train in this process, even a network of the user's own."""
     monkeypatch.setattr("cmbforge.platform.train.needs_ray_train", lambda *_: False)
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes a FITS map, by default NESTED and in µK, and gives its path."""
+
+    def save(maps, name="map.fits", **keywords):
+        keywords = {"nest": True, "column_units": "uK", "dtype": np.float32, **keywords}
+        hp.write_map(tmp_path / name, maps, overwrite=True, **keywords)
+        return tmp_path / name
+
+    return save

@@ -1,6 +1,6 @@
 from threadpoolctl import threadpool_info
 
-from cmbforge.training.threads import side_by_side
+from cmbforge.training.threads import map_in_torch_threads
 
 
 def test_items_keep_their_order_and_no_thread_shares_out_its_work():
@@ -10,4 +10,4 @@ def test_items_keep_their_order_and_no_thread_shares_out_its_work():
         ]
         return item, {pool["num_threads"] for pool in pools} - {1}
 
-    assert list(side_by_side(work, range(20))) == [(item, set()) for item in range(20)]
+    assert list(map_in_torch_threads(work, range(20))) == [(item, set()) for item in range(20)]

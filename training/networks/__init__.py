@@ -13,7 +13,6 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
-from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.parts import Room, construct
 from cmbforge.training.data.survey import Survey
 
@@ -73,18 +72,6 @@ class KnowsMemory(Protocol):
         """Roughly what one worker needs, beyond the libraries."""
 
 
-def find_network(name: str) -> type:
-    """The class of a built-in network, or the user's own `package.module:Name`.
-
-    Raises:
-        InputError: If there is no such class, or it is no `torch.nn.Module`.
-    """
-    kind = NETWORKS.find(name)
-    if not issubclass(kind, nn.Module):
-        raise InputError(f"'{name}' is no network: make it a subclass of torch.nn.Module.")
-    return kind
-
-
 def build_network(
     name: str,
     *,
@@ -117,5 +104,5 @@ def build_network(
     fields = fields or _USUAL_FIELDS.get(channels, "T")
     sizes = {"nside": nside, "channels": channels, "outputs": outputs}
     offered = sizes | {"fields": fields, "mask": mask}
-    network: nn.Module = construct(find_network(name), offered, options)
+    network: nn.Module = construct(NETWORKS.find(name, nn.Module), offered, options)
     return network

@@ -17,14 +17,14 @@ _LIMITS = [("upper_limit_95", LIMIT_LEVEL), ("lower_limit_95", 1 - LIMIT_LEVEL)]
 
 
 @dataclass(frozen=True)
-class SkySummary:
+class Findings:
     """One sky's entry for each parameter, as in `Prediction.parameters`, and remarks on them."""
 
     parameters: dict[str, dict[str, Any]]
     remarks: list[str] = field(default_factory=list)
 
 
-def summarise(estimates: Estimates, priors: Priors) -> list[SkySummary]:
+def summarise(estimates: Estimates, priors: Priors) -> list[Findings]:
     """A summary for each row, with a one-sided limit where the posterior meets one edge."""
     names = priors.names
     columns = {
@@ -36,9 +36,7 @@ def summarise(estimates: Estimates, priors: Priors) -> list[SkySummary]:
     absent = np.full(estimates.mean.shape, None)
     lists = {key: (absent if v is None else v).tolist() for key, v in columns.items()}
     summaries = [
-        SkySummary(
-            {name: {key: lists[key][row][n] for key in lists} for n, name in enumerate(names)}
-        )
+        Findings({name: {key: lists[key][row][n] for key in lists} for n, name in enumerate(names)})
         for row in range(len(estimates))
     ]
     edges = Edges.of(estimates, priors)
@@ -53,11 +51,11 @@ def summarise(estimates: Estimates, priors: Priors) -> list[SkySummary]:
     return summaries
 
 
-def likeliest_class(probabilities: Array, priors: Priors) -> SkySummary:
+def likeliest_class(probabilities: Array, priors: Priors) -> Findings:
     """From the probability of each class, `(class,)`."""
     label = int(priors.low[0] + probabilities.argmax())
     entry = {"mean": label, "sigma": None, "probability": float(probabilities.max())}
-    return SkySummary({priors.names[0]: entry})
+    return Findings({priors.names[0]: entry})
 
 
 def _remarks(edges: Edges, priors: Priors, *, has_density: bool) -> Iterator[tuple[Array, str]]:
