@@ -17,7 +17,7 @@ import numpy as np
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.maps import MapOptions
-from cmbforge.platform.models.saved import load_model
+from cmbforge.platform.models.trained import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.spectra.cosmology import cmb_spectra

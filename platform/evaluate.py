@@ -21,7 +21,6 @@ from cmbforge.platform.experiment.own_code import (
 from cmbforge.platform.experiment.schema import EvaluationSettings, Experiment
 from cmbforge.platform.folders import Location, locked, write_atomically
 from cmbforge.platform.models import seen_skies
-from cmbforge.platform.models.saved import Model, load_model
 from cmbforge.platform.models.standing import (
     UNCHECKED,
     fault_of_old_store,
@@ -29,6 +28,7 @@ from cmbforge.platform.models.standing import (
     noise_map_counts,
     write_standing,
 )
+from cmbforge.platform.models.trained import Model, load_model
 from cmbforge.platform.reports.class_view import ClassView
 from cmbforge.platform.reports.page import render_report
 from cmbforge.platform.reports.parameter_view import ParameterView

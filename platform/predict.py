@@ -23,8 +23,8 @@ from cmbforge.platform.files.map_sources import MapSources
 from cmbforge.platform.folders import Location
 from cmbforge.platform.models.findings import DRAWS, likeliest_class, summarise
 from cmbforge.platform.models.prediction_files import PredictionFiles
-from cmbforge.platform.models.saved import Model, load_model
 from cmbforge.platform.models.sky_reader import InspectedSkies
+from cmbforge.platform.models.trained import Model, load_model
 from cmbforge.platform.models.wording import statement
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.parts import is_own

@@ -12,7 +12,7 @@ except ModuleNotFoundError as error:
 
 from cmbforge import __version__
 from cmbforge.platform.files.map_facts import FACTS
-from cmbforge.platform.models.saved import load_model
+from cmbforge.platform.models.trained import load_model
 from cmbforge.simulations.errors import InputError
 
 

@@ -19,7 +19,7 @@ from cmbforge.platform.models.result_names import (
     plain_root,
     roots_for,
 )
-from cmbforge.platform.models.saved import Model
+from cmbforge.platform.models.trained import Model
 from cmbforge.simulations.conventions import Array
 
 CONTENTS = 2  # in each signature, so that a chain with no log density does not pass for a new one

@@ -1,35 +1,24 @@
-"""A trained model as a folder: safetensors and JSON, and all that `predict` needs."""
+"""A trained model as a folder of safetensors and JSON: writing it, and reading it back."""
 
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import cached_property
-from itertools import islice
-from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
-import torch
 from safetensors import SafetensorError
-from torch import Tensor
 from upath import UPath
 
 from cmbforge import __version__
-from cmbforge.platform.display import Shown, Summary
 from cmbforge.platform.experiment.loading import recorded_experiment
 from cmbforge.platform.experiment.own_code import Allowed, model_classes, require_allowed
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.platform.files.map_facts import MapFacts, options_from
-from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
-from cmbforge.platform.files.map_sources import MapSources
 from cmbforge.platform.folders import Location, as_path, require_vacant, write_atomically
 from cmbforge.platform.models.inspector import Inspector
-from cmbforge.platform.models.posterior import Posterior
-from cmbforge.platform.models.sky_reader import SkyReader
 from cmbforge.platform.models.standing import (
     STANDING,
     UNCHECKED,
@@ -42,7 +31,6 @@ from cmbforge.platform.parts.tables import Tables
 from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.parts import is_own
-from cmbforge.simulations.skies import SkyTraits
 from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.posteriors import DENSITIES
 
@@ -63,19 +51,8 @@ DAMAGE = (FileNotFoundError, KeyError, TypeError, ValueError, RuntimeError, Safe
 
 
 @dataclass(frozen=True, repr=False)
-class Model(Shown):
-    """A trained network, with all that it needs to read a real map. `load_model` gives one.
-
-    Attributes:
-        experiment: The settings that it was trained with.
-        estimator: The network, with its priors.
-        inspector: Its check for maps that are unlike the training maps.
-        tables: The mask, the beams, what rebuilds the sky model, and the skies learned from.
-        imported: Whether it was trained on the user's own maps.
-        fault: Why it may quote no error bar, as a sentence; None if it has passed its checks.
-        metrics: Its scores on the maps that `fit` held out, with the keys of a run's
-            `metrics.json`. None for the model of a run, which has that file.
-    """
+class SavedModel:
+    """All that a model's folder holds. `Model` explains each attribute, and puts them to use."""
 
     experiment: Experiment
     estimator: NeuralEstimator
@@ -84,119 +61,6 @@ class Model(Shown):
     imported: bool
     fault: str | None = UNCHECKED
     metrics: dict[str, Any] | None = None
-
-    @property
-    def traits(self) -> SkyTraits:
-        """What the sky model said of itself."""
-        return self.experiment.sky.traits
-
-    @property
-    def has_failed(self) -> bool:
-        """Whether it has been checked on unseen maps, and has failed."""
-        return self.fault not in (None, UNCHECKED)
-
-    @property
-    def has_posterior(self) -> bool:
-        """Whether it gives a density, and not a point or a class."""
-        return self.experiment.training.loss == "posterior" and not self.traits.has_classes
-
-    @cached_property
-    def reader(self) -> SkyReader:
-        """What brings a user's maps to this model."""
-        return SkyReader(self.experiment, self.tables, self.inspector, imported=self.imported)
-
-    def posterior(
-        self,
-        sky: MapSources,
-        options: MapOptions = NO_OPTIONS,
-        *,
-        force: bool = False,
-        **facts: Unpack[MapFacts],
-    ) -> Posterior:
-        """The posterior of one sky, with the very numbers that `predict` gives.
-
-        Args:
-            sky: A FITS or .npy file; an array `(cell,)` or `(channel × field, cell)`, which may
-                be masked or a list of maps; or a list with a file or an array for each channel.
-                It is converted to the model's unit, frame, beam and nside, and is not changed.
-            options: The `facts` as one object, in place of them.
-            force: Whether to answer even for a map that is unlike the training maps.
-            **facts: What no header says: `unit` and `ordering`, which an array needs, and `frame`,
-                `beam_arcmin`, `frequency_ghz`, `columns` and `polarisation`. Give each once, or
-                as a list with an entry for each channel.
-
-        Raises:
-            InputError: If the model gives no density, or has failed or not had its checks; if
-                `sky` cannot be read, or is several skies; or if it is unlike the training maps.
-        """
-        self.require_posterior()
-        batches = list(islice(self.reader.read(sky, options_from(facts, options)), 2))
-        names = [name for sources, _ in batches for name in sources]
-        if len(names) != 1:
-            given = f"there are several ({names[0]}, {names[1]})" if names else "there is none"
-            raise InputError(f"A posterior is of one sky, and {given}: give one, or use `predict`.")
-        skies = self.reader.inspect(batches[0])
-        if (objection := skies.objections[0]) and not force:
-            raise InputError(f"{objection} It gets no posterior; `force` gives one regardless.")
-        outputs = self.outputs(skies.maps[0], skies.weighted)
-        return Posterior(self.estimator, outputs, names[0], objection)
-
-    def save(self, folder: Location) -> None:
-        """Write what `load_model` and `cmbforge predict` read: safetensors and JSON.
-
-        Args:
-            folder: A new or empty folder, or one that `save` wrote, whose model is replaced.
-
-        Raises:
-            InputError: If the folder holds other files, or is a run's.
-        """
-        folder = as_path(folder)
-        require_room_for_model(folder)
-        for name in (DESCRIPTION, METRICS):
-            (folder / name).unlink(missing_ok=True)
-        save_model(self, folder)
-        write_standing(folder, self.fault)
-        if self.metrics is not None:
-            write_atomically(folder / METRICS, json.dumps(self.metrics, indent=2).encode())
-
-    def require_posterior(self) -> None:
-        """Raise `InputError`, with the reason, unless it gives a density that can be trusted."""
-        if not self.has_posterior:
-            raise InputError(
-                "This network gives no posterior to draw from: that takes a parameter that is no "
-                "class, and training.loss=posterior."
-            )
-        if self.fault:
-            raise InputError(f"This model gives no posterior samples or density. {self.fault}")
-
-    def outputs(self, sky: Array, weighted: Tensor | None = None) -> Tensor:
-        """The network's, `(fill, output)`, for one prepared sky `(fill, channel × field, cell)`."""
-        fills = enumerate(sky[:, None])
-        return torch.cat([self.estimator.outputs(one, None if n else weighted) for n, one in fills])
-
-    def answers(self, maps: Array, draws: int, weighted: Tensor | None = None) -> Array:
-        """`NeuralEstimator.estimate` for `(sample, fill, channel × field, cell)`.
-
-        A sky whose gaps were filled in several ways gets the posteriors of them all, pooled, so
-        that its error bar holds the guess (Rubin 1987). `weighted` is of each sky's first fill.
-        """
-        each = [
-            self.estimator.estimate(maps[:, fill], draws, None if fill else weighted)
-            for fill in range(maps.shape[1])
-        ]
-        return np.concatenate(each, axis=1) if self.has_posterior else np.mean(each, axis=0)
-
-    def _shown(self) -> Summary:
-        design, channels = self.estimator.design, len(self.experiment.instrument.all_channels)
-        title = (
-            f"Model: a {design.network} network for {design.fields} at nside {design.nside}, "
-            f"{channels} channel(s), {self.tables['mask'].astype(bool).mean():.0%} of the sky"
-        )
-        rows = [(name, f"~ {prior}") for name, prior in self.estimator.priors.items()]
-        notes = [self.fault or "It has passed its checks on unseen maps."]
-        if not self.has_posterior:
-            notes.append("It gives no posterior: `predict` has its estimates.")
-        return title, rows, notes
 
 
 def new_estimator(
@@ -230,7 +94,7 @@ def require_room_for_model(folder: Location) -> None:
     require_vacant(folder, allow=own if (folder / WEIGHTS).exists() else ())
 
 
-def save_model(model: Model, folder: UPath) -> None:
+def save_model(model: SavedModel, folder: UPath) -> None:
     """The description goes last, so that a folder that has it is whole."""
     (folder / STANDING).unlink(missing_ok=True)
     weights = {
@@ -247,12 +111,23 @@ def save_model(model: Model, folder: UPath) -> None:
         "imported": model.imported,
         "density": model.estimator.density,
         "experiment": model.experiment.resolved(),
-        "traits": asdict(model.traits),
+        "traits": asdict(model.experiment.sky.traits),
     }
     description["sha256"] = _digests(description, files)
     files[DESCRIPTION] = json.dumps(description, indent=2).encode()
     for name, content in files.items():
         write_atomically(folder / name, content)
+
+
+def export_model(model: SavedModel, folder: UPath) -> None:
+    """`save_model` outside a run, and so with its standing and its scores."""
+    require_room_for_model(folder)
+    for name in (DESCRIPTION, METRICS):
+        (folder / name).unlink(missing_ok=True)
+    save_model(model, folder)
+    write_standing(folder, model.fault)
+    if model.metrics is not None:
+        write_atomically(folder / METRICS, json.dumps(model.metrics, indent=2).encode())
 
 
 def copy_model(source: UPath, folder: UPath) -> None:
@@ -263,21 +138,8 @@ def copy_model(source: UPath, folder: UPath) -> None:
         write_atomically(folder / name, (source / name).read_bytes())
 
 
-def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
-    """A trained model, whose `posterior` reads a real map.
-
-    Args:
-        path: A run's folder, or its `model` folder wherever that has been copied.
-        allow: The classes of your own that the model may import, as `package.module:Name`.
-            Importing one runs its code.
-
-    Returns:
-        The model, on the CPU.
-
-    Raises:
-        InputError: If there is no model, if it is damaged or of a newer cmbforge, or if it needs
-            a class that `allow` does not name.
-    """
+def read_model(path: Location, allow: Allowed) -> SavedModel:
+    """What `load_model` reads, with the same arguments and the same errors."""
     folder = as_path(path)
     if (folder / "model" / DESCRIPTION).is_file():
         folder = folder / "model"
@@ -316,7 +178,9 @@ def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
         ) from None
     with _explaining_damage(folder):
         inspector = Inspector.from_arrays(estimator, checks)
-    return Model(experiment, estimator.eval(), inspector, tables, bool(imported), fault, metrics)
+    return SavedModel(
+        experiment, estimator.eval(), inspector, tables, bool(imported), fault, metrics
+    )
 
 
 def _digests(description: Mapping[str, Any], files: Mapping[str, bytes]) -> dict[str, str]:

@@ -19,8 +19,9 @@ from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.map_sources import MapSource, Origin, origin_of
 from cmbforge.platform.files.maps import mask_options, read_mask
 from cmbforge.platform.folders import Location
-from cmbforge.platform.models.saved import Model, require_room_for_model
+from cmbforge.platform.models.saved import require_room_for_model
 from cmbforge.platform.models.standing import judge
+from cmbforge.platform.models.trained import Model
 from cmbforge.platform.runs.training_job import DIVERGED, Learner, check_network
 from cmbforge.platform.runtime.progress import note, progress
 from cmbforge.platform.store.dataset import Dataset

@@ -16,7 +16,8 @@ from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.models import seen_skies
 from cmbforge.platform.models.inspector import Inspector
-from cmbforge.platform.models.saved import Model, load_model, new_estimator, save_model
+from cmbforge.platform.models.saved import new_estimator, save_model
+from cmbforge.platform.models.trained import Model, load_model
 from cmbforge.platform.parts.tables import Tables
 from cmbforge.platform.runs.curves import write_curves
 from cmbforge.platform.runs.folder import RunFolder

@@ -23,7 +23,7 @@ _HOMES = {
     "GaussianSky": "simulations.skies",
     "InputError": "simulations.errors",
     "MapFacts": "platform.files.map_facts",
-    "Model": "platform.models.saved",
+    "Model": "platform.models.trained",
     "Noise": "simulations.noise",
     "NoiseMeasurement": "platform.noise_command",
     "Posterior": "platform.models.posterior",
@@ -40,7 +40,7 @@ _HOMES = {
     "forecast": "platform.forecast",
     "import_maps": "platform.importing",
     "load_experiment": "platform.experiment.loading",
-    "load_model": "platform.models.saved",
+    "load_model": "platform.models.trained",
     "measure_noise": "platform.noise_command",
     "open_store": "platform.store.reading",
     "predict": "platform.predict",
@@ -71,7 +71,7 @@ if TYPE_CHECKING:
     from cmbforge.simulations.galaxy import Foreground as Foreground
     from cmbforge.simulations.skies import GaussianSky as GaussianSky
     from cmbforge.simulations.errors import InputError as InputError
-    from cmbforge.platform.models.saved import Model as Model
+    from cmbforge.platform.models.trained import Model as Model
     from cmbforge.simulations.noise import Noise as Noise
     from cmbforge.simulations.priors.protocol import Prior as Prior
     from cmbforge.platform.runs.folder import RunFolder as RunFolder
@@ -81,7 +81,7 @@ if TYPE_CHECKING:
     from cmbforge.platform.forecast import forecast as forecast
     from cmbforge.platform.importing import import_maps as import_maps
     from cmbforge.platform.experiment.loading import load_experiment as load_experiment
-    from cmbforge.platform.models.saved import load_model as load_model
+    from cmbforge.platform.models.trained import load_model as load_model
     from cmbforge.platform.noise_command import measure_noise as measure_noise
     from cmbforge.platform.store.reading import open_store as open_store
     from cmbforge.platform.predict import predict as predict

@@ -13,7 +13,7 @@ from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.forecast import forecast
 from cmbforge.platform.importing import import_maps
-from cmbforge.platform.models.saved import load_model
+from cmbforge.platform.models.trained import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate

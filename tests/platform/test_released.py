@@ -14,7 +14,7 @@ from cmbforge.platform.evaluate import evaluate
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.maps import MapOptions
-from cmbforge.platform.models.saved import load_model
+from cmbforge.platform.models.trained import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate

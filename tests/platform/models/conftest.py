@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from cmbforge.platform.models.posterior import Posterior
-from cmbforge.platform.models.saved import load_model
+from cmbforge.platform.models.trained import load_model
 from cmbforge.simulations.priors import Priors
 
 

@@ -10,7 +10,7 @@ from cobaya.run import run_script
 from getdist import loadMCSamples
 from scipy import stats
 
-from cmbforge.platform.models.saved import load_model
+from cmbforge.platform.models.trained import load_model
 
 NAME = "cmbforge.CobayaLikelihood"
 FACTS = {"unit": "uK", "ordering": "ring"}

@@ -7,7 +7,7 @@ import pytest
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import load_experiment, validate_experiment
 from cmbforge.platform.files.maps import MapOptions
-from cmbforge.platform.models.saved import load_model
+from cmbforge.platform.models.trained import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.simulations.sphere.pixel_window import pixel_window

@@ -12,7 +12,7 @@ from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.folders import MARKER, as_path
 from cmbforge.platform.models.posterior import CHAIN_DRAWS
 from cmbforge.platform.models.prediction_files import PredictionFiles
-from cmbforge.platform.models.saved import load_model
+from cmbforge.platform.models.trained import load_model
 from cmbforge.platform.predict import predict, predict_each
 from cmbforge.platform.store import open_store
 

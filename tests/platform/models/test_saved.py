@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from cmbforge.platform.cli import app
 from cmbforge.platform.experiment.loading import load_experiment
 from cmbforge.platform.files.map_options import MapOptions
-from cmbforge.platform.models.saved import load_model
 from cmbforge.platform.models.standing import UNCHECKED
+from cmbforge.platform.models.trained import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.simulations.errors import InputError
 

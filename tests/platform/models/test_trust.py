@@ -13,8 +13,8 @@ from cmbforge.platform.evaluate import evaluate
 from cmbforge.platform.experiment.loading import load_experiment, validate_experiment
 from cmbforge.platform.files.maps import MapOptions
 from cmbforge.platform.folders import as_path, claim
-from cmbforge.platform.models.saved import load_model
 from cmbforge.platform.models.standing import write_standing
+from cmbforge.platform.models.trained import load_model
 from cmbforge.platform.predict import predict
 from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate
@@ -249,7 +249,7 @@ def test_a_lesser_evaluation_does_not_clear_a_failed_model(trained, lesser):
 def test_a_forced_estimate_with_no_width_or_no_value_gets_a_remark(trained, monkeypatch):
     def forced(value):
         draws = np.full((1, 64, 1), value)
-        monkeypatch.setattr("cmbforge.platform.models.saved.Model.answers", lambda *_: draws)
+        monkeypatch.setattr("cmbforge.platform.models.trained.Model.answers", lambda *_: draws)
         return predict(trained, a_test_map(trained), ARRAY, force=True)[0].messages
 
     assert "piled against the prior's edge at 8" in forced(8.0)[0]

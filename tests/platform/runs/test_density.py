@@ -7,7 +7,8 @@ import torch
 
 from cmbforge.platform.experiment.loading import load_experiment, validate_experiment
 from cmbforge.platform.folders import as_path
-from cmbforge.platform.models.saved import load_model, new_estimator, save_model
+from cmbforge.platform.models.saved import new_estimator, save_model
+from cmbforge.platform.models.trained import load_model
 from cmbforge.platform.runs.training_job import Learner
 from cmbforge.platform.simulate import simulate
 from cmbforge.simulations.errors import InputError
