@@ -18,7 +18,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
     # Full collections, over torch's millions of objects, are a quarter of the time to import it.
     gc.set_threshold(5000, 10, 1000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):  # results hold σ and ±, whatever the locale
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
@@ -31,6 +31,12 @@ def main() -> None:
         sys.exit(
             "Error: The memory ran out: use fewer --workers, smaller maps or a larger machine."
         )
+
+
+def _skip_last_collection() -> None:
+    """Unless torch's optimiser has loaded Triton, which would then print a page of its leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _explain(error: OSError) -> str:

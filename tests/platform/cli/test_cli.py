@@ -101,3 +101,12 @@ def test_the_manuals_own_sky_and_network_run_and_predict(tmp_path):
     assert result.returncode == 1
     assert abs(good["parameters"]["tilt"]["mean"] + 2) < 3 * good["parameters"]["tilt"]["sigma"]
     assert (bad["in_distribution"], bad["parameters"]) == (False, None)
+
+
+@pytest.mark.slow
+def test_a_small_run_prints_nothing_but_its_progress_and_its_result(tmp_path):
+    small = ["--set=sky.nside=2", "--set=data={train: 200, val: 20, test: 20}"]
+    result = cmbforge("run", "peak-t", *small, "--out=run", cwd=tmp_path)
+    assert result.returncode == 0 and "Report:" in result.stdout
+    titles = {line.partition(":")[0] for line in result.stderr.splitlines()}
+    assert titles == {"Simulating maps", "Training", "Evaluating"}
