@@ -1,6 +1,6 @@
 """Run a network and the classical estimators over the same test maps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -37,12 +37,13 @@ def evaluate(
     sampler: SamplerName = "auto",
     subset: int | None = None,
     estimators: OwnEstimators = NO_ESTIMATORS,
+    nuisances: Sequence[str] = (),
 ) -> Evaluation:
     """Read the test chunks once, and keep only a few numbers for each map.
 
     `simulator` is None for maps made elsewhere, which have no classical estimator. The classical
     estimators get the first `subset` maps, or by default as many as each can afford.
-    `estimators` are the user's own.
+    `estimators` are the user's own. `nuisances` names those of maps that have no simulator.
     """
     total = sum(test.sizes)
     if total == 0:
@@ -60,7 +61,8 @@ def evaluate(
     sides = {
         side: priors.quantile(np.full(len(priors), 0.5 + side * CENTRAL_STEP)) for side in nearby
     }
-    nuisances = simulator.nuisances if simulator else Priors()
+    nuisance_priors = simulator.nuisances if simulator else Priors()
+    nuisances = nuisance_priors.names or nuisances
     drawn = np.full((total, len(nuisances)), np.nan)
     for index in np.flatnonzero(test.sizes):
         samples = test.read(int(index))
@@ -110,8 +112,8 @@ def evaluate(
         at_centre,
         optimal=next((name for name in optimal if name in estimates), None),
         invalid={name for name, queue in queues.items() if not queue.estimator.valid},
-        nuisances=nuisances.named(drawn) if np.isfinite(drawn).all() else {},
-        nuisance_priors=nuisances,
+        nuisances=dict(zip(nuisances, drawn.T, strict=True)) if np.isfinite(drawn).all() else {},
+        nuisance_priors=nuisance_priors,
     )
 
 

@@ -190,7 +190,9 @@ def _compare(
         if classes:
             return ClassView(evaluate_classes(test, priors, network, simulator))
         options = settings.model_dump(exclude={"seen_skies"}) if settings else {}
-        evaluation = side_by_side.evaluate(test, priors, network, simulator, **options)
+        evaluation = side_by_side.evaluate(
+            test, priors, network, simulator, nuisances=store.nuisances, **options
+        )
     if seen is not None:
         scores = side_by_side.on_seen_skies(seen, priors, model.estimator.estimate)
         evaluation = replace(evaluation, seen=scores)

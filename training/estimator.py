@@ -38,6 +38,8 @@ class Design:
     """Whether the one parameter is a label: a whole number from its prior's low to its high."""
     density: str = "auto"
     """Of a posterior: "mixture", "flow", or "auto" for the flow from three parameters on."""
+    uncertain_noise: bool = False
+    """Whether the level of the noise is a nuisance."""
 
 
 class NeuralEstimator(nn.Module):
@@ -69,6 +71,7 @@ class NeuralEstimator(nn.Module):
             outputs=self.head.outputs,
             fields=design.fields,
             mask=design.mask,
+            uncertain_noise=design.uncertain_noise,
             **design.options,
         )
         self.rescale = Rescale(design.channels)

@@ -1,6 +1,7 @@
 """Classical estimators, one a file: what a network is measured against."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -78,8 +79,10 @@ def estimates_of(estimator: ClassicalEstimator, measurements: Array, columns: in
             return Estimates.of(answer)
     elif len(answer) == 2 and np.shape(answer[0]) == shape:
         mean, sigma = (np.asarray(part, float) for part in answer)
-        if sigma.shape in {(), shape[1:], shape} and not np.any(sigma < 0):
-            return normal_estimates(mean, sigma + np.zeros(shape))
+        with suppress(ValueError):
+            sigma = np.broadcast_to(sigma, shape)
+        if sigma.shape == shape and not np.any(sigma < 0):
+            return normal_estimates(mean, sigma.copy())
     raise InputError(
         f"{type(estimator).__name__}.estimate gave something else for {shape[0]} maps: return "
         f"means and positive sigmas, each {shape}, or draws ({shape[0]}, draw, {shape[1]})."

@@ -26,6 +26,7 @@ def nuisance_figure(evaluation: Evaluation) -> Figure | None:
         ideal, what = (0, "bias in") if key == "bias" else (0.68, "68% coverage of")
         panel.axhline(ideal, color=GUIDE, lw=0.8)
         panel.set(xlabel=label(nuisance), ylabel=f"{what} {label(parameter)}")
-        span_prior(panel, evaluation.nuisance_priors[nuisance])
+        if prior := evaluation.nuisance_priors.get(nuisance):
+            span_prior(panel, prior)
     legend(axes[0])
     return figure

@@ -30,7 +30,7 @@ def triangle_figure(draws: Array, priors: Priors, marks: Sequence[float | None])
         range=ranges,
         axes_scale=["log" if prior.logarithmic else "linear" for prior in priors.values()],
         labels=[f"${latex_label(name)}$" for name in priors],
-        truths=marks,
+        truths=marks if len(marks) > 1 else None,  # corner cannot mark a lone panel
         truth_color=GUIDE,
         color=colour(0),
         smooth=0.8,
@@ -41,6 +41,8 @@ def triangle_figure(draws: Array, priors: Priors, marks: Sequence[float | None])
         max_n_ticks=4,
         quiet=True,
     )
+    if len(marks) == 1 and marks[0] is not None:
+        figure.axes[0].axvline(marks[0], color=GUIDE)
     figure.set_size_inches(*np.maximum(figure.get_size_inches(), 4))
     pyplot.close(figure)  # or a notebook would show it twice
     return figure

@@ -9,6 +9,7 @@ from cmbforge.platform.parts.noises import AnyNoise
 from cmbforge.platform.parts.noises.level import LevelSettings
 from cmbforge.platform.parts.priors import PriorSetting, own_priors
 from cmbforge.platform.parts.settings import HeaderSettings, Section, TableFile
+from cmbforge.simulations.errors import InputError
 
 # Each tuple lists the keys of which a section takes one.
 MASK_KINDS = ("fsky", "galactic_cut_deg", "path")
@@ -18,6 +19,17 @@ BEAM_KINDS = ("beam_arcmin", "beam_table")
 def _require_one(section: Section, kinds: tuple[str, ...]) -> None:
     if len(given := [kind for kind in kinds if getattr(section, kind)]) > 1:
         raise ValueError(f"{' and '.join(given)} exclude each other; keep one")
+
+
+def with_gain(section: dict[str, Any]) -> dict[str, Any]:
+    """An `instrument` section whose `calibration`, as format 1 spells it, is `nuisance.gain`."""
+    nuisance = section.get("nuisance") or {}
+    if "calibration" not in section or not isinstance(nuisance, dict):
+        return section
+    if "gain" in nuisance:
+        raise InputError("calibration and nuisance.gain are the same setting: keep one.")
+    others = {key: value for key, value in section.items() if key != "calibration"}
+    return others | {"nuisance": nuisance | {"gain": section["calibration"]}}
 
 
 class MaskSettings(HeaderSettings):
@@ -77,6 +89,11 @@ class InstrumentSettings(ChannelSettings):
         return self.channels or [self]
 
     @property
+    def has_uncertain_noise(self) -> bool:
+        """Whether any channel's noise level is a nuisance."""
+        return any(channel.nuisance.noise_level for channel in [self, *self.channels])
+
+    @property
     def classes(self) -> list[str]:
         """The names of the classes that building it would look for."""
         channels = [self, *self.channels]
@@ -89,16 +106,7 @@ class InstrumentSettings(ChannelSettings):
     @model_validator(mode="before")
     @classmethod
     def _read_calibration(cls, given: Any) -> Any:
-        """`calibration` is the gains' prior, as stores and models of format 1 spell it."""
-        if not isinstance(given, dict) or "calibration" not in given:
-            return given
-        given, gain = dict(given), given["calibration"]
-        del given["calibration"]
-        if gain is not None and isinstance(nuisance := given.get("nuisance") or {}, dict):
-            if nuisance.get("gain") is not None:
-                raise ValueError("calibration and nuisance.gain are the same setting; keep one")
-            given["nuisance"] = nuisance | {"gain": gain}
-        return given
+        return with_gain(given) if isinstance(given, dict) else given
 
     @model_validator(mode="after")
     def _check_channels(self) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cmbforge.platform.experiment.instrument import BEAM_KINDS, MASK_KINDS
+from cmbforge.platform.experiment.instrument import BEAM_KINDS, MASK_KINDS, with_gain
 from cmbforge.platform.parts.noises import NOISES, noise_keys
 from cmbforge.platform.parts.priors import kinds_in
 from cmbforge.platform.parts.skies import SKIES
@@ -14,7 +14,7 @@ Settings = dict[str, Any]
 
 PATH_KEYS = {"path", "beam_table", "init_from", *NOISES.file_keys, *SKIES.file_keys}
 PRIOR_SECTIONS = ("priors", "nuisance")
-PRIOR_KEYS = ("amplitude", "calibration")  # that take a prior outside those sections
+
 # In each section, the groups of keys of which one replaces the others.
 ALTERNATIVES: dict[str, list[tuple[str, ...]]] = {
     "noise": [tuple(noise_keys())],
@@ -36,12 +36,14 @@ def merge(base: Any, change: Any, key: str = "") -> Any:
     base = _as_section(base, change, key)
     if key == "sky":
         base = _without_former_roles(base, change)
+    if key == "instrument":
+        change = with_gain(change)
     stale = set(_superseded(base, change, key))
     merged = {name: value for name, value in base.items() if name not in stale}
     for name, value in change.items():
         if value is None and name in base:
             merged.pop(name, None)
-        elif (key in PRIOR_SECTIONS or name in PRIOR_KEYS) and _is_another_prior(
+        elif (key in PRIOR_SECTIONS or name == "amplitude") and _is_another_prior(
             base.get(name), value
         ):
             merged[name] = value
@@ -60,10 +62,10 @@ def value_at(settings: Any, key: str) -> Any:
 
 
 def _is_another_prior(base: Any, change: Any) -> bool:
-    """Only the numbers of a pair, or the keys of the same kind of prior, can be changed singly."""
+    """Naming a kind of prior starts afresh, with none of the inherited one's bounds."""
     if isinstance(base, list) and isinstance(change, dict):
         return not all(str(key).isdigit() for key in change)
-    return kinds_in(change) not in ([], kinds_in(base))
+    return bool(kinds_in(change) and kinds_in(base))
 
 
 def _as_section(base: Any, change: Settings, key: str) -> Settings:
@@ -94,7 +96,10 @@ def _without_former_roles(base: Settings, change: Settings) -> Settings:
     Another sky model has other parameters, so its priors replace all the inherited ones.
     """
     new = {role: change[role] for role in PRIOR_SECTIONS if isinstance(change.get(role), dict)}
-    is_another_model = "priors" in new and change.get("model") not in (None, base.get("model"))
+    model = base.get("model") or "cmb"
+    is_another_model = (
+        "priors" in new and str(change.get("model") or model).lower() != str(model).lower()
+    )
     kept = dict(base)
     for role, other in (PRIOR_SECTIONS, PRIOR_SECTIONS[::-1]):
         if isinstance(old := base.get(role), dict):

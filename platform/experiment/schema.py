@@ -45,7 +45,14 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
-        for key in self.options.keys() & {"nside", "channels", "outputs", "fields", "mask"}:
+        for key in self.options.keys() & {
+            "nside",
+            "channels",
+            "outputs",
+            "fields",
+            "mask",
+            "uncertain_noise",
+        }:
             raise ValueError(f"{key} follows from the sky and the instrument; remove it")
         return self
 

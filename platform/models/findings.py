@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 
 DRAWS = 1024  # for each fill of a sky's gaps
+SAME_SHARE = 0.05  # by which two cumulative distributions may differ, and count as one
 
 _LIMITS = [("upper_limit_95", LIMIT_LEVEL), ("lower_limit_95", 1 - LIMIT_LEVEL)]  # by edge
 
@@ -45,7 +47,8 @@ def summarise(estimates: Estimates, priors: Priors) -> list[Findings]:
             limits = estimates.quantiles[..., np.abs(LEVELS - level).argmin()]
             for row, column in np.argwhere(edges.limited[..., edge]).tolist():
                 summaries[row].parameters[names[column]][key] = float(limits[row, column])
-    for rows, remark in _remarks(edges, priors, has_density=estimates.quantiles is not None):
+    remarks = _remarks(edges, priors, has_density=estimates.quantiles is not None)
+    for rows, remark in chain(_all_prior(estimates, priors), remarks):
         for row in np.flatnonzero(rows).tolist():
             summaries[row].remarks.append(remark)
     return summaries
@@ -79,6 +82,17 @@ def _remarks(edges: Edges, priors: Priors, *, has_density: bool) -> Iterator[tup
         else:
             yield piled[:, 0], _piled_against(name, low)
         yield piled[:, 1], _piled_against(name, high)
+
+
+def _all_prior(estimates: Estimates, priors: Priors) -> Iterator[tuple[Array, str]]:
+    """Likewise, where every quantile of a posterior is near to the prior's own."""
+    if estimates.quantiles is None:
+        return
+    for column, (name, prior) in enumerate(priors.items()):
+        lowest, highest = prior.quantile(np.add.outer([-SAME_SHARE, SAME_SHARE], LEVELS).clip(0, 1))
+        own = estimates.quantiles[:, column]
+        is_near = ((lowest <= own) & (own <= highest)).all(axis=1)
+        yield is_near, f"the map says almost nothing of {name}: its figures are the prior's."
 
 
 def _piled_against(name: str, edge: float) -> str:

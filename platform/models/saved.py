@@ -81,6 +81,7 @@ def new_estimator(
         mask,
         sky.traits.has_classes,
         density or experiment.training.density,
+        experiment.instrument.has_uncertain_noise,
     )
     return NeuralEstimator(design)
 

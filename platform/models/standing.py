@@ -56,14 +56,21 @@ def _noise_maps_matter(
     if network.estimates.sigma is None:
         return False
     instrument = build_instrument(store.experiment, store.tables)
-    maps = store.split("test").read(0).maps
+    samples = store.split("test").read(0)
+    maps = samples.maps
+    drawn = (
+        {}
+        if samples.nuisances is None
+        else dict(zip(store.nuisances, samples.nuisances.T, strict=True))
+    )
     by_channel = maps.reshape(len(maps), len(instrument.channels), -1, maps.shape[-1])
     rows, rng = np.arange(len(maps)), np.random.default_rng(0)
     for number in noise_map_counts(store):
         (library,) = instrument.channels[number].noise
         fresh = WhiteNoise(np.asarray(library.sketch()[0]))
-        by_channel[:, number] -= library.draw("test", rows, rng=rng)
-        by_channel[:, number] += fresh.draw("test", rows, rng=rng)
+        change = fresh.draw("test", rows, rng=rng) - library.draw("test", rows, rng=rng)
+        level = drawn.get(instrument.name_of("noise_level", number), 1)
+        by_channel[:, number] += np.reshape(level, (-1, 1, 1)) * change
     mean, sigma = network.estimates.mean[rows], network.estimates.sigma[rows]
     shifts = Estimates.of(estimate(instrument.preparation.project(maps))).mean - mean
     return bool(np.any(np.mean((shifts / sigma) ** 2, axis=0) > NEGLIGIBLE_SHIFT**2))

@@ -82,11 +82,13 @@ def _checked(given: Any) -> Any:
     return setting
 
 
-def _pair(key: str, value: Any) -> list[float]:
+def _pair(key: str, value: Any) -> list[float | None]:
+    """Either of a prior's `bounds` may be null, for none."""
+    types = (int, float, type(None)) if key.lower() == "bounds" else (int, float)
     is_pair = isinstance(value, list | tuple) and len(value) == 2
-    if not is_pair or any(type(number) not in (int, float) for number in value):
+    if not is_pair or any(type(number) not in types for number in value):
         raise ValueError(f"give {key} a pair of numbers, [first, second], not {value!r:.60}")
-    return [float(number) for number in value]
+    return [None if number is None else float(number) for number in value]
 
 
 _Section = Annotated[dict[str, Any], Tag("a section")]

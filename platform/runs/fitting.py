@@ -156,6 +156,6 @@ def _scored(model: Model, held: Dataset) -> Model:
     if model.traits.has_classes:
         metrics = evaluate_classes(test, priors, network, None).metrics()
         return replace(model, fault=None, metrics=metrics)
-    evaluation = evaluate(test, priors, network, None)
+    evaluation = evaluate(test, priors, network, None, nuisances=held.nuisances)
     fault = judge(evaluation.scorecard("network"), held, network)
     return replace(model, fault=fault, metrics=evaluation.metrics() | {"miscalibration": fault})

@@ -34,6 +34,10 @@ class Dataset(Protocol):
         """A hash that tells it from other sets."""
 
     @property
+    def nuisances(self) -> list[str]:
+        """The names of the columns of `Samples.nuisances`."""
+
+    @property
     def mask(self) -> Array:
         """True where the sky is kept, `(cell,)`."""
 

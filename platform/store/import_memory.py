@@ -32,6 +32,7 @@ class HeldMaps:
     identity: str
     mask: Array
     tables: dict[str, Array]
+    nuisances: list[str]
     chunks: dict[Split, list[Samples]]
 
     def split(self, name: Split) -> _HeldSplit:
@@ -57,11 +58,13 @@ def hold_maps(
 
 
 def _read(source: ImportSource, tables: dict[str, Array]) -> HeldMaps:
-    source.prepare(tables)
+    _, nuisances = source.prepare(tables)
     chunks: dict[Split, list[Samples]] = {split: [] for split in SPLITS}
     for split, samples in source.chunks(tables):
         chunks[split].append(samples)
     digest = hashlib.sha256()
     for sketched in source.sketches.values():
         digest.update(sketched.maps.tobytes() + sketched.parameters.tobytes())
-    return HeldMaps(source.experiment, digest.hexdigest(), source.mask(tables), tables, chunks)
+    return HeldMaps(
+        source.experiment, digest.hexdigest(), source.mask(tables), tables, nuisances, chunks
+    )

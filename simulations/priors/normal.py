@@ -21,7 +21,7 @@ class Normal(Prior):
     Args:
         mean: Where it peaks, or would without the bounds.
         sigma: Its standard deviation without them.
-        bounds: The lowest and the highest value.
+        bounds: The lowest and the highest value. Either may be None.
 
     Raises:
         InputError: If `sigma` is not positive, or the bounds leave nothing.
@@ -33,17 +33,21 @@ class Normal(Prior):
     tails: tuple[float, float]
 
     def __init__(
-        self, mean: float, sigma: float, bounds: tuple[float, float] = (-inf, inf)
+        self, mean: float, sigma: float, bounds: tuple[float | None, float | None] = (None, None)
     ) -> None:
         if not sigma > 0:
             raise InputError(f"A normal prior is [mean, σ], and σ is {sigma:g}: make it positive.")
+        low, high = (
+            -inf if bounds[0] is None else bounds[0],
+            inf if bounds[1] is None else bounds[1],
+        )
         # A peak outside the bounds leaves a tail, which is followed as far down from its top.
-        top = min(max(mean, bounds[0]), bounds[1])
+        top = min(max(mean, low), high)
         reach = ((REACH * sigma) ** 2 + (top - mean) ** 2) ** 0.5
-        cuts = max(bounds[0], mean - reach), min(bounds[1], mean + reach)
+        cuts = max(low, mean - reach), min(high, mean + reach)
         if not cuts[0] < cuts[1]:
             raise InputError("A normal prior's bounds are [low, high]: put low below high.")
-        tails = max(bounds[0], cuts[0] - TAIL * sigma), min(bounds[1], cuts[1] + TAIL * sigma)
+        tails = max(low, cuts[0] - TAIL * sigma), min(high, cuts[1] + TAIL * sigma)
         vars(self).update(peak=mean, width=sigma, cuts=cuts, tails=tails)
 
     @cached_property

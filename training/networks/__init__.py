@@ -80,6 +80,7 @@ def build_network(
     outputs: int,
     fields: Fields | None = None,
     mask: Array | None = None,
+    uncertain_noise: bool = False,
     **options: Any,
 ) -> nn.Module:
     """An untrained network.
@@ -93,6 +94,8 @@ def build_network(
         fields: T, QU or TQU. By default two maps are Q and U, three are T, Q and U, and any other
             number are T.
         mask: True where the sky is kept, `(cell,)`, NESTED.
+        uncertain_noise: Whether the noise's level differs from map to map. A network that asks
+            for this argument is told if so.
         **options: The network's own, as in an experiment's `model` section.
 
     Returns:
@@ -104,5 +107,6 @@ def build_network(
     fields = fields or _USUAL_FIELDS.get(channels, "T")
     sizes = {"nside": nside, "channels": channels, "outputs": outputs}
     offered = sizes | {"fields": fields, "mask": mask}
+    offered |= {"uncertain_noise": True} if uncertain_noise else {}
     network: nn.Module = construct(NETWORKS.find(name, nn.Module), offered, options)
     return network

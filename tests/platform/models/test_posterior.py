@@ -53,7 +53,26 @@ def test_an_edge_that_is_not_physical_asks_for_a_wider_prior(
 ):
     posterior = posterior_of({"x": prior}, [normal])
     assert statement(posterior.parameters["x"]).startswith(said)
-    assert [words in message for message in posterior.messages] == [True]
+    assert sum(words in message for message in posterior.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("prior", "normal", "is_all_prior"),
+    [
+        (Normal(0, 0.02, (0, None)), (0, 0.0195), True),
+        (Normal(0, 0.02, (0, None)), (0, 0.015), False),
+        (Normal(2000, 3000), (1958, 2963), True),
+        (Normal(2000, 3000), (1000, 2963), False),
+    ],
+)
+def test_figures_that_are_only_the_priors_are_called_so(posterior_of, prior, normal, is_all_prior):
+    messages = posterior_of({"x": prior}, [normal]).messages
+    assert any("are the prior's" in message for message in messages) == is_all_prior
+
+
+def test_the_truth_is_marked_on_a_plot_of_one_parameter(posterior_of):
+    (panel,) = posterior_of({"x": (0, 1)}, [(0.5, 0.1)]).plot({"x": 0.4}).axes
+    assert [0.4, 0.4] in [list(line.get_xdata()) for line in panel.lines]
 
 
 def test_the_lower_edge_of_a_log_uniform_prior_is_not_physical(posterior_of):

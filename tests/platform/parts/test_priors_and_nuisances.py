@@ -1,5 +1,7 @@
 """Priors and nuisances, from an experiment's settings to its maps."""
 
+from itertools import permutations
+
 import camb
 import healpy as hp
 import numpy as np
@@ -8,6 +10,7 @@ import xarray
 
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.loading import experiment_yaml, load_experiment
+from cmbforge.platform.run import run
 from cmbforge.platform.simulate import simulate
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors.log_uniform import LogUniform
@@ -29,6 +32,8 @@ def drawn(*changes, count=20):
         ([".normal=[0.05, 0.02]", ".bounds=[0.02, 0.1]"], Normal(0.05, 0.02, (0.02, 0.1))),
         (["={normal: [1, 2], bounds: [0, 1]}", "={log_uniform: [1, 2]}"], LogUniform(1, 2)),
         (["={log_uniform: [1, 2]}", "=[3, 4]"], Uniform(3, 4)),
+        (["={normal: [1, 2], bounds: [0, 1]}", "={normal: [5, 1]}"], Normal(5, 1)),
+        (["={normal: [0, 2], bounds: [0, null]}"], Normal(0, 2, (0, 8))),
         (["={uniform: [3, 4]}"], Uniform(3, 4)),
         ([".0=0.01"], Uniform(0.01, 0.08)),
     ],
@@ -36,8 +41,22 @@ def drawn(*changes, count=20):
 def test_a_prior_replaces_the_inherited_one_and_reads_back(changes, expected, tmp_path):
     experiment = load_experiment("tau", [f"sky.priors.tau{change}" for change in changes])
     (tmp_path / "again.yaml").write_text(experiment_yaml(experiment))
-    assert experiment.priors["tau"] == expected
+    assert str(experiment.priors["tau"]) == str(expected)
     assert load_experiment(tmp_path / "again.yaml").resolved() == experiment.resolved()
+
+
+@pytest.mark.parametrize(("first", "second"), list(permutations(["calibration", "nuisance.gain"])))
+def test_either_name_of_the_gain_changes_the_other(first, second):
+    base = load_experiment("tau", {f"instrument.{first}": [0.9, 1.1]})
+    for value in (None, (0.8, 1.2)):
+        changes = {f"instrument.{first}": [0.9, 1.1], f"instrument.{second}": value}
+        assert load_experiment("tau", changes).instrument.nuisance.gain == value
+        assert load_experiment(base, changes).instrument.nuisance.gain == value
+
+
+def test_the_same_model_in_capitals_keeps_the_inherited_priors():
+    both = load_experiment("tau", {"sky": {"model": "CMB", "priors": {"r": [0, 1]}}})
+    assert both.priors.names == ["tau", "r"]
 
 
 def test_a_parameter_can_change_its_role():
@@ -116,6 +135,23 @@ def test_a_store_keeps_the_nuisances_by_name(tmp_path):
     assert stored.parameter.values.tolist() == ["ell_p_e"]
     np.testing.assert_array_equal(stored.nuisances, expected)
     np.testing.assert_array_equal(store.split("train").read(0).nuisances, expected)
+
+
+@pytest.mark.slow
+def test_a_network_measures_an_uncertain_noise_as_well_as_the_exact_likelihood(tmp_path):
+    """A white sky and white noise differ only in the mixtures of cells that no harmonic reaches."""
+    experiment = {
+        "sky": {
+            "nside": 4,
+            "spectrum": {"path": {"TT": np.full(12, 4.0)}, "kind": "Cl", "unit": "uK^2"},
+            "priors": {"amplitude": [0.5, 1.5]},
+        },
+        "instrument": {"noise": {"sigma": 5}, "nuisance": {"noise_level": [0.5, 2]}},
+        "data": {"train": 12_000, "val": 1000, "test": 1500},
+    }
+    metrics = run(experiment, tmp_path).metrics
+    assert metrics["network_ratio"]["exact"]["amplitude"]["mae_ratio"] < 1.05
+    assert list(metrics["against_nuisance"]["network"]["amplitude"]) == ["noise_level"]
 
 
 @pytest.mark.slow

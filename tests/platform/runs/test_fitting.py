@@ -50,6 +50,17 @@ def test_the_posterior_is_near_the_exact_one(model, rng):
 
 
 @pytest.mark.slow
+def test_the_bias_is_given_against_a_nuisance_of_the_users_maps(rng):
+    maps, parameters = white_maps(1200, rng)
+    gain = rng.uniform(0.8, 1.2, 1200)
+    settings = {"sky.nuisance.gain": [0.8, 1.2], "training.epochs": 30}
+    model = cmbforge.fit(
+        gain[:, None] * maps, parameters | {"gain": gain}, priors=PRIORS, overrides=settings, **RING
+    )
+    assert model.metrics["against_nuisance"]["network"]["power"]["gain"]["bias_trend"] > 0.05
+
+
+@pytest.mark.slow
 def test_a_strange_map_is_refused(model, rng):
     with pytest.raises(InputError, match="unlike the training maps"):
         model.posterior(rng.standard_normal(192), **RING)

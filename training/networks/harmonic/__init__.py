@@ -14,6 +14,7 @@ from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.data.survey import Survey
 from cmbforge.training.networks import SearchHints
+from cmbforge.training.networks.harmonic.leftover import Leftover
 from cmbforge.training.networks.harmonic.perceptron import Perceptron
 from cmbforge.training.networks.harmonic.pixels import PixelBranch, ScaledMaps
 from cmbforge.training.networks.harmonic.second_order import CrossSpectra, SecondOrder
@@ -30,6 +31,7 @@ class Harmonic(nn.Module):
 
     `weightings` is the number of ways in which each map is weighted. By default the survey decides.
     `pixels` is the width of a small residual network on the maps, which also feeds the head.
+    With `uncertain_noise`, the head also sees the power that the harmonics leave in the maps.
     """
 
     search = SearchHints({"width": [64, 16, 32, 128], "depth": [2, 1, 3], "pixels": [0, 8]}, rank=1)
@@ -42,6 +44,7 @@ class Harmonic(nn.Module):
         outputs: int,
         fields: Fields = "T",
         mask: Array | None = None,
+        uncertain_noise: bool = False,
         lmax: int | None = None,
         weightings: int | None = None,
         filters: int = 64,
@@ -62,6 +65,7 @@ class Harmonic(nn.Module):
         self.weightings = weightings
         self.weighting = build_weighting(nside, lmax, fields, channels // len(fields))
         self.whitening = Whitening(channels, lmax)
+        self.leftover = Leftover(channels) if uncertain_noise else None
         self.sums = _Sums(
             CrossSpectra(channels, lmax) if filters else None,
             Bispectra(channels, lmax) if triples else None,
@@ -69,9 +73,10 @@ class Harmonic(nn.Module):
         self.filters = _Filters(
             SecondOrder(channels, lmax, filters) if filters else None,
             ThirdOrder(self.sums.third.triangles, triples) if self.sums.third else None,
+            channels * uncertain_noise,
         )
         pairs = channels * (channels + 1) // 2
-        features = pairs * filters + triples
+        features = pairs * filters + triples + self.filters.passed
         self.learns_little = not pixels
         self.scaled_maps = ScaledMaps(channels) if pixels else None
         self.pixels = PixelBranch(nside, channels, mask, pixels) if pixels else None
@@ -90,8 +95,7 @@ class Harmonic(nn.Module):
     @property
     def fixed(self) -> nn.Module:
         """From maps to their sums over the sky, `(batch, sum)`."""
-        sums = nn.Sequential(self.weighting, self.whitening, self.sums)
-        return self.scaled_maps.after(sums) if self.scaled_maps else sums
+        return _Fixed(self)
 
     @property
     def learned(self) -> nn.Module:
@@ -112,11 +116,17 @@ class Harmonic(nn.Module):
 
     def after_weighting(self, maps: Tensor, weighted: Tensor) -> Tensor:
         """What `forward` gives for `maps`, from what `weigh` gave."""
-        sums = self.sums(self.whitening(weighted))
-        if self.scaled_maps:
-            sums = torch.cat([sums, self.scaled_maps(maps)], dim=1)
-        outputs: Tensor = self.learned(sums)
+        outputs: Tensor = self.learned(self.summarise(maps, weighted))
         return outputs
+
+    def summarise(self, maps: Tensor, weighted: Tensor) -> Tensor:
+        """What `fixed` gives for `maps`, from what `weigh` gave."""
+        parts = [self.sums(self.whitening(weighted))]
+        if self.leftover:
+            parts.append(self.leftover(self.weighting, maps, weighted))
+        if self.scaled_maps:
+            parts.append(self.scaled_maps(maps))
+        return torch.cat(parts, dim=1)
 
     @torch.no_grad()
     def adapt(self, survey: Survey, maps: Tensor) -> None:
@@ -136,12 +146,26 @@ class Harmonic(nn.Module):
         sums = torch.cat([self.sums(batch) for batch in white])
         if third := self.filters.third:
             third.adapt(sums[:, -third.input_count :])
+        if self.leftover:
+            pairs = list(zip(batches, coefficients, strict=True))
+            self.leftover.adapt(torch.cat([self.weighting.unexplained_power(*p) for p in pairs]))
+            left = torch.cat([self.leftover(self.weighting, *pair) for pair in pairs])
+            sums = torch.cat([sums, left[: len(sums)]], dim=1)
         features = self.filters(sums)
         if self.scaled_maps and self.pixels:
             self.scaled_maps.adapt(maps)
             seen = torch.cat([self.pixels(self.scaled_maps(batch)) for batch in batches])
             features = torch.cat([features, seen[: len(features)]], dim=1)
         self.head.adapt(features)
+
+
+class _Fixed(nn.Module):
+    def __init__(self, network: Harmonic) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.network.summarise(maps, self.network.weigh(maps))
 
 
 class _Sums(nn.Module):
@@ -156,16 +180,18 @@ class _Sums(nn.Module):
 
 
 class _Filters(nn.Module):
-    """Each branch's filters on its own sums."""
+    """Each branch's filters on its own sums. The last `passed` inputs are features already."""
 
-    def __init__(self, second: SecondOrder | None, third: ThirdOrder | None) -> None:
+    def __init__(self, second: SecondOrder | None, third: ThirdOrder | None, passed: int) -> None:
         super().__init__()
-        self.second, self.third = second, third
+        self.second, self.third, self.passed = second, third, passed
 
     def forward(self, sums: Tensor) -> Tensor:
-        cut = sums.shape[1] - (self.third.input_count if self.third else 0)
-        parts = [(self.second, sums[:, :cut]), (self.third, sums[:, cut:])]
-        return torch.cat([branch(part) for branch, part in parts if branch], dim=1)
+        end = sums.shape[1] - self.passed
+        cut = end - (self.third.input_count if self.third else 0)
+        parts = [(self.second, sums[:, :cut]), (self.third, sums[:, cut:end])]
+        filtered = [branch(part) for branch, part in parts if branch]
+        return torch.cat([*filtered, sums[:, end:]], dim=1)
 
 
 PART = Harmonic

@@ -22,10 +22,6 @@ class ScaledMaps(Rescale):
         """From `(batch, channel, cell)`."""
         return super().forward(maps).flatten(1)
 
-    def after(self, sums: nn.Module) -> nn.Module:
-        """A module that gives the output of `sums`, and then these maps."""
-        return _SideBySide(sums, self, None)
-
 
 class PixelBranch(nn.Module):
     """The learned part: from `ScaledMaps` to pooled features."""
@@ -47,12 +43,12 @@ class PixelBranch(nn.Module):
 
 
 class _SideBySide(nn.Module):
-    """Joins two modules' outputs. They share the input, or the second takes its last `cut`."""
+    """Joins two modules' outputs. The second takes the last `cut` of the input."""
 
-    def __init__(self, first: nn.Module, second: nn.Module, cut: int | None) -> None:
+    def __init__(self, first: nn.Module, second: nn.Module, cut: int) -> None:
         super().__init__()
         self.first, self.second, self.cut = first, second, cut
 
     def forward(self, values: Tensor) -> Tensor:
-        parts = (values, values) if self.cut is None else values.tensor_split([-self.cut], dim=1)
+        parts = values.tensor_split([-self.cut], dim=1)
         return torch.cat([self.first(parts[0]), self.second(parts[1])], dim=1)

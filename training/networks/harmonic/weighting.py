@@ -44,6 +44,14 @@ class Weighting(nn.Module, ABC):
     def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
         """Set it up for a survey and a sample of its maps. `weightings` may be left to it."""
 
+    def unexplained_power(self, maps: Tensor, weighted: Tensor) -> Tensor:
+        """The weighted mean square that the first weighting leaves, `(batch, channel × field)`."""
+        explained = self.transform.synthesise(self._by_channel(weighted[:, 0])).view_as(maps)
+        return (self.cell_weights * (self._as_fitted(maps) - explained).square()).mean(-1)
+
+    def _as_fitted(self, maps: Tensor) -> Tensor:
+        return maps
+
     def _by_channel(self, maps: Tensor) -> Tensor:
         """Channels as further samples, which is how the transform takes them."""
         return maps.reshape(-1, len(self.fields), maps.shape[-1])
@@ -153,6 +161,9 @@ class InpaintingWeighting(Weighting):
             filled = _inpainter(mask.cpu().numpy().tobytes())(weighted.detach().cpu().numpy())
             weighted = torch.as_tensor(filled).to(weighted)
         return self._least_squares(weighted)[:, None]
+
+    def _as_fitted(self, maps: Tensor) -> Tensor:
+        return maps * self.cell_weights
 
 
 def suits_wiener(nside: int, lmax: int, fields: Fields) -> bool:
