@@ -12,7 +12,7 @@ from typing import Any
 
 from upath import UPath
 
-from cmbforge.platform.folders.lease import busy, lease
+from cmbforge.platform.folders.leases import busy, lease
 from cmbforge.platform.folders.whole_files import PARTIAL, explaining_write_errors, write_whole
 from cmbforge.simulations.errors import InputError
 

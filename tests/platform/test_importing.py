@@ -125,7 +125,7 @@ def test_the_maps_may_follow_the_amplitude_of_dust(bring, skies, values):
 def test_values_that_fill_a_part_of_the_prior_are_refused_with_the_cure(
     bring, skies, rng, tmp_path
 ):
-    with pytest.raises(InputError, match=r"set sky\.priors\.amplitude to") as caught:
+    with pytest.raises(InputError, match=r"narrow sky\.priors\.amplitude to") as caught:
         bring(skies, rng.uniform(0.98, 1.02, COUNT))
     assert not (tmp_path / "store").exists()
     cure = str(caught.value).partition("simulated, ")[2].partition(", or")[0]

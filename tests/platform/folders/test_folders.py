@@ -112,7 +112,7 @@ def test_a_lease_from_another_machine_holds_until_it_lapses():
 
 
 def test_a_command_whose_lease_was_taken_over_stops_and_leaves_it(monkeypatch):
-    monkeypatch.setattr("cmbforge.platform.folders.lease.LEASE_SECONDS", 0.3)
+    monkeypatch.setattr("cmbforge.platform.folders.leases.LEASE_SECONDS", 0.3)
     folder = as_path(f"memory://{uuid.uuid4().hex}")
     theirs = json.dumps({"host": "another machine", "id": "theirs", "until": 1e12}).encode()
     with pytest.raises(InputError, match="it took over"), locked(folder):

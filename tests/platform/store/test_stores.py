@@ -211,7 +211,7 @@ def test_a_node_with_other_maps_at_the_same_path_is_refused(original, tmp_path):
     store.require_visible()
     for path in (original, tmp_path / "absent"):
         with pytest.raises(InputError, match="does not see the store"):
-            _ChunkWriter(replace(store, path=as_path(path)), None).task([("val", 0)])
+            _ChunkWriter(replace(store, path=as_path(path)), None).write([("val", 0)])
 
 
 @pytest.mark.parametrize("name", ["mask/c/0", "tables/mask/c/0", "val/maps/zarr.json"])
