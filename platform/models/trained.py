@@ -20,9 +20,7 @@ from cmbforge.platform.folders import Location, as_path
 from cmbforge.platform.models.posterior import Posterior
 from cmbforge.platform.models.saved import SavedModel, export_model, read_model
 from cmbforge.platform.models.sky_reader import SkyReader
-from cmbforge.platform.models.standing import (
-    UNCHECKED,
-)
+from cmbforge.platform.models.standing import UNCHECKED
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.skies import SkyTraits
