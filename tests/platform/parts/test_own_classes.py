@@ -14,6 +14,7 @@ from scipy import stats
 from cmbforge import InputError, evaluate, load_experiment, load_model, open_store, simulate
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.simulations import priors, skies
+from cmbforge.simulations.least_squares import analyse
 from cmbforge.simulations.parts import Room
 
 MANUAL = Path(__file__).resolve().parents[3] / "docs" / "own-models.md"
@@ -60,11 +61,10 @@ def test_all_six_of_the_manuals_plug_ins_run_through_ray(own_folder):
     assert stats.kstest(train.params[:, 0], stats.triang(1 / 3, -3, 3).cdf).pvalue > 0.01
     power = train.nuisances.sel(nuisance="foreground_0_power").values
     assert power.max() == pytest.approx(0.02, rel=0.01)
-    # The sky has no monopole, so the maps' means hold the haze and the noise alone.
-    expected = power * 0.9**-6 / (4 * np.pi) + 0.2**2 * 5 / 3 / 192
-    assert np.mean(train.maps.mean("cell").values[:, 0] ** 2 / expected) == pytest.approx(
-        1, abs=0.15
-    )
+    # The sky has no monopole, so that of the maps holds the haze and the noise alone.
+    expected = power * 0.9**-6 + 0.2**2 * 5 / 3 * 4 * np.pi / 192
+    monopoles = analyse(train.maps.values, 11)[:, 0, 0]
+    assert np.mean(monopoles**2 / expected) == pytest.approx(1, abs=0.08)
 
     with pytest.raises(InputError, match="--allow my_parts:Triangle"):
         load_model("run", allow=["my_models:Roughness"])
