@@ -60,8 +60,8 @@ def runs(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("runs", "name"),
     [
-        *product(["e462df3", "ff6033a"], ["simulated", "imported", "searched"]),
-        ("ff6033a", "several"),
+        *product(["e462df3", "ff6033a", "bf16b66"], ["simulated", "imported", "searched"]),
+        *product(["ff6033a", "bf16b66"], ["several"]),
     ],
     indirect=["runs"],
 )
