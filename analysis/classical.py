@@ -1,6 +1,7 @@
 """The classical estimators, and the bound, that say they suit an experiment."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,12 +18,15 @@ from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.parts import construct
+from cmbforge.simulations.parts import construct, is_own
 from cmbforge.simulations.simulator import Simulator
+from cmbforge.simulations.threads import Spread, serially
 
 OwnEstimators = Mapping[str, Mapping[str, Any]]
 """The options of each of the user's estimators, by `package.module:Name`."""
 NO_ESTIMATORS: OwnEstimators = MappingProxyType({})
+Memo = MutableMapping[str, Array]
+"""Dear Monte Carlo results for one experiment and range, under names that begin with the owner."""
 
 
 @dataclass
@@ -51,6 +55,10 @@ def baselines(
     simulator: Simulator | None,
     sampler: SamplerName | None = "auto",
     own: OwnEstimators = NO_ESTIMATORS,
+    *,
+    multipoles: range | None = None,
+    spread: Spread = serially,
+    memo: Memo | None = None,
 ) -> Baselines:
     """The bound and the estimators, each under the name of its class in lower case.
 
@@ -58,6 +66,9 @@ def baselines(
         simulator: The experiment. Maps made elsewhere have none, and so have no baselines.
         sampler: "auto" or "emcee"; or None for the bound alone.
         own: The user's estimators, which are imported, and run beside the built-in ones.
+        multipoles: Those to read: by default all below 3 nside.
+        spread: What shares out the Monte Carlo work.
+        memo: Where its results are looked up and kept.
 
     Raises:
         InputError: If the sampler is unknown, or one of `own` cannot be built.
@@ -67,20 +78,38 @@ def baselines(
     if simulator is None:
         return Baselines()
     offered = {"simulator": simulator, "sampler": sampler, "gaussian": GaussianModel(simulator)}
-    found = Baselines(partial(_bound, simulator, offered), len(simulator.priors))
+    extras = {
+        "multipoles": range(3 * simulator.instrument.nside) if multipoles is None else multipoles,
+        "spread": spread,
+        "memo": {} if memo is None else memo,
+    }
+    found = Baselines(partial(_bound, simulator, offered | extras), len(simulator.priors))
+    chosen = [
+        ESTIMATORS.find(source, ClassicalEstimator) for source in own if sampler and is_own(source)
+    ]
     for name, (part, options) in _parts(simulator, own).items() if sampler else ():
         try:
             if not part.applies(simulator):
                 raise Withheld("it does not apply to this experiment")
-            found.estimators[name] = construct(part, offered, options)
+            wanted = _required(part, extras, options) if part in chosen else extras
+            found.estimators[name] = construct(part, offered | wanted, options)
         except Withheld as reason:
             found.withheld[name] = str(reason)
     return found
 
 
-def fisher_bound(simulator: Simulator) -> FisherBound | None:
-    """The information limit and how it was found, or None for a sky that has no known limit."""
-    return baselines(simulator, None).bound()
+def fisher_bound(
+    simulator: Simulator,
+    *,
+    multipoles: range | None = None,
+    spread: Spread = serially,
+    memo: Memo | None = None,
+) -> FisherBound | None:
+    """The information limit and how it was found, or None for a sky that has no known limit.
+
+    The other arguments are those of `baselines`.
+    """
+    return baselines(simulator, None, multipoles=multipoles, spread=spread, memo=memo).bound()
 
 
 def classical_estimates(
@@ -110,6 +139,15 @@ def _bound(simulator: Simulator, offered: Mapping[str, Any]) -> FisherBound | No
     parts: list[type[Bound]] = [BOUNDS.find(name) for name in BOUNDS.names]
     part = next((part for part in parts if part.applies(simulator)), None)
     return None if part is None else construct(part, offered, {}).compute()
+
+
+def _required(part: type, extras: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that a user's class cannot do without: it may mean an option by the same name."""
+    return {
+        name: extras[name]
+        for name, argument in inspect.signature(part).parameters.items()
+        if name in extras and name not in options and argument.default is argument.empty
+    }
 
 
 def _parts(

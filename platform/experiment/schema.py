@@ -25,6 +25,7 @@ from cmbforge.platform.parts.settings import (
     Section,
 )
 from cmbforge.platform.parts.skies import AnySky
+from cmbforge.simulations.parts import is_own
 from cmbforge.simulations.priors import Priors
 
 
@@ -138,6 +139,12 @@ class Experiment(Shown, Section):
     def channel_count(self) -> int:
         """The length of the maps' field axis."""
         return len(self.instrument.all_channels) * len(self.sky.fields)
+
+    @property
+    def multipoles(self) -> range:
+        """Those that the network reads, as do the classical estimators that can choose."""
+        options = {} if is_own(self.model.name) else self.model.options
+        return range(options.get("lmin", 0), (options.get("lmax") or 3 * self.sky.nside - 1) + 1)
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain data."""

@@ -47,10 +47,21 @@ class Elsewhere(Flat):
         return False
 
 
+class Namesake(Flat):
+    def __init__(self, spread, memo="mine", multipoles=10, **options):
+        self.given = spread, memo, multipoles, set(options)
+
+
+class Asking(Flat):
+    def __init__(self, multipoles, memo):
+        memo["asking"] = np.array(multipoles)
+
+
 @pytest.fixture(autouse=True)
 def own(monkeypatch):
     module = ModuleType("own")
-    vars(module).update({c.__name__: c for c in (Variance, Drawn, Flat, Exact, Elsewhere, dict)})
+    classes = Variance, Drawn, Flat, Exact, Elsewhere, Namesake, Asking, dict
+    vars(module).update({each.__name__: each for each in classes})
     monkeypatch.setitem(sys.modules, "own", module)
 
 
@@ -69,6 +80,19 @@ def test_it_is_scored_under_the_name_of_its_class(experiment):
     for name in ("variance", "drawn"):
         assert scores[name]["coverage_68"] == pytest.approx(0.68, abs=0.06)
     assert "elsewhere is withheld: it does not apply to this experiment." in metrics["notes"]
+
+
+def test_it_gets_the_multipoles_and_the_memo_only_if_it_cannot_do_without(experiment):
+    memo, chosen = {}, {"own:Namesake": {"spread": 2, "multipoles": 7}, "own:Asking": {}}
+    found = baselines(experiment(), own=chosen, multipoles=range(2, 5), memo=memo)
+
+    assert found.estimators["namesake"].given == (
+        2,
+        "mine",
+        7,
+        {"simulator", "sampler", "gaussian"},
+    )
+    assert memo["asking"].tolist() == [2, 3, 4]
 
 
 @pytest.mark.parametrize(
