@@ -33,8 +33,10 @@ SECTIONS = {
         "load_experiment",
         "presets",
         "forecast",
+        "cache",
         "Experiment: priors sky_nuisances resolved",
         "Forecast",
+        "platform.runtime.cache.CacheContents",
         "InputError",
     ],
     "Maps": [

@@ -221,6 +221,16 @@ def presets(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
         print(f"{preset:18}{description}")
 
 
+@app.command()
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Remove the entries.")] = False,
+) -> None:
+    """Show where CAMB's results are kept, and their size. CMBFORGE_CACHE moves them."""
+    held = cmbforge.cache(clear=clear)
+    print(f"Folder: {held.folder}")
+    print(f"{'Removed' if clear else 'Entries'}: {held.entries:,} ({held.size_bytes / 1e6:.2f} MB)")
+
+
 @app.command("import")
 def import_(
     experiment: opt.ExperimentName,

@@ -35,6 +35,7 @@ _HOMES = {
     "Signal": "simulations.skies",
     "Store": "platform.store.reading",
     "Withheld": "analysis.estimators",
+    "cache": "platform.runtime.cache",
     "evaluate": "platform.evaluate",
     "fit": "platform.runs.fitting",
     "forecast": "platform.forecast",
@@ -77,6 +78,7 @@ if TYPE_CHECKING:
     from cmbforge.platform.runs.folder import RunFolder as RunFolder
     from cmbforge.simulations.skies import Signal as Signal
     from cmbforge.platform.store.reading import Store as Store
+    from cmbforge.platform.runtime.cache import cache as cache
     from cmbforge.platform.evaluate import evaluate as evaluate
     from cmbforge.platform.forecast import forecast as forecast
     from cmbforge.platform.importing import import_maps as import_maps

@@ -24,7 +24,7 @@ def test_an_edge_that_camb_cannot_solve_is_named_before_it_runs(prior, message, 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", ["planck-amplitude", "fnl-quick"])
-def test_camb_shows_its_progress_from_the_start(preset, capfd):
+def test_camb_shows_its_progress_from_the_start(preset, capfd, empty_cache):
     forecast(load_experiment(preset, ["sky.nside=4"]))
     printed, progress = capfd.readouterr()
     first, *_, last = progress.splitlines()

@@ -10,10 +10,12 @@ from cmbforge.platform.files.tables import read_spectra
 from cmbforge.platform.parts.settings import Lower, SpectrumFile
 from cmbforge.platform.parts.skies import SkySettings
 from cmbforge.platform.parts.tables import Tables, keep, keep_group
+from cmbforge.platform.runtime.cache import CambCache
 from cmbforge.platform.runtime.progress import progress
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.skies.cmb import CmbSky
+from cmbforge.simulations.spectra import cosmology
 from cmbforge.simulations.spectra.cosmology import (
     VARIABLE_PARAMETERS,
     Hold,
@@ -71,17 +73,24 @@ class CmbSettings(SkySettings):
             raise InputError("a_lens multiplies the lensing B: set sky.fields to QU or TQU.")
 
     def _emulator(
-        self, tables: Tables, group: str, camb: SpectraAt, bounds: Ranges, map: Mapper
+        self, tables: Tables, group: str, camb: partial[Array], bounds: Ranges, map: Mapper
     ) -> SpectrumEmulator:
         def fit() -> dict[str, Array]:
             check_priors(self.cosmology, bounds)
+            kept, call = CambCache(cosmology), [group, camb.args, camb.keywords]
             with progress("Running CAMB", 0) as bar:
 
-                def shown(spectra_at: SpectraAt, points: list[dict[str, float]]) -> Iterator[Array]:
-                    bar.extend(len(points))
-                    for spectra in map(spectra_at, points):
-                        bar.advance()
-                        yield spectra
+                def shown(spectra_at: SpectraAt, points: list[dict[str, float]]) -> list[Array]:
+                    found = [kept.read([call, point]) or {} for point in points]
+                    missing = [n for n, entry in enumerate(found) if not entry]
+                    if missing:
+                        bar.extend(len(missing))
+                        results = map(spectra_at, [points[n] for n in missing])
+                        for n, spectra in zip(missing, results, strict=True):
+                            found[n] = {"spectra": spectra}
+                            kept.write([call, points[n]], found[n])
+                            bar.advance()
+                    return [entry["spectra"] for entry in found]
 
                 return SpectrumEmulator.fit(camb, bounds, map=shown).arrays()
 
