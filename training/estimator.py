@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.priors import Prior, Priors
-from cmbforge.training.data.survey import Survey
 from cmbforge.training.float32 import true_float32
 from cmbforge.training.layers.rescale import Rescale
 from cmbforge.training.networks import Staged, Weighted, build_network

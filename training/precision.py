@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from cmbforge.simulations.conventions import Array
-from cmbforge.training.data.survey import Survey
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.training.estimator import NeuralEstimator
 
 # Rounding to bfloat16 is like white noise of 3e-6 of the maps' variance in every layer.

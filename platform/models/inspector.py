@@ -13,10 +13,10 @@ from cmbforge.analysis.typicality import Typicality
 from cmbforge.platform.store.dataset import Dataset
 from cmbforge.simulations.conventions import Array, cell_count, nside_of
 from cmbforge.simulations.instrument.preparation import Preparation
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.samples import Chunks, Samples
 from cmbforge.simulations.sphere.pseudo_spectra import pseudo_coefficients
 from cmbforge.training.data.streams import first_samples
-from cmbforge.training.data.survey import Survey
 from cmbforge.training.estimator import NeuralEstimator, restore
 from cmbforge.training.networks import Weighted
 from cmbforge.training.networks.harmonic.weighting import WienerWeighting, suits_wiener

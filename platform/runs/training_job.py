@@ -25,10 +25,10 @@ from cmbforge.platform.store import Store
 from cmbforge.platform.store.dataset import Dataset
 from cmbforge.simulations.conventions import SPLITS, Array, Split, cell_count
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.instrument.symmetries import shared_symmetries
 from cmbforge.simulations.samples import AtFixedValues, Chunks
 from cmbforge.training.data.streams import first_samples
-from cmbforge.training.data.survey import Survey
 from cmbforge.training.estimator import NeuralEstimator
 from cmbforge.training.history import History
 from cmbforge.training.loop import Diverged, fit, worker_rank

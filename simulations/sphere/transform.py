@@ -128,7 +128,9 @@ def _synthesise_with_ducc(coefficients: Array, maps: Array, nside: int, lmax: in
             maps[:, fields] = 0
             continue
         for source, target in zip(coefficients[:, fields], maps[:, fields], strict=True):
-            ring_map = synthesis(alm=to_healpy(source), lmax=lmax, spin=spin, **_geometry(nside))
+            ring_map = synthesis(
+                alm=to_healpy(source), lmax=lmax, spin=spin, **ducc_geometry(nside)
+            )
             ring_map.take(ring_numbers(nside), axis=1, out=target, mode="clip")
 
 
@@ -142,12 +144,13 @@ def _adjoint_with_ducc(maps: Array, coefficients: Array, nside: int, lmax: int) 
         for source, target in zip(maps[:, fields], coefficients[:, fields], strict=True):
             ring_map = np.empty(source.shape, source.dtype)
             ring_map[:, ring_numbers(nside)] = source
-            alm = adjoint_synthesis(map=ring_map, lmax=lmax, spin=spin, **_geometry(nside))
+            alm = adjoint_synthesis(map=ring_map, lmax=lmax, spin=spin, **ducc_geometry(nside))
             target[:] = from_healpy(alm)
 
 
 @lru_cache(maxsize=2)
-def _geometry(nside: int) -> dict[str, Any]:
+def ducc_geometry(nside: int) -> dict[str, Any]:
+    """The rings as the keywords of ducc0's transforms, each `(ring,)`."""
     rings = Rings.of(nside)
     return {
         "theta": rings.colatitude,

@@ -71,7 +71,7 @@ def build_tables(nside: int, lmax: int, field_count: int, dtype: np.dtype) -> Tr
         raise InputError(f"lmax is {lmax}: choose one from 0 to {LMAX_OF_RECURRENCE}.")
     rings = Rings.of(nside)
     colatitude = rings.colatitude[: 2 * nside]
-    reach = _orders_in_reach(colatitude, lmax, dtype)
+    reach = orders_in_reach(colatitude, lmax, dtype)
     belt_step = max(CELLS_PER_GROUP // (4 * nside), 1)
     starts = [*range(nside - 1), *range(nside - 1, 2 * nside, belt_step)]
     members = map(slice, starts, [*starts[1:], 2 * nside], strict=True)
@@ -83,7 +83,7 @@ def build_tables(nside: int, lmax: int, field_count: int, dtype: np.dtype) -> Tr
     return TransformTables(nside, lmax, tuple(spins), tuple(groups), cells, positions)
 
 
-def _orders_in_reach(colatitude: Array, lmax: int, dtype: np.dtype) -> Array:
+def orders_in_reach(colatitude: Array, lmax: int, dtype: np.dtype) -> Array:
     """How many orders are above rounding on each ring.
 
     Past the turning point m = ℓ sin θ, a harmonic dies away like an Airy function.

@@ -23,10 +23,10 @@ from cmbforge.simulations.conventions import T_CMB
 from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.harmonics import to_healpy
 from cmbforge.simulations.instrument.preparation import Preparation
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.samples import AtFixedValues, ChunksInMemory, Samples
 from cmbforge.simulations.sphere.transform import synthesise
 from cmbforge.training.data.fixed_stage import FixedStage
-from cmbforge.training.data.survey import Survey
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.samples import ChunksInMemory, Samples
-from cmbforge.training.data.survey import Survey
 from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.parts import Room, construct
-from cmbforge.training.data.survey import Survey
 
 NETWORKS = Room(__name__, "network")
 _USUAL_FIELDS: dict[int, Fields] = {2: "QU", 3: "TQU"}

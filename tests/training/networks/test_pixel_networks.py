@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.sphere.masks import cap_mask, directions
 from cmbforge.training import HealpixConv, build_network
-from cmbforge.training.data.survey import Survey
 from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.layers.alignment import Align
 from cmbforge.training.layers.chebyshev import ChebyshevConv, Laplacian

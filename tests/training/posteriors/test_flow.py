@@ -4,8 +4,8 @@ import torch
 from scipy import stats
 from torch import nn
 
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.samples import ChunksInMemory, Samples
-from cmbforge.training.data.survey import Survey
 from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.networks.harmonic.perceptron import Perceptron

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
-from cmbforge.training.data.survey import Survey
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.training.networks import SearchHints
 from cmbforge.training.networks.harmonic.leftover import Leftover
 from cmbforge.training.networks.harmonic.perceptron import Perceptron

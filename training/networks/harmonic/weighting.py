@@ -11,10 +11,10 @@ from scipy.linalg import inv
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields, cell_count, multipoles
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.least_squares import refine
 from cmbforge.simulations.sphere.coupling import mode_coupling
 from cmbforge.simulations.sphere.diffusive_fill import Inpainter
-from cmbforge.training.data.survey import Survey
 from cmbforge.training.layers.transform import SphericalTransform
 from cmbforge.training.networks.harmonic.blocks import BlockMatrices
 from cmbforge.training.networks.harmonic.second_order import mean_over_m
