@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cmbforge.simulations.conventions import Array, Fields
+from cmbforge.simulations.conventions import Array, Fields, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.priors import Prior, Priors
@@ -174,12 +174,18 @@ class NeuralEstimator(nn.Module):
         """
         return self.head.estimate(self.outputs(maps, weighted), draws, float(self.widening))
 
+    @property
+    def batch_size(self) -> int:
+        """How many maps it reads at a time."""
+        values = self.design.channels * cell_count(self.design.nside)
+        return max(int(getattr(self.network, "smallest_batch", 1)), BATCH_CELLS // values)
+
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         """Load a saved state."""
         restore(self, tensors)
 
     def _batches(self, maps: Array) -> Iterator[Tensor]:
-        batches = torch.as_tensor(maps).float().split(max(1, BATCH_CELLS // maps[0].size))
+        batches = torch.as_tensor(maps).float().split(self.batch_size)
         return (batch.to(self.rescale.scale.device) for batch in batches)
 
     def _density(self) -> Density:
@@ -191,9 +197,9 @@ class NeuralEstimator(nn.Module):
         return self.head
 
 
-def restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
-    """Load a state whose shapes `adapt` may have changed."""
+def restore(module: nn.Module, tensors: Mapping[str, Tensor], *, strict: bool = True) -> None:
+    """Load a state, or if not `strict` a part of one, whose shapes `adapt` may have changed."""
     for name, present in module.state_dict(keep_vars=True).items():
         if name in tensors and present.shape != tensors[name].shape:
             present.data = torch.empty_like(tensors[name])
-    module.load_state_dict(tensors)
+    module.load_state_dict(tensors, strict)

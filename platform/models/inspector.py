@@ -19,7 +19,7 @@ from cmbforge.simulations.sphere.pseudo_spectra import pseudo_coefficients
 from cmbforge.training.data.streams import first_samples
 from cmbforge.training.estimator import NeuralEstimator, restore
 from cmbforge.training.networks import Weighted
-from cmbforge.training.networks.harmonic.weighting import WienerWeighting, suits_wiener
+from cmbforge.training.networks.harmonic.dense import DenseWeighting, suits_dense
 
 EXAMPLES, EXAMPLE_VALUES = 1000, 25_000_000  # maps, or values: whichever is fewer
 ENVELOPE_MAPS, ENVELOPE_VALUES = 6000, 400_000_000
@@ -32,16 +32,16 @@ class Weigher:
     filter where that is affordable, and beyond it the plain transform."""
 
     estimator: NeuralEstimator
-    wiener: WienerWeighting | None = None
+    wiener: DenseWeighting | None = None
 
     @classmethod
     def unadapted(cls, estimator: NeuralEstimator) -> Self:
         """With any Wiener filter of its own still to be adapted or restored."""
         design = estimator.design
         sizes = design.nside, 3 * design.nside - 1, design.fields
-        if isinstance(estimator.network, Weighted) or not suits_wiener(*sizes):
+        if isinstance(estimator.network, Weighted) or not suits_dense(*sizes):
             return cls(estimator)
-        return cls(estimator, WienerWeighting(*sizes, design.channels // len(design.fields)))
+        return cls(estimator, DenseWeighting(*sizes, design.channels // len(design.fields)))
 
     def for_network(self, maps: Array) -> Tensor | None:
         """What `NeuralEstimator.estimate` can take in place of doing it again."""

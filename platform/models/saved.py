@@ -34,7 +34,7 @@ from cmbforge.simulations.parts import is_own
 from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.posteriors import DENSITIES
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 TABLES = "tables.safetensors"

@@ -1,18 +1,22 @@
 """What an estimator may know of an experiment before it sees a map: how to weight one."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from cmbforge.simulations.conventions import Array, Fields, nside_of
+from cmbforge.simulations.harmonics import auto_spectra
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.skies import HasSpectra
+from cmbforge.simulations.sphere.pseudo_spectra import pseudo_spectra
 from cmbforge.simulations.weighting.system import depth_of
 from cmbforge.simulations.weighting.wiener import WienerFilter
 
 PRIOR_DRAWS = 512
+MEASURED_MAPS, MEASURING_ROUNDS = 32, 2
 WHITE_FLOOR = 3e-6  # of the maps' variance; below it single precision rounds the signal away
 INAUDIBLE = 0.03  # of the noise's power: a fainter signal leaks into no other multipole
 
@@ -86,17 +90,43 @@ class Survey:
         cell_variance = spectra * (2 * np.arange(spectra.shape[1]) + 1) / (4 * np.pi)
         resolved = 3 * nside_of(self.mask)
         aliased, total = cell_variance[:, resolved:].sum(axis=1), cell_variance.sum(axis=1)
-        # E and B share the noise of Q and U, so their floor is that of both.
-        for each in (aliased, total) if fields != "T" else ():
-            polarisation = each.reshape(-1, len(fields))[:, -2:]
-            polarisation[:] = polarisation.mean(axis=1, keepdims=True)
-        floor = aliased + WHITE_FLOOR * np.where(total > 0, total, 1)
+        floor = _shared_by_q_and_u(aliased + WHITE_FLOOR * total, fields, np.mean)
+        floor = np.where(floor > 0, floor, WHITE_FLOOR)
         weights = self.mask / (self.variance + floor[:, None])
 
         spectra = self.with_free_dipole(spectra[:, :resolved], fields)
         heard = np.flatnonzero((spectra.T * depth_of(weights) > INAUDIBLE).any(axis=1))
-        spectra = spectra[:, : max(heard.max(initial=2), lmax or resolved) + 1]
+        spectra = spectra[:, : int(heard.max(initial=lmax or resolved)) + 1]
         return WienerFilter(fields, weights, spectra.T[..., None] * np.eye(len(spectra)), steps)
+
+    def measured(self, maps: Array, fields: Fields) -> Self:
+        """With the spectra of some of its maps, `(sample, channel × field, cell)`.
+
+        The mask spills power from E to B and from large scales to small ones, so they are measured
+        again through the filter. Where no noise is stated, half of the faintest power is taken
+        for noise.
+        """
+        maps, lmax, fsky = maps[:MEASURED_MAPS], 3 * nside_of(maps) - 1, self.mask.mean()
+        by_channel = maps.reshape(len(maps), -1, len(fields), maps.shape[-1])
+        total = pseudo_spectra(by_channel, lmax).mean(axis=0).reshape(-1, lmax + 1) / fsky
+        survey = self._with_power(total, fields)
+        for _ in range(0 if self.mask.all() else MEASURING_ROUNDS):
+            wiener = survey.filter(fields)
+            heard = wiener.covariance.diagonal(0, 1, 2).T * depth_of(wiener.weights)[:, None]
+            passed = fsky * (heard / (1 + heard)) ** 2
+            total = auto_spectra(wiener(maps)).mean(axis=0) / np.where(passed > 0, passed, 1)
+            survey = self._with_power(total, fields)
+        return survey
+
+    def _with_power(self, total: Array, fields: Fields) -> Self:
+        """`total` is the signal and the noise together, `(channel × field, ℓ)`."""
+        variance, area = self.variance, 4 * np.pi / self.mask.size
+        if not np.any(variance):
+            faintest = _shared_by_q_and_u(total[:, 2:].min(axis=1), fields, np.min)
+            variance = faintest[:, None] / area / 2
+        by_cell = np.broadcast_to(variance, (len(total), self.mask.size))[:, self.mask]
+        noise = area * np.median(by_cell, axis=1, keepdims=True)
+        return replace(self, variance=variance, spectra=np.maximum(total - noise, total / 10)[None])
 
     def with_free_dipole(self, spectra: Array, fields: Fields) -> Array:
         """`(..., channel × field, ℓ)`, with such power in a removed dipole that it is ignored."""
@@ -105,3 +135,11 @@ class Survey:
             temperature = spectra[..., :: len(fields), :]
             temperature[..., :2] = 100 * temperature.max()
         return spectra
+
+
+def _shared_by_q_and_u(values: Array, fields: Fields, reduce: Callable[..., Array]) -> Array:
+    """From a number for each harmonic row to one for each row of the maps, `(channel × field,)`."""
+    by_channel = values.reshape(-1, len(fields)).copy()
+    if fields != "T":
+        by_channel[:, -2:] = reduce(by_channel[:, -2:], axis=1, keepdims=True)
+    return by_channel.ravel()

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cmbforge.simulations.conventions import Array, Fields, nside_of
+from cmbforge.simulations.conventions import Array, Fields, cell_count, nside_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.sphere.ring_sums import Tensor
 from cmbforge.simulations.sphere.transform import synthesise
@@ -20,8 +20,21 @@ MOST_STEPS = 80
 USUAL_STEPS = 20
 PILOT_MAPS = 4
 BATCH_MODES, LARGEST_BATCH = 10_000_000, 64
+COPIES = 14  # of a batch's coefficients, with its maps and waves counted in
 # For one row on one core, of a processor that multiplies matrices at 60 GFLOP/s.
 SECONDS_PER_TABLE_BYTE, SECONDS_PER_MODE, COST_WITHOUT_TABLES = 6e-11, 6e-9, 2.0
+
+
+def batch_size(rows: int, lmax: int) -> int:
+    """How many maps a filter takes at once on the CPU. On fewer, it takes longer for each."""
+    return min(max(BATCH_MODES // (rows * (lmax + 1) ** 2), 1), LARGEST_BATCH)
+
+
+def working_bytes(nside: int, rows: int) -> int:
+    """Roughly the most memory that a filter takes on the CPU, with a batch of maps."""
+    sky, lmax = np.ones(cell_count(nside), bool), 3 * nside - 1
+    tables = table_bytes(sky, lmax) if has_tables(sky, lmax) else 0
+    return tables + COPIES * 4 * rows * (lmax + 1) ** 2 * batch_size(rows, lmax)
 
 
 class WienerFilter:
@@ -151,8 +164,7 @@ class WienerFilter:
         xp, shape = system.xp, (len(values), len(self.weights), (self.lmax + 1) ** 2)
         values = xp.asarray(values, dtype=xp.float32)
         result = xp.empty(shape, dtype=xp.float32, device=system.device)
-        size = min(max(BATCH_MODES // (shape[1] * shape[2]), 1), LARGEST_BATCH)
-        size = size if xp is np else LARGEST_BATCH
+        size = batch_size(len(self.weights), self.lmax) if xp is np else LARGEST_BATCH
         for start in range(0, len(values), size):
             batch = slice(start, start + size)
             result[batch] = system.sky.unpack(system.to_sky(solve(values[batch])))

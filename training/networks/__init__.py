@@ -4,6 +4,7 @@ A network is a `torch.nn.Module` built as `Class(nside=, channels=, outputs=, **
 maps `(batch, channels, cells)` to `(batch, outputs)`. It receives maps of about unit variance,
 unless it is `Staged` and so sees to that itself. If it asks for `fields` or `mask`, it is
 given them. With `suits_half_precision = True` it trains in bfloat16 where that is safe and quick.
+With `smallest_batch`, it is given no fewer maps at a time, where there are that many.
 What else it may say of itself is in the protocols below: each is optional.
 """
 
@@ -45,6 +46,31 @@ class Weighted(Protocol):
 
     def after_weighting(self, maps: Tensor, weighted: Tensor) -> Tensor:
         """What `forward` gives for `maps`, without weighting them again."""
+
+
+@runtime_checkable
+class Summarising(Protocol):
+    """A `Staged` and `Weighted` network whose stages are set up apart.
+
+    What its first stage gives for a map is that map's summary, which tasks can make and store.
+    """
+
+    summary_settings: Mapping[str, Any] | None
+    """Those of its options that the summaries depend on. None if they are as large as the maps."""
+    is_quadratic: bool
+    """Whether each number in a summary is a quadratic form in the map."""
+
+    def summary_length(self, survey: Survey) -> int:
+        """How many numbers a summary will have."""
+
+    def adapt_fixed(self, survey: Survey, maps: Tensor) -> dict[str, Tensor]:
+        """Set up the first stage, and give its part of the state dict."""
+
+    def adapt_learned(self, summaries: Tensor) -> None:
+        """Set up the second stage for a sample of summaries, `(sample, number)`."""
+
+    def summarise(self, maps: Tensor, weighted: Tensor) -> Tensor:
+        """The summaries of `maps`, from what `weigh` gave."""
 
 
 class SearchHints(NamedTuple):

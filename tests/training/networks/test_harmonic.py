@@ -7,12 +7,12 @@ from cmbforge.simulations import gaussian_maps
 from cmbforge.simulations.conventions import multipoles
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import from_healpy
-from cmbforge.simulations.instrument.survey import Survey
+from cmbforge.simulations.instrument.survey import WHITE_FLOOR, Survey
 from cmbforge.simulations.sphere.coupling import synthesis_matrix
 from cmbforge.simulations.sphere.masks import cap_mask
 from cmbforge.training import build_network
 from cmbforge.training.estimator import Design, NeuralEstimator
-from cmbforge.training.networks.harmonic.weighting import WHITE_FLOOR, typical_spectra
+from cmbforge.training.networks.harmonic.typical import typical_spectra
 
 
 def adapted(maps, survey=None, **options):

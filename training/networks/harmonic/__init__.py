@@ -7,28 +7,39 @@ coefficients makes the filters spin-aware, and pooling products of filtered fiel
 gives features that no rotation changes.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.survey import Survey
+from cmbforge.simulations.weighting.wiener import working_bytes
 from cmbforge.training.networks import SearchHints
+from cmbforge.training.networks.harmonic.dense import DenseWeighting, suits_dense
+from cmbforge.training.networks.harmonic.inpainting import InpaintingWeighting
+from cmbforge.training.networks.harmonic.iterative import IterativeWeighting
 from cmbforge.training.networks.harmonic.leftover import Leftover
 from cmbforge.training.networks.harmonic.perceptron import Perceptron
 from cmbforge.training.networks.harmonic.pixels import PixelBranch, ScaledMaps
 from cmbforge.training.networks.harmonic.second_order import CrossSpectra, SecondOrder
 from cmbforge.training.networks.harmonic.third_order import Bispectra, ThirdOrder
-from cmbforge.training.networks.harmonic.weighting import build_weighting
+from cmbforge.training.networks.harmonic.typical import typical_spectra
+from cmbforge.training.networks.harmonic.weighting import Weighting
 from cmbforge.training.networks.harmonic.whitening import Whitening
 
 ADAPT_BATCH_CELLS = 2**20
 BISPECTRA_TO_ADAPT = 64  # they are dear, and only their overall size is needed
+FIXED = ("weighting.", "whitening.", "sums.", "leftover.", "scaled_maps.")
 
 
 class Harmonic(nn.Module):
     """`filters` are multiplied in pairs and `triples` of filters in threes; either may be 0.
 
+    It reads the multipoles from `lmin` to `lmax`. With `steps`, the weighting takes that many steps
+    of conjugate gradients. By default it is a matrix up to nside 16, and finds its own steps above.
     `weightings` is the number of ways in which each map is weighted. By default the survey decides.
     `pixels` is the width of a small residual network on the maps, which also feeds the head.
     With `uncertain_noise`, the head also sees the power that the harmonics leave in the maps.
@@ -45,7 +56,9 @@ class Harmonic(nn.Module):
         fields: Fields = "T",
         mask: Array | None = None,
         uncertain_noise: bool = False,
+        lmin: int = 0,
         lmax: int | None = None,
+        steps: int | None = None,
         weightings: int | None = None,
         filters: int = 64,
         triples: int = 0,
@@ -57,27 +70,48 @@ class Harmonic(nn.Module):
         lmax = lmax or 3 * nside - 1
         if not 2 <= lmax < 3 * nside:
             raise InputError(f"The network's lmax must be from 2 to {3 * nside - 1}, not {lmax}.")
+        if not (isinstance(lmin, int) and 0 <= lmin < lmax):
+            raise InputError(f"The network's lmin must be from 0 to {lmax - 1}, not {lmin}.")
+        if steps is not None and not (isinstance(steps, int) and steps > 0):
+            raise InputError(f"The weighting cannot take {steps} steps: give 1 or more, or none.")
         if (
             min(filters + triples, width, weightings or 1) < 1
             or min(filters, triples, pixels, depth) < 0
         ):
             raise InputError("Give the network a positive width, and filters or triples above 0.")
-        self.weightings = weightings
-        self.weighting = build_weighting(nside, lmax, fields, channels // len(fields))
-        self.whitening = Whitening(channels, lmax)
+        self.lmax, self.weightings = lmax, weightings
+        sizes = nside, lmax, fields, channels // len(fields)
+        is_dense = steps is None and suits_dense(nside, lmax, fields)
+        self.weighting: Weighting = (
+            DenseWeighting(*sizes) if is_dense else IterativeWeighting(*sizes, steps)
+        )
+        self.register_load_state_dict_pre_hook(_as_it_was_saved)  # type: ignore[no-untyped-call]
+        self.smallest_batch = self.weighting.smallest_batch
+        self.whitening = Whitening(channels, lmax, lmin)
         self.leftover = Leftover(channels) if uncertain_noise else None
         self.sums = _Sums(
             CrossSpectra(channels, lmax) if filters else None,
             Bispectra(channels, lmax) if triples else None,
         )
         self.filters = _Filters(
-            SecondOrder(channels, lmax, filters) if filters else None,
+            SecondOrder(channels, lmax, filters, lmin) if filters else None,
             ThirdOrder(self.sums.third.triangles, triples) if self.sums.third else None,
             channels * uncertain_noise,
         )
         pairs = channels * (channels + 1) // 2
         features = pairs * filters + triples + self.filters.passed
         self.learns_little = not pixels
+        self.is_quadratic = not (triples or pixels or uncertain_noise)
+        self.summary_settings = (
+            None
+            if pixels
+            else {
+                "multipoles": [lmin, lmax],
+                "steps": steps,
+                "weightings": weightings,
+                "orders": [2] * bool(filters) + [3] * bool(triples),
+            }
+        )
         self.scaled_maps = ScaledMaps(channels) if pixels else None
         self.pixels = PixelBranch(nside, channels, mask, pixels) if pixels else None
         self.head = Perceptron(
@@ -86,11 +120,10 @@ class Harmonic(nn.Module):
 
     @staticmethod
     def training_bytes(nside: int, fields: Fields) -> int:
-        """The Legendre tables, and at low resolution the float64 coupling between modes."""
-        spin_components = min(len(fields), 2)
-        legendre = 4 * len(fields) * 2 * nside * (3 * nside) ** 2 // 2
-        coupling = 4 * 8 * (spin_components * 9 * nside**2) ** 2 if nside <= 16 else 0
-        return legendre + coupling
+        """At low resolution the float64 coupling between modes, and above it the filter."""
+        if suits_dense(nside, 3 * nside - 1, fields):
+            return 4 * 8 * (min(len(fields), 2) * 9 * nside**2) ** 2
+        return working_bytes(nside, len(fields))
 
     @property
     def fixed(self) -> nn.Module:
@@ -98,7 +131,7 @@ class Harmonic(nn.Module):
         return _Fixed(self)
 
     @property
-    def learned(self) -> nn.Module:
+    def learned(self) -> nn.Sequential:
         """From those sums to the outputs."""
         return nn.Sequential(
             self.pixels.after(self.filters) if self.pixels else self.filters, self.head
@@ -128,35 +161,67 @@ class Harmonic(nn.Module):
             parts.append(self.scaled_maps(maps))
         return torch.cat(parts, dim=1)
 
-    @torch.no_grad()
     def adapt(self, survey: Survey, maps: Tensor) -> None:
         """Set the weighting, the whitening and the features' scales from training maps."""
+        weighted = self._adapt_fixed(survey, maps)
+        count = BISPECTRA_TO_ADAPT if self.sums.third else len(maps)
+        with torch.no_grad():
+            parts = (given[:count].split(self._batch(maps)) for given in (maps, weighted))
+            self.adapt_learned(torch.cat(list(map(self.summarise, *parts, strict=True))))
+
+    def adapt_fixed(self, survey: Survey, maps: Tensor) -> dict[str, Tensor]:
+        """As `Summarising.adapt_fixed`."""
+        self._adapt_fixed(survey, maps)
+        return {name: own for name, own in self.state_dict().items() if name.startswith(FIXED)}
+
+    @torch.no_grad()
+    def adapt_learned(self, summaries: Tensor) -> None:
+        """As `Summarising.adapt_learned`."""
+        sums = summaries[:, : -self.pixels.inputs] if self.pixels else summaries
+        if third := self.filters.third:
+            third.adapt(sums[:, : sums.shape[1] - self.filters.passed][:, -third.input_count :])
+        batches = summaries.split(self._batch(summaries))
+        self.head.adapt(torch.cat([self.learned[0](batch) for batch in batches]))
+
+    def summary_length(self, survey: Survey) -> int:
+        """As `Summarising.summary_length`."""
+        count = self.weightings or 1
+        if survey.spectra is not None:
+            count = len(typical_spectra(survey.spectra, self.weightings or survey.is_even or None))
+        second = self.sums.second and count * len(self.sums.second.pairs) * (self.lmax + 1)
+        third = self.filters.third and self.filters.third.input_count
+        return int(second or 0) + int(third or 0) + self.filters.passed
+
+    @torch.no_grad()
+    def _adapt_fixed(self, survey: Survey, maps: Tensor) -> Tensor:
+        """Gives the maps, weighted."""
         self.weighting.adapt(survey, maps, self.weightings)
-        batches = maps.split(max(1, ADAPT_BATCH_CELLS // maps[0].numel()))
+        batches = maps.split(self._batch(maps))
         coefficients = [self.weighting(batch) for batch in batches]
         templates = None
         if survey.templates is not None:
             templates = self.weighting(torch.as_tensor(survey.templates, dtype=maps.dtype))
         self.whitening.adapt(coefficients, templates)
-        white = [self.whitening(batch) for batch in coefficients]
-        if self.sums.third:
-            if not (survey.is_even and self.weighting.is_exact):
-                self.sums.third.measure_mean_field(white)
-            white = [torch.cat(white)[:BISPECTRA_TO_ADAPT]]
-        sums = torch.cat([self.sums(batch) for batch in white])
-        if third := self.filters.third:
-            third.adapt(sums[:, -third.input_count :])
+        if self.sums.third and not (survey.is_even and self.weighting.is_exact):
+            self.sums.third.measure_mean_field([self.whitening(each) for each in coefficients])
         if self.leftover:
-            pairs = list(zip(batches, coefficients, strict=True))
-            self.leftover.adapt(torch.cat([self.weighting.unexplained_power(*p) for p in pairs]))
-            left = torch.cat([self.leftover(self.weighting, *pair) for pair in pairs])
-            sums = torch.cat([sums, left[: len(sums)]], dim=1)
-        features = self.filters(sums)
-        if self.scaled_maps and self.pixels:
+            left = map(self.weighting.unexplained_power, batches, coefficients, strict=True)
+            self.leftover.adapt(torch.cat(list(left)))
+        if self.scaled_maps:
             self.scaled_maps.adapt(maps)
-            seen = torch.cat([self.pixels(self.scaled_maps(batch)) for batch in batches])
-            features = torch.cat([features, seen[: len(features)]], dim=1)
-        self.head.adapt(features)
+        return torch.cat(coefficients)
+
+    def _batch(self, maps: Tensor) -> int:
+        return max(self.smallest_batch, ADAPT_BATCH_CELLS // maps[0].numel())
+
+
+def _as_it_was_saved(network: Harmonic, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """Above nside 16, a state with no schedule is from before the iterative weighting."""
+    weighting, saved = network.weighting, f"{prefix}weighting."
+    lacks = [name for name in weighting.state_dict() if saved + name not in state]
+    if "schedules" in lacks and "cell_weights" not in lacks:
+        sizes = weighting.nside, weighting.lmax, weighting.fields, weighting.channels
+        network.weighting = InpaintingWeighting(*sizes)
 
 
 class _Fixed(nn.Module):

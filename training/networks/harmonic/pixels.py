@@ -30,7 +30,7 @@ class PixelBranch(nn.Module):
         super().__init__()
         self.shape = (channels, cell_count(nside))
         self.trunk = Trunk(nside, channels, mask, width)
-        self.features = self.trunk.features
+        self.inputs, self.features = channels * cell_count(nside), self.trunk.features
 
     def forward(self, maps: Tensor) -> Tensor:
         """From `(batch, channel × cell)` to `(batch, feature)`."""
@@ -39,7 +39,7 @@ class PixelBranch(nn.Module):
 
     def after(self, filters: nn.Module) -> nn.Module:
         """A module that gives the sums to `filters`, and the maps behind them to this branch."""
-        return _SideBySide(filters, self, self.shape[0] * self.shape[1])
+        return _SideBySide(filters, self, self.inputs)
 
 
 class _SideBySide(nn.Module):

@@ -44,10 +44,10 @@ class SecondOrder(nn.Module):
 
     crossed: Tensor
 
-    def __init__(self, channels: int, lmax: int, filters: int) -> None:
+    def __init__(self, channels: int, lmax: int, filters: int, lmin: int = 0) -> None:
         super().__init__()
         self.channels = channels
-        self.log_weights = nn.Parameter(_initial_log_weights(lmax, filters))
+        self.log_weights = nn.Parameter(_initial_log_weights(lmin, lmax, filters))
         pairs = _pairs(channels)
         self.register_buffer("crossed", pairs[:, channels:], persistent=False)
         self.shape = (-1, pairs.shape[1], lmax + 1)
@@ -65,13 +65,13 @@ class SecondOrder(nn.Module):
         return torch.cat(features, dim=1)
 
 
-def _initial_log_weights(lmax: int, filters: int) -> Tensor:
+def _initial_log_weights(lmin: int, lmax: int, filters: int) -> Tensor:
     """Bumps that tile the multipoles: three quarters narrow, the rest broad. `(filter, ℓ)`."""
     ell = np.arange(lmax + 1)
     rows = []
     for count, overlap in [(filters - filters // 4, 0.4), (filters // 4, 1.5)]:
-        centres = np.linspace(0, lmax, count)[:, None]
-        width = overlap * max(lmax / max(count - 1, 1), 1)
+        centres = np.linspace(lmin, lmax, count)[:, None]
+        width = overlap * max((lmax - lmin) / max(count - 1, 1), 1)
         rows.append(-(((ell - centres) / width) ** 2) / 2)
     # Tails stay finite, so that a filter can grow there and no weight underflows.
     log_weights = np.concatenate(rows).clip(-15) + np.log(np.bincount(multipoles(lmax)))

@@ -12,15 +12,15 @@ EMPTY = 1e-11  # of the strongest multipole's power: anything fainter is roundin
 
 
 class Whitening(nn.Module):
-    """Acts on coefficients `(batch, weighting, channel, mode)`."""
+    """Acts on coefficients `(batch, weighting, channel, mode)`. Those below `lmin` become zero."""
 
     ell: Tensor
     gain: Tensor
     templates: Tensor
 
-    def __init__(self, channels: int, lmax: int) -> None:
+    def __init__(self, channels: int, lmax: int, lmin: int = 0) -> None:
         super().__init__()
-        self.lmax = lmax
+        self.lmin, self.lmax = lmin, lmax
         self.register_buffer("ell", torch.as_tensor(multipoles(lmax)), persistent=False)
         self.register_buffer("gain", torch.ones(1, channels, lmax + 1))
         self.register_buffer("templates", torch.zeros(0, 1, channels, len(self.ell)))
@@ -47,6 +47,7 @@ class Whitening(nn.Module):
         total = torch.stack([batch.square().sum(0) for batch in coefficients]).sum(0)
         power = mean_over_m(total, self.lmax) / sum(map(len, coefficients))
         self.gain = torch.where(power > EMPTY * power.max(), power.rsqrt(), 0)
+        self.gain[..., : self.lmin] = 0
 
     def _set_templates(self, templates: Tensor) -> None:
         """An orthonormal basis of the whitened templates, for each weighting."""
