@@ -5,25 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from cmbforge.analysis.classical import NO_ESTIMATORS, OwnEstimators, baselines
-from cmbforge.analysis.estimators import ClassicalEstimator, SamplerName, estimates_of
-from cmbforge.analysis.marginals import Estimates, Tally
+from cmbforge.analysis.batches import batches, most_in_a_batch
+from cmbforge.analysis.classical import NO_ESTIMATORS, Memo, OwnEstimators, baselines
+from cmbforge.analysis.classical_pass import fit_classical
+from cmbforge.analysis.estimators import SamplerName
+from cmbforge.analysis.marginals import Estimates
+from cmbforge.analysis.network_pass import Network, ask_network
 from cmbforge.analysis.scoring.comparison import Evaluation
-from cmbforge.analysis.scoring.examples import Example, example_of
-from cmbforge.analysis.scoring.scores import Scorecard, paired_scatter_over_slope
-from cmbforge.analysis.withheld import Withheld
-from cmbforge.simulations.conventions import Array
+from cmbforge.analysis.scoring.examples import AVERAGED_MAPS, Example, example_of
+from cmbforge.analysis.scoring.scores import Scorecard
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.samples import AtFixedValues, Chunks
+from cmbforge.simulations.samples import AtFixedValues, Chunks, Samples
 from cmbforge.simulations.simulator import Simulator
+from cmbforge.simulations.threads import Spread, serially
 
 __all__ = ["Evaluation", "Network", "evaluate", "on_seen_skies"]
 
-Network = Callable[[Array], Array]
-"""From maps to posterior draws, `(sample, draw, parameter)`, or points, `(sample, parameter)`."""
-
-CENTRAL_STEP = 0.01  # of the prior's probability
+FEWEST_MAPS = 16  # in a batch: the weighting is far quicker on several at once
 SEEN_SKIES = 2000
 
 
@@ -38,81 +37,85 @@ def evaluate(
     subset: int | None = None,
     estimators: OwnEstimators = NO_ESTIMATORS,
     nuisances: Sequence[str] = (),
+    inputs: Chunks | None = None,
+    multipoles: range | None = None,
+    spread: Spread = serially,
+    memo: Memo | None = None,
+    on_progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Evaluation:
-    """Read the test chunks once, and keep only a few numbers for each map.
+    """Make one pass for the network and one for the estimators, and keep a few numbers a map.
 
-    `simulator` is None for maps made elsewhere, which have no classical estimator. The classical
-    estimators get the first `subset` maps, or by default as many as each can afford.
-    `estimators` are the user's own. `nuisances` names those of maps that have no simulator.
+    Args:
+        test: The maps. Given `inputs`, only those are read that the classical estimators and the
+            report's example need.
+        priors: Of the parameters that are estimated.
+        network: It is given `Samples.maps` of `inputs`.
+        simulator: None for maps made elsewhere, which have no classical estimator.
+        classical: Whether to run the estimators, beside the bound.
+        sampler: As for `baselines`.
+        subset: How many maps the estimators get. By default as many as each can afford.
+        estimators: The user's own.
+        nuisances: Their names, for maps that have no simulator.
+        inputs: What the network reads, if not the maps: the same samples in the same order, in
+            chunks of any size.
+        multipoles: As for `baselines`.
+        spread: It gets the Monte Carlo work, and any pass that proves dear.
+        memo: As for `baselines`.
+        on_progress: It is told the maps done so far, and their total over both passes.
+
+    Raises:
+        InputError: If there are no maps, or the network's answers are not of these parameters.
     """
-    total = sum(test.sizes)
+    total, inputs = sum(test.sizes), test if inputs is None else inputs
     if total == 0:
         raise InputError("There are no test maps: set data.test to 1 or more.")
+    if sum(inputs.sizes) != total:
+        raise InputError(f"There are {total} test maps: give the network's inputs for just those.")
     if subset is not None and subset < 1:
         raise InputError(f"The subset is {subset} maps: choose 1 or more.")
-    found = baselines(simulator, sampler if classical else None, estimators)
-    truth = np.empty((total, len(priors.names)))
-    queues = {
-        name: _Queue(estimator, truth[: subset or estimator.capacity])
+    found = baselines(
+        simulator,
+        sampler if classical else None,
+        estimators,
+        multipoles=multipoles,
+        spread=spread,
+        memo=memo,
+    )
+    counts = {
+        name: min(total, subset or estimator.capacity or total)
         for name, estimator in found.estimators.items()
     }
-    answers, nearby = Tally(total), {-1: Tally(total), 1: Tally(total)}
-    examples: list[Example] = []
-    sides = {
-        side: priors.quantile(np.full(len(priors), 0.5 + side * CENTRAL_STEP)) for side in nearby
-    }
-    nuisance_priors = simulator.nuisances if simulator else Priors()
-    nuisances = nuisance_priors.names or nuisances
-    drawn = np.full((total, len(nuisances)), np.nan)
-    for index in np.flatnonzero(test.sizes):
-        samples = test.read(int(index))
-        if not examples:
-            examples.append(example_of(samples, simulator))
-        truth[answers.count :][: len(samples.maps)] = samples.parameters
-        if nuisances and samples.nuisances is not None:
-            drawn[answers.count :][: len(samples.maps)] = samples.nuisances
-        for name, queue in list(queues.items()):
-            try:
-                queue.add(samples.maps)
-            except Withheld as reason:
-                found.withheld[name] = str(reason)
-                del queues[name]
-        answered = _checked(Estimates.of(network(samples.maps)), samples.parameters)
-        answers.add(answered.against(samples.parameters, seed=answers.count))
-        if samples.response is not None:
-            for side, tally in nearby.items():
-                moved = samples.at(sides[side])
-                tally.add(Estimates(Estimates.of(network(moved.maps)).mean))
+    reach, done = max(counts.values(), default=0), 0
 
-    estimates = {"network": answers.estimates}
-    for name, queue in queues.items():
-        fits = queue.fitted.estimates
-        if len(fits.answered) >= len(fits) / 2:
-            estimates[name] = fits
-        else:
-            found.withheld[name] = "most of its fits failed the convergence check"
-    caveats = {
-        name: queue.estimator.caveat
-        for name, queue in queues.items()
-        if queue.estimator.caveat and name in estimates
-    }
-    optimal = [name for name, queue in queues.items() if queue.estimator.is_optimal]
-    at_centre = None
-    if nearby[1].count:
-        below, above = (tally.estimates.mean[:, 0] for tally in nearby.values())
-        at_centre = paired_scatter_over_slope(below, above, sides[1][0] - sides[-1][0])
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        on_progress(done, total + reach)
+
+    example, most = _first_look(test, simulator)
+    fewest = min(FEWEST_MAPS, most)
+    answers = ask_network(network, inputs, batches(inputs.sizes, fewest), priors, spread, advance)
+    truths = {name: answers.truth[:count] for name, count in counts.items()}
+    pieces = batches(test.sizes, fewest, reach)
+    fits, withheld = fit_classical(found.estimators, truths, test, pieces, spread, advance)
+
+    given = {name: found.estimators[name] for name in fits}
+    nuisance_priors = simulator.nuisances if simulator else Priors()
+    nuisances, drawn = nuisance_priors.names or nuisances, answers.nuisances
     return Evaluation(
         priors,
-        truth,
-        estimates,
+        answers.truth,
+        {"network": answers.estimates, **fits},
         found.bound(),
-        caveats,
-        found.withheld,
-        examples[0],
-        at_centre,
-        optimal=next((name for name in optimal if name in estimates), None),
-        invalid={name for name, queue in queues.items() if not queue.estimator.valid},
-        nuisances=dict(zip(nuisances, drawn.T, strict=True)) if np.isfinite(drawn).all() else {},
+        {name: estimator.caveat for name, estimator in given.items() if estimator.caveat},
+        found.withheld | withheld,
+        example,
+        answers.at_centre(priors),
+        optimal=next((name for name, estimator in given.items() if estimator.is_optimal), None),
+        invalid={name for name, estimator in given.items() if not estimator.valid},
+        nuisances=dict(zip(nuisances, drawn.T, strict=True))
+        if nuisances and drawn is not None
+        else {},
         nuisance_priors=nuisance_priors,
     )
 
@@ -128,33 +131,10 @@ def on_seen_skies(train: Chunks, priors: Priors, network: Network) -> Scorecard:
     return Scorecard(Estimates.join(answers), np.concatenate(truth), priors)
 
 
-def _checked(estimates: Estimates, truth: Array) -> Estimates:
-    if estimates.mean.shape != truth.shape:
-        raise InputError(
-            f"The network gave estimates of shape {estimates.mean.shape} for parameters of shape "
-            f"{truth.shape}: evaluate it on the experiment that it was trained for."
-        )
-    if len(estimates.answered) < len(truth):
-        raise InputError("The network gave NaN or infinity: train it with a lower learning rate.")
-    return estimates
-
-
-class _Queue:
-    """Gathers measurements, as some estimators are far quicker on many maps at once."""
-
-    def __init__(self, estimator: ClassicalEstimator, truth: Array) -> None:
-        """`truth` has a row for each map that it is to fit, filled in before that map is added."""
-        self.estimator, self.truth, self.remaining = estimator, truth, len(truth)
-        self.waiting: list[Array] = []
-        self.fitted = Tally(len(truth))
-
-    def add(self, maps: Array) -> None:
-        if self.remaining == 0:
-            return
-        self.waiting.append(self.estimator.measure(maps[: self.remaining]))
-        self.remaining -= len(self.waiting[-1])
-        if self.remaining == 0 or sum(map(len, self.waiting)) >= self.estimator.batch:
-            measurements, self.waiting = np.concatenate(self.waiting), []
-            truth = self.truth[self.fitted.count :][: len(measurements)]
-            fits = estimates_of(self.estimator, measurements, truth.shape[1])
-            self.fitted.add(fits.against(truth))
+def _first_look(test: Chunks, simulator: Simulator | None) -> tuple[Example, int]:
+    """The report's example, and the most maps that a batch can hold."""
+    first = batches(test.sizes, 1, 1)[0].read(test)
+    most = most_in_a_batch(first)
+    wanted = min(AVERAGED_MAPS, most) if simulator else 1
+    others = [batch.read(test)[:wanted] for batch in batches(test.sizes, 1, wanted)[1:]]
+    return example_of(Samples.join([first[:wanted], *others]), simulator), most

@@ -1,12 +1,15 @@
 """`cmbforge evaluate`: a run's network beside the classical estimators, on unseen maps."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 from upath import UPath
 
 from cmbforge.analysis import side_by_side
+from cmbforge.analysis.classical import Memo
 from cmbforge.analysis.scoring.classification import Classification, Placeable, evaluate_classes
 from cmbforge.analysis.scoring.comparison import Evaluation
 from cmbforge.platform.assembly import build_mask, build_simulator
@@ -14,6 +17,8 @@ from cmbforge.platform.experiment.loading import experiment_yaml, load_experimen
 from cmbforge.platform.experiment.overrides import Overrides
 from cmbforge.platform.experiment.own_code import (
     Allowed,
+    model_classes,
+    module_paths,
     require_allowed,
     require_estimators,
     simulation_classes,
@@ -21,6 +26,8 @@ from cmbforge.platform.experiment.own_code import (
 from cmbforge.platform.experiment.schema import EvaluationSettings, Experiment
 from cmbforge.platform.folders import Location, locked, write_atomically
 from cmbforge.platform.models import seen_skies
+from cmbforge.platform.models.memo import sealed, unsealed, write_memo
+from cmbforge.platform.models.portable import PortableNetwork
 from cmbforge.platform.models.standing import (
     UNCHECKED,
     fault_of_old_store,
@@ -36,12 +43,16 @@ from cmbforge.platform.reports.score_tables import Metrics, Table
 from cmbforge.platform.reports.views import OutcomeView
 from cmbforge.platform.runs.folder import TRAINED_SECTIONS, RunFolder
 from cmbforge.platform.runtime.progress import progress
+from cmbforge.platform.runtime.session import ray_session
+from cmbforge.platform.runtime.spreading import Spreader
 from cmbforge.platform.search.ledger import Ledger
 from cmbforge.platform.store import Store, open_store
+from cmbforge.simulations import parts
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise.library import divide
 from cmbforge.simulations.samples import Chunks
+from cmbforge.simulations.threads import Spread, serially
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,6 +91,8 @@ def evaluate(
     data: Location | None = None,
     overrides: Overrides | None = None,
     allow: Allowed = (),
+    workers: int | None = None,
+    address: str | None = None,
 ) -> Result:
     """Score a run on its own test maps, or on those of the store `data`.
 
@@ -88,6 +101,10 @@ def evaluate(
         data: Another store, whose results go to a folder of their own within the run.
         overrides: Changes to the `evaluation` section, as `{"evaluation.subset": 200}`.
         allow: The classes of the user's own that may be imported, as `package.module:Name`.
+        workers: How many tasks run at a time, by default one for each core. The scores do not
+            depend on it.
+        address: The Ray cluster to join. By default RAY_ADDRESS, or else this machine. An
+            evaluation that takes seconds uses no Ray.
 
     Returns:
         The verdict and the scores, which are also written to `metrics.json` and `report.html`.
@@ -121,7 +138,9 @@ def evaluate(
             seen_skies.require_unseen_test(store, model.tables)
             out = out / "evaluations" / f"{store.path.stem}-{store.identity[:8]}"
         seen = folder.store().split("train") if experiment.evaluation.seen_skies else None
-        view = _compare(model, store, experiment.evaluation, seen)
+        memo = unsealed(model.memo, model.experiment, model.tables) if is_own else {}
+        with _spreading(model, store, experiment.evaluation, workers, address) as spread:
+            view = _compare(model, store, experiment.evaluation, spread, memo, seen)
         evaluation = view.evaluation
         miscalibration = _miscalibration(evaluation, model, store) if is_own else None
         fault = evaluation.leak or miscalibration
@@ -130,6 +149,7 @@ def evaluate(
             if is_partial and model.has_failed:  # perhaps in a comparison that was now left out
                 fault = fault or model.fault
             write_standing(folder.model, fault)
+            write_memo(folder.model, sealed(memo, model.experiment, model.tables))
         metrics = evaluation.metrics() | {"miscalibration": miscalibration}
         write_atomically(out / "metrics.json", json.dumps(metrics, indent=2).encode())
         search = Ledger.read(folder)
@@ -153,7 +173,9 @@ def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
     model = load_model(run.path, allow=allow)
     if (fault := model.fault) == UNCHECKED:
         if model.has_posterior:
-            fault = _miscalibration(_compare(model, store, None).evaluation, model, store)
+            with _spreading(model, store, None) as spread:
+                view = _compare(model, store, None, spread, {})
+            fault = _miscalibration(view.evaluation, model, store)
         else:
             fault = fault_of_old_store(store)
         write_standing(run.model, fault)
@@ -169,8 +191,36 @@ def _miscalibration(
     return judge(intervals, store, model.estimator.estimate)
 
 
+@contextmanager
+def _spreading(
+    model: Model,
+    store: Store,
+    settings: EvaluationSettings | None,
+    workers: int | None = None,
+    address: str | None = None,
+) -> Iterator[Spread]:
+    """One session for all of `_compare`, with just those of the user's classes that it imports."""
+    classes = model_classes(model.experiment)
+    if settings and not store.imported:
+        classes += simulation_classes(store.experiment)
+    if settings and settings.classical:
+        classes += [name for name in settings.estimators if parts.is_own(name)]
+    modules = module_paths(classes)
+    with ray_session(address, workers=workers, py_modules=modules, lazy=True):
+        if classes and not modules:  # a notebook's, which no worker can import
+            yield serially
+        else:
+            without_tables = replace(store)
+            yield Spreader(workers, bool(classes), without_tables.require_visible)
+
+
 def _compare(
-    model: Model, store: Store, settings: EvaluationSettings | None, seen: Chunks | None = None
+    model: Model,
+    store: Store,
+    settings: EvaluationSettings | None,
+    spread: Spread,
+    memo: Memo,
+    seen: Chunks | None = None,
 ) -> OutcomeView:
     """With no settings, the network alone. `seen` has training skies to score it on as well."""
     test = store.split("test")
@@ -178,9 +228,8 @@ def _compare(
     if settings and not store.imported:
         simulator = build_simulator(store.experiment, store.tables)
     classes, priors = model.traits.has_classes, model.estimator.priors
-    # A sky with a response is moved to either side of the centre, and an image to two places.
     is_placeable = simulator is not None and isinstance(simulator.sky, Placeable)
-    passes = 3 if store.record.has_response or is_placeable else 1
+    passes = 3 if is_placeable else 1  # an image is moved to two more places
     with progress("Evaluating", passes * sum(test.sizes)) as bar:
 
         def network(maps: Array) -> Array:
@@ -191,7 +240,16 @@ def _compare(
             return ClassView(evaluate_classes(test, priors, network, simulator))
         options = settings.model_dump(exclude={"seen_skies"}) if settings else {}
         evaluation = side_by_side.evaluate(
-            test, priors, network, simulator, nuisances=store.nuisances, **options
+            test,
+            priors,
+            PortableNetwork(model.estimator),
+            simulator,
+            nuisances=store.nuisances,
+            multipoles=model.experiment.multipoles,
+            spread=spread,
+            memo=memo,
+            on_progress=lambda done, total: bar.update(done, total=total),
+            **options,
         )
     if seen is not None:
         scores = side_by_side.on_seen_skies(seen, priors, model.estimator.estimate)

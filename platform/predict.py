@@ -22,6 +22,7 @@ from cmbforge.platform.files.map_options import NO_OPTIONS, MapOptions
 from cmbforge.platform.files.map_sources import MapSources
 from cmbforge.platform.folders import Location
 from cmbforge.platform.models.findings import DRAWS, likeliest_class, summarise
+from cmbforge.platform.models.memo import unsealed
 from cmbforge.platform.models.prediction_files import PredictionFiles
 from cmbforge.platform.models.sky_reader import InspectedSkies
 from cmbforge.platform.models.trained import Model, load_model
@@ -140,15 +141,19 @@ def predict_each(
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
     files = PredictionFiles(model, samples, plot)
     others = _baselines(model, allow) if classical or plot else None
+    priors = model.estimator.priors
     for batch, found in _read_off(model, _joined(model.reader.read(maps, options)), force):
         rows = [row for row, prediction in enumerate(found) if prediction.parameters]
-        if others and classical and rows:
-            chosen = [found[row] for row in rows]
-            _add_classical(chosen, others, batch[rows], model.estimator.priors)
+        if others and rows and not plot:
+            fills = [others.estimates(fill) for fill in batch[rows].swapaxes(0, 1)]
+            _add_classical([found[row] for row in rows], others, fills, priors)
         for own, prediction in zip(batch, found, strict=True):
-            drawn = None
-            if prediction.parameters is not None:
-                drawn = others.estimates(own) if others and plot else {}
+            drawn: dict[str, Estimates] | None = None if prediction.parameters is None else {}
+            if others and plot and prediction.parameters:
+                drawn = others.estimates(own)  # on its own, as only a fit's first maps have draws
+                if classical:
+                    fills = [{k: v[n : n + 1] for k, v in drawn.items()} for n in range(len(own))]
+                    _add_classical([prediction], others, fills, priors)
             prediction.messages.extend(files.write(prediction.source, own, drawn))
             yield prediction
 
@@ -161,7 +166,9 @@ def _baselines(model: Model, allow: Allowed) -> Baselines:
     require_allowed(simulation_classes(model.experiment), allow, "The model's sky")
     own = model.experiment.evaluation.estimators
     require_estimators(own, allow, "The model's evaluation")
-    return baselines(build_simulator(model.experiment, model.tables), own=own)
+    memo = unsealed(model.memo, model.experiment, model.tables)
+    simulator = build_simulator(model.experiment, model.tables)
+    return baselines(simulator, own=own, multipoles=model.experiment.multipoles, memo=memo)
 
 
 def _joined(batches: Iterable[NamedSkies]) -> Iterator[NamedSkies]:
@@ -222,10 +229,13 @@ def _predictions(model: Model, skies: InspectedSkies, force: bool) -> Iterator[P
 
 
 def _add_classical(
-    predictions: list[Prediction], others: Baselines, maps: Array, priors: Priors
+    predictions: list[Prediction],
+    others: Baselines,
+    fills: list[dict[str, Estimates]],
+    priors: Priors,
 ) -> None:
+    """`fills` has the estimates for each way in which these skies' gaps were filled."""
     reasons = "".join(f"; {name} is withheld, as {why}" for name, why in others.withheld.items())
-    fills = [others.estimates(fill) for fill in maps.swapaxes(0, 1)]
     for name in [name for name in fills[0] if name in fills[-1]]:
         found = Estimates.pool([fill[name] for fill in fills])
         summaries = summarise(found, priors)

@@ -23,7 +23,8 @@ def run(
     Args:
         experiment: A preset's name, an experiment file, a dict of settings, or an `Experiment`.
         out: A folder or a bucket's URL, for the maps, the model and the report.
-        workers: How many of Ray's workers simulate and train. By default all cores or GPUs work.
+        workers: How many of Ray's workers simulate, train and evaluate. By default all cores or
+            GPUs work.
         address: The Ray cluster to join. By default RAY_ADDRESS, or else this machine.
 
     Returns:
@@ -40,4 +41,4 @@ def run(
         with ray_session(address, workers=workers, py_modules=plugin_paths(experiment), lazy=True):
             store = simulate(experiment, folder.own_store, workers=workers)
             train_network(experiment, store, folder, workers=workers)
-        return evaluate(folder.path, allow=own_classes(experiment))
+            return evaluate(folder.path, allow=own_classes(experiment), workers=workers)

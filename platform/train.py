@@ -53,8 +53,8 @@ def train(
     store, run = open_store(data), RunFolder.at(out)
     experiment = with_data_of(store, load_experiment(experiment))
     check_network(experiment)
-    with locked(run.path):
-        train_network(experiment, store, run, workers=workers, address=address)
+    with locked(run.path), ray_session(address, py_modules=plugin_paths(experiment), lazy=True):
+        train_network(experiment, store, run, workers=workers)
         check_intervals(run, store, own_classes(experiment))
     return run
 
@@ -65,7 +65,6 @@ def train_network(
     run: RunFolder,
     *,
     workers: int | None,
-    address: str | None = None,
 ) -> None:
     """Leave a model, still unchecked, in a run's folder that is locked."""
     run.begin(experiment, store)
@@ -74,7 +73,7 @@ def train_network(
         return
     job, modules = TrainingJob(experiment, store, run), plugin_paths(experiment)
     with (
-        ray_session(address, workers=workers, py_modules=modules, lazy=True) as session,
+        ray_session(workers=workers, py_modules=modules, lazy=True) as session,
         progress("Training", 100) as bar,
         following(run.progress, partial(_show, bar)),
     ):

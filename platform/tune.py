@@ -93,7 +93,7 @@ def tune(
         modules |= set(plugin_paths(corner))
         classes |= set(own_classes(corner))
     run = RunFolder.at(out)
-    with locked(run.path):
+    with locked(run.path), ray_session(address, py_modules=modules, lazy=True):
         ledger = _ledger(run, space.base, store)
         if any(set(own_classes(space.experiment(t.point))) - classes for t in ledger.trials):
             raise InputError(
@@ -101,7 +101,7 @@ def tune(
             )
         planner = Planner(space, ledger, _announce)
         if planner.has_work:
-            with ray_session(address, workers=workers, py_modules=modules):
+            with ray_session(workers=workers):
                 _search(planner, store, workers, sorted(modules))
         best = _keep_the_best(ledger, store)
         return Search(ledger.leaderboard(), best, evaluate(run.path, allow=classes))

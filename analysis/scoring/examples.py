@@ -38,7 +38,7 @@ class Example:
 
 
 def example_of(samples: Samples, simulator: Simulator | None) -> Example:
-    """From the first test chunk. Without a simulator there are no spectra."""
+    """From the first `AVERAGED_MAPS` samples. Without a simulator there are no spectra."""
     first = samples.maps[0].copy()
     if simulator is None:
         return Example(first)

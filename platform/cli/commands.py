@@ -115,9 +115,16 @@ def evaluate(
     ] = None,
     overrides: opt.Overrides = None,
     allow: opt.Allow = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Tasks at a time. By default one for each core.")
+    ] = None,
+    address: opt.Address = None,
 ) -> None:
     """Score a run beside the classical estimators, and write its report."""
-    print_evaluation(cmbforge.evaluate(run, data=data, overrides=overrides, allow=allow or ()))
+    result = cmbforge.evaluate(
+        run, data=data, overrides=overrides, allow=allow or (), workers=workers, address=address
+    )
+    print_evaluation(result)
 
 
 @app.command()

@@ -59,8 +59,13 @@ def require_allowed(names: Iterable[str], allow: Allowed, source: object) -> Non
 
 def plugin_paths(experiment: Experiment) -> list[Path]:
     """The top-level modules and packages that hold the experiment's own classes."""
+    return module_paths(own_classes(experiment))
+
+
+def module_paths(names: Iterable[str]) -> list[Path]:
+    """The top-level modules and packages that hold these classes, which it imports."""
     paths = set()
-    for name in own_classes(experiment):
+    for name in names:
         search_working_folder()
         load_plugin(name)
         top = import_module(name.partition(":")[0].partition(".")[0])

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from cmbforge.platform.experiment.own_code import Allowed, model_classes, requir
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, as_path, require_vacant, write_atomically
 from cmbforge.platform.models.inspector import Inspector
+from cmbforge.platform.models.memo import MEMO, read_memo, write_memo
 from cmbforge.platform.models.standing import (
     STANDING,
     UNCHECKED,
@@ -61,6 +62,7 @@ class SavedModel:
     imported: bool
     fault: str | None = UNCHECKED
     metrics: dict[str, Any] | None = None
+    memo: dict[str, Array] = field(default_factory=dict)
 
 
 def new_estimator(
@@ -91,7 +93,7 @@ def require_room_for_model(folder: Location) -> None:
     folder = as_path(folder)
     if folder.name == "model" and (folder.parent / "store.json").exists():
         raise InputError(f"{folder} belongs to a run: give a new or empty folder for the model.")
-    own = (DESCRIPTION, WEIGHTS, TABLES, TYPICALITY, STANDING, METRICS)
+    own = (DESCRIPTION, WEIGHTS, TABLES, TYPICALITY, STANDING, METRICS, MEMO)
     require_vacant(folder, allow=own if (folder / WEIGHTS).exists() else ())
 
 
@@ -127,6 +129,7 @@ def export_model(model: SavedModel, folder: UPath) -> None:
         (folder / name).unlink(missing_ok=True)
     save_model(model, folder)
     write_standing(folder, model.fault)
+    write_memo(folder, model.memo)
     if model.metrics is not None:
         write_atomically(folder / METRICS, json.dumps(model.metrics, indent=2).encode())
 
@@ -180,7 +183,14 @@ def read_model(path: Location, allow: Allowed) -> SavedModel:
     with _explaining_damage(folder):
         inspector = Inspector.from_arrays(estimator, checks)
     return SavedModel(
-        experiment, estimator.eval(), inspector, tables, bool(imported), fault, metrics
+        experiment,
+        estimator.eval(),
+        inspector,
+        tables,
+        bool(imported),
+        fault,
+        metrics,
+        read_memo(folder),
     )
 
 

@@ -41,6 +41,8 @@ class Model(SavedModel, Shown):
             checks.
         metrics (dict[str, Any] | None): Its scores on the maps that `fit` held out, with the keys
             of a run's `metrics.json`. None for the model of a run, which has that file.
+        memo (dict[str, Array]): What the classical estimators found by Monte Carlo when it was
+            evaluated, with a digest.
     """
 
     @property

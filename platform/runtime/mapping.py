@@ -42,11 +42,18 @@ def map_work[Item, Result](
                 tasks.require_shared(folder)
             yield from tasks.map_on_ray(function, items, workers=workers)
         else:
-            source = iter(items)
-            with threadpool_limits(1):  # alone, to load and build what all the others share
-                yield from map(function, islice(source, 1))
-            with threadpool_limits(1):  # anew, as a limit reaches only the libraries now loaded
-                yield from map_in_threads(function, source, min(local_cores(), MOST_THREADS))
+            yield from map_here(function, items)
+
+
+def map_here[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], most: int | None = None
+) -> Iterator[Result]:
+    """`map` in a few of this process's threads, or `most` if fewer, with one core for each call."""
+    source, threads = iter(items), min(local_cores(), MOST_THREADS, most or MOST_THREADS)
+    with threadpool_limits(1):  # alone, to load and build what all the others share
+        yield from map(function, islice(source, 1))
+    with threadpool_limits(1):  # anew, as a limit reaches only the libraries now loaded
+        yield from map_in_threads(function, source, threads)
 
 
 def goes_to_ray(core_seconds: float) -> bool:

@@ -1,5 +1,6 @@
 """Ray tasks, a bounded number at a time."""
 
+import pickle
 import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -87,6 +88,16 @@ def map_on_ray[Item, Result](
                     next_number += 1
         finally:
             _cancel(list(running))
+
+
+def can_send(content: Any, most_bytes: float) -> bool:
+    """Whether it pickles, and into no more than that. Its arrays are counted and not copied."""
+    arrays: list[pickle.PickleBuffer] = []
+    try:
+        rest = cloudpickle.dumps(content, protocol=5, buffer_callback=arrays.append)
+    except pickle.PicklingError, TypeError, ValueError, RuntimeError:
+        return False
+    return len(rest) + sum(memoryview(array).nbytes for array in arrays) <= most_bytes
 
 
 def require_shared(folder: UPath) -> None:

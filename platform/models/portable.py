@@ -1,0 +1,37 @@
+"""A trained network as a function that threads can share and Ray's workers can be sent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from cmbforge.simulations.conventions import Array
+from cmbforge.training.estimator import Design, NeuralEstimator
+
+
+@dataclass(frozen=True)
+class PortableNetwork:
+    """It pickles as a design and weights, so its tables are built where it is opened.
+
+    Opening it holds that process to one torch thread, as a task has one core.
+    """
+
+    estimator: NeuralEstimator
+
+    def __call__(self, maps: Array) -> Array:
+        """As `NeuralEstimator.estimate`."""
+        torch.get_num_threads()  # torch tells OpenMP of its limit only when a thread asks
+        return self.estimator.estimate(maps)
+
+    def __reduce__(self) -> tuple[Callable[..., PortableNetwork], tuple[Any, ...]]:
+        return _opened, (type(self), self.estimator.design, self.estimator.state_dict())
+
+
+def _opened(
+    kind: type[PortableNetwork], design: Design, weights: dict[str, torch.Tensor]
+) -> PortableNetwork:
+    torch.set_num_threads(1)
+    estimator = NeuralEstimator(design)
+    estimator.restore(weights)
+    return kind(estimator.eval())
