@@ -24,8 +24,8 @@ DRAWS = 1024
 class ClassicalEstimator(ABC):
     """A subclass gives `estimate`, and may say more of itself in the attributes.
 
-    Its `__init__` takes its options, and `simulator` if it asks for that. It may raise `Withheld`
-    with the reason why it cannot be given for that experiment.
+    Its `__init__` takes its options, and any of `simulator`, `multipoles`, `spread` and `memo` that
+    it asks for. It may raise `Withheld` with the reason why it cannot be given for that experiment.
     """
 
     valid: bool = True
@@ -45,7 +45,10 @@ class ClassicalEstimator(ABC):
         return True
 
     def measure(self, maps: Array) -> Array:
-        """From `maps` to what `estimate` needs of each, `(sample, ...)`: by default, all."""
+        """From `maps` to what `estimate` needs of each, `(sample, ...)`: by default, all.
+
+        In a dear evaluation it runs on Ray's workers, each with a copy of the estimator.
+        """
         return maps.copy()
 
     @abstractmethod
