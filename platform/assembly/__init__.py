@@ -14,6 +14,7 @@ from cmbforge.platform.assembly.instrument import (
 )
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.parts.tables import Tables
+from cmbforge.simulations.instrument.sensitivity import error_bars
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import LabelledSky, Sky
 from cmbforge.simulations.spectra.emulator import Mapper
@@ -38,7 +39,8 @@ def build_simulator(
     Args:
         experiment: As `load_experiment` gives it.
         tables: A store's or a model's, to take what is dear from. What is computed is added.
-        map: May run CAMB's calls in parallel.
+        map: May run CAMB's calls in parallel, if they are many or Ray is wanted. Otherwise
+            they run in this process, each on all its cores.
 
     Raises:
         InputError: If a file cannot be used, or the sky has no such parameter.
@@ -52,4 +54,7 @@ def build_simulator(
 def build_sky(experiment: Experiment, tables: Tables, map: Mapper = map) -> Sky | LabelledSky:
     """The sky model alone."""
     sizes = experiment.data
-    return experiment.sky.build(tables, map, sizes.train + sizes.val + sizes.test)
+    count = sizes.train + sizes.val + sizes.test
+    return experiment.sky.build(
+        tables, map, count, lambda: error_bars(build_instrument(experiment, tables))
+    )

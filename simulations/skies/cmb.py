@@ -23,16 +23,21 @@ class CmbSky(GaussianSky):
     """TEB spectra: fixed, `(lmax + 1, 3, 3)`, or a function that gives them for each sample."""
     lensing_b: Callable[[Parameters], Array] | None = None
     """Spectra of the lensing B alone, which `a_lens` multiplies and `theory` then leaves out."""
+    tensors: Callable[[Parameters], Array] | None = None
+    """Spectra of the tensors alone, which `r` multiplies and `theory` then leaves out."""
 
     def spectra(self, parameters: Parameters) -> Array:
-        spectra = self.theory(parameters) if callable(self.theory) else self.theory
+        fields = HARMONIC_FIELDS[self.fields]
+        kept = slice("TEB".index(fields[0]), "TEB".index(fields[-1]) + 1)
+        theory = self.theory(parameters) if callable(self.theory) else self.theory
+        spectra = theory[..., kept, kept]
+        if self.tensors:
+            r = parameters["r"].clip(min=0)  # a finite difference may step past 0
+            spectra = spectra + r[:, None, None, None] * self.tensors(parameters)[..., kept, kept]
         if self.lensing_b:
-            spectra = spectra + parameters["a_lens"][:, None, None, None] * self.lensing_b(
-                parameters
-            )
-        kept = np.array(["TEB".index(field) for field in HARMONIC_FIELDS[self.fields]])
-        amplitude = parameters.get("amplitude", np.ones(1))
-        scaled: Array = amplitude[:, None, None, None] * spectra[..., kept[:, None], kept]
+            lensing_b = self.lensing_b(parameters)[..., kept, kept]
+            spectra = spectra + parameters["a_lens"][:, None, None, None] * lensing_b
+        scaled: Array = parameters.get("amplitude", np.ones(1))[:, None, None, None] * spectra
         return scaled
 
 

@@ -113,43 +113,68 @@ def cmb_spectra(
     hold: Hold,
     lensing: bool,
     lensing_b: bool = True,
+    tensors: bool = True,
 ) -> Array:
     """The TEB covariance `(lmax + 1, 3, 3)` in µK², zero at ℓ < 2.
 
     `values` replaces any of `VARIABLE_PARAMETERS`, and `hold` says what keeps the cosmology's
-    value as τ moves. Tensors follow the single-field consistency relation. Without `lensing`,
-    or without `lensing_b`, B holds tensors alone. TT, TE and EE are good to about 0.1%, and lensing
-    B to about 1%.
+    value as τ moves. Tensors follow the single-field consistency relation, and without `tensors`
+    r is 0. Without `lensing`, or without `lensing_b`, B holds tensors alone. TT, TE and EE are good
+    to about 0.1%, and lensing B to about 1%.
     """
     import camb
 
-    settings = _with_values(cosmology, values)
-    if hold == "As_exp_minus_2tau":
-        change = _optical_depth(settings) - _optical_depth(resolve_cosmology(cosmology))
-        settings["As"] *= float(np.exp(2 * change))
-
+    settings = _held(cosmology, values if tensors else {**values, "r": 0.0}, hold)
     with camb_parameters(settings) as parameters:
         _set_accuracy(parameters, lmax, lensing)
         results = camb.get_results(parameters)
         read = results.get_total_cls if lensing else results.get_unlensed_total_cls
-        tt, ee, bb, te = read(lmax, CMB_unit="muK", raw_cl=True).T
+        columns = read(lmax, CMB_unit="muK", raw_cl=True)
         if not lensing_b:
-            bb = results.get_unlensed_total_cls(lmax, CMB_unit="muK", raw_cl=True)[:, 2]
+            columns[:, 2] = results.get_unlensed_total_cls(lmax, CMB_unit="muK", raw_cl=True)[:, 2]
+    return _covariance(columns, settings)
 
-    spectra = np.zeros((lmax + 1, 3, 3))
-    spectra[:, 0, 0], spectra[:, 1, 1], spectra[:, 2, 2] = tt, ee, bb
-    spectra[:, 0, 1] = spectra[:, 1, 0] = te
-    if not np.isfinite(spectra).all():
-        raise _unsolvable(settings, "its spectra are not finite")
-    return spectra
+
+def tensor_spectra(
+    cosmology: Cosmology, lmax: int, values: Mapping[str, float], *, hold: Hold
+) -> Array:
+    """`cmb_spectra` of the tensors alone, divided by r. Through their tilt, it depends on r."""
+    import camb
+
+    r = max(values["r"], 1e-9)
+    settings = _held(cosmology, {**values, "r": r}, hold)
+    with camb_parameters(settings) as parameters:
+        _set_accuracy(parameters, lmax, lensing=False)
+        parameters.WantScalars = False
+        # A quarter of the time, for a change of 0.02%.
+        parameters.Accuracy.TimeStepBoost = parameters.Accuracy.IntkAccuracyBoost = 1
+        columns = camb.get_results(parameters).get_tensor_cls(lmax, CMB_unit="muK", raw_cl=True)
+    return _covariance(columns / r, settings)
 
 
 def lensing_b_spectra(
     cosmology: Cosmology, lmax: int, values: Mapping[str, float], *, hold: Hold
 ) -> Array:
     """`cmb_spectra` with nothing in it but the B that lensing makes of the scalars' E."""
-    spectra = cmb_spectra(cosmology, lmax, {**values, "r": 0.0}, hold=hold, lensing=True)
+    spectra = cmb_spectra(cosmology, lmax, values, hold=hold, lensing=True, tensors=False)
     spectra[:, :2, :2] = 0
+    return spectra
+
+
+def _held(cosmology: Cosmology, values: Mapping[str, float], hold: Hold) -> dict[str, float]:
+    settings = _with_values(cosmology, values)
+    if hold == "As_exp_minus_2tau":
+        change = _optical_depth(settings) - _optical_depth(resolve_cosmology(cosmology))
+        settings["As"] *= float(np.exp(2 * change))
+    return settings
+
+
+def _covariance(columns: Array, settings: Mapping[str, float]) -> Array:
+    """From CAMB's columns TT, EE, BB and TE."""
+    if not np.isfinite(columns).all():
+        raise _unsolvable(settings, "its spectra are not finite")
+    spectra: Array = columns[:, :3, None] * np.eye(3)
+    spectra[:, 0, 1] = spectra[:, 1, 0] = columns[:, 3]
     return spectra
 
 

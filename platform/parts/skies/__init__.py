@@ -1,6 +1,6 @@
 """The `sky` section of an experiment file: what all models share. Each file here adds its keys."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -17,6 +17,9 @@ from cmbforge.simulations.parts import Room, construct, is_own, nearest
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.skies import GaussianSky, LabelledSky, Sky, SkyTraits
 from cmbforge.simulations.spectra.emulator import Mapper
+from cmbforge.simulations.spectra.error_bars import ErrorBars
+
+Errors = Callable[[], ErrorBars]
 
 SKY_CLASSES = Room("cmbforge.simulations.skies", "sky model")
 _FIRST_NAMES = ["ell_p", "ell_p_e", "ell_p_b", "tau", "amplitude", "r"]
@@ -35,8 +38,11 @@ class SkySettings(Section):
     bulky_tables: ClassVar[tuple[str, ...]] = ()
     """The groups of its tables that a store needs, and a trained model does not."""
 
-    def build(self, tables: Tables, map: Mapper, count: int) -> Sky | LabelledSky:
-        """The model, for `count` skies in all. `map` may run what is dear in parallel."""
+    def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> Sky | LabelledSky:
+        """The model, for `count` skies in all. `map` may run what is dear in parallel.
+
+        `errors` gives the experiment's, which say how accurate the model must be.
+        """
         raise NotImplementedError
 
     def idle(self) -> Iterator[tuple[str, str]]:
@@ -104,7 +110,7 @@ class PlainSkySettings(SkySettings):
 
     options: dict[str, Any] = {}
 
-    def build(self, tables: Tables, map: Mapper, count: int) -> Sky | LabelledSky:
+    def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> Sky | LabelledSky:
         offered: dict[str, Any] = {
             "nside": self.nside,
             "lmax": self.band_limit,

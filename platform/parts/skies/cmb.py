@@ -1,29 +1,30 @@
 """The settings of the Gaussian CMB."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import Annotated
 
 import numpy as np
 
 from cmbforge.platform.files.tables import read_spectra
 from cmbforge.platform.parts.settings import Lower, SpectrumFile
-from cmbforge.platform.parts.skies import SkySettings
+from cmbforge.platform.parts.skies import Errors, SkySettings
 from cmbforge.platform.parts.tables import Tables, keep, keep_group
-from cmbforge.platform.runtime.cache import CambCache
-from cmbforge.platform.runtime.progress import progress
+from cmbforge.platform.runtime.camb_runs import CambRuns
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.skies.cmb import CmbSky
-from cmbforge.simulations.spectra import cosmology
 from cmbforge.simulations.spectra.cosmology import (
     VARIABLE_PARAMETERS,
     Hold,
     check_priors,
     cmb_spectra,
     lensing_b_spectra,
+    tensor_spectra,
 )
-from cmbforge.simulations.spectra.emulator import Mapper, SpectraAt, SpectrumEmulator
+from cmbforge.simulations.spectra.emulator import Mapper, SpectrumEmulator
+from cmbforge.simulations.spectra.error_bars import ErrorBars
+from cmbforge.simulations.spectra.fitting import fit_emulator
 
 Ranges = dict[str, tuple[float, float]]
 
@@ -36,7 +37,7 @@ class CmbSettings(SkySettings):
     lensing: bool = False
     spectrum: SpectrumFile | None = None
 
-    def build(self, tables: Tables, map: Mapper, count: int) -> CmbSky:
+    def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> CmbSky:
         if self.spectrum:
             self._require_among(["amplitude"], "a sky from a table")
         self._require_among(["amplitude", "a_lens", *VARIABLE_PARAMETERS])
@@ -44,20 +45,17 @@ class CmbSettings(SkySettings):
         self._check_factors(bounds)
         if table := self.spectrum:
             return CmbSky(self.fields, keep(tables, "spectra", lambda: self._tabulated(table)))
-
-        varied = {name: bounds[name] for name in bounds if name in VARIABLE_PARAMETERS}
-        camb = partial(cmb_spectra, self.cosmology, self.band_limit, hold=self.hold)
-        spectra = partial(camb, lensing=self.lensing, lensing_b="a_lens" not in bounds)
-        theory = self._emulator(tables, "emulator", spectra, varied, map)
-        if "a_lens" not in bounds:
-            return CmbSky(self.fields, theory)
-        scalar = {name: varied[name] for name in varied if name != "r"}
-        lensed = partial(lensing_b_spectra, self.cosmology, self.band_limit, hold=self.hold)
-        return CmbSky(self.fields, theory, self._emulator(tables, "lensing_b", lensed, scalar, map))
+        with CambRuns(map, partial(check_priors, self.cosmology, self._varied)) as runs:
+            return self._emulated(tables, runs, cache(errors))
 
     def idle(self) -> Iterator[tuple[str, str]]:
         for key in self.changed("cosmology", "lensing", "hold") if self.spectrum else ():
             yield key, "for a sky from a table; remove it."
+
+    @property
+    def _varied(self) -> Ranges:
+        bounds = self.parameters.bounds
+        return {name: bounds[name] for name in bounds if name in VARIABLE_PARAMETERS}
 
     def _check_factors(self, bounds: Ranges) -> None:
         cure = "A normal prior reaches 4 σ, unless it has bounds."
@@ -72,29 +70,47 @@ class CmbSettings(SkySettings):
         if "a_lens" in bounds and self.fields == "T":
             raise InputError("a_lens multiplies the lensing B: set sky.fields to QU or TQU.")
 
-    def _emulator(
-        self, tables: Tables, group: str, camb: partial[Array], bounds: Ranges, map: Mapper
-    ) -> SpectrumEmulator:
-        def fit() -> dict[str, Array]:
-            check_priors(self.cosmology, bounds)
-            kept, call = CambCache(cosmology), [group, camb.args, camb.keywords]
-            with progress("Running CAMB", 0) as bar:
+    def _emulated(self, tables: Tables, runs: CambRuns, errors: Errors) -> CmbSky:
+        """One emulator for the scalars, and one for each part that a parameter multiplies."""
+        bounds = self.parameters.bounds
+        varied = self._varied
+        scalar = {name: varied[name] for name in varied if name != "r"}
 
-                def shown(spectra_at: SpectraAt, points: list[dict[str, float]]) -> list[Array]:
-                    found = [kept.read([call, point]) or {} for point in points]
-                    missing = [n for n, entry in enumerate(found) if not entry]
-                    if missing:
-                        bar.extend(len(missing))
-                        results = map(spectra_at, [points[n] for n in missing])
-                        for n, spectra in zip(missing, results, strict=True):
-                            found[n] = {"spectra": spectra}
-                            kept.write([call, points[n]], found[n])
-                            bar.advance()
-                    return [entry["spectra"] for entry in found]
+        def emulator(
+            group: str, camb: partial[Array], ranges: Ranges, errors: Errors
+        ) -> SpectrumEmulator:
+            def fit() -> dict[str, Array]:
+                return fit_emulator(partial(runs.spectra, camb), ranges, errors()).arrays()
 
-                return SpectrumEmulator.fit(camb, bounds, map=shown).arrays()
+            return SpectrumEmulator.from_arrays(ranges, keep_group(tables, group, fit))
 
-        return SpectrumEmulator.from_arrays(bounds, keep_group(tables, group, fit))
+        def camb(function: Callable[..., Array], **options: bool) -> partial[Array]:
+            return partial(function, self.cosmology, self.band_limit, hold=self.hold, **options)
+
+        def overall() -> ErrorBars:
+            return errors().for_part(bounds.get("amplitude", (1, 1))[1])
+
+        def of_lensing() -> ErrorBars:
+            return overall().for_part(bounds["a_lens"][1])
+
+        def of_tensors() -> ErrorBars:
+            centre = {name: np.mean(edges, keepdims=True) for name, edges in scalar.items()}
+            least_lensing = bounds["a_lens"][0] * lensing_b(centre) if lensing_b else 0
+            return overall().for_part(bounds["r"][1], (theory(centre) + least_lensing)[0])
+
+        # Up to release 0.3, the group `emulator` held the tensors even under a prior on r.
+        apart = "r" in varied and "emulator/terms" not in tables
+        spectra = camb(
+            cmb_spectra, lensing=self.lensing, lensing_b="a_lens" not in bounds, tensors=not apart
+        )
+        group, ranges = ("scalars", scalar) if apart else ("emulator", varied)
+        theory = emulator(group, spectra, ranges, overall)
+        lensing_b = tensors = None
+        if "a_lens" in bounds:
+            lensing_b = emulator("lensing_b", camb(lensing_b_spectra), scalar, of_lensing)
+        if apart:
+            tensors = emulator("tensors", camb(tensor_spectra), varied, of_tensors)
+        return CmbSky(self.fields, theory, lensing_b, tensors)
 
     def _tabulated(self, table: SpectrumFile) -> Array:
         read = read_spectra(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cmbforge.platform.files.elsner_wandelt import FilesSky, list_pairs
 from cmbforge.platform.parts.settings import Lower
-from cmbforge.platform.parts.skies import SkySettings
+from cmbforge.platform.parts.skies import Errors, SkySettings
 from cmbforge.platform.parts.tables import Tables, keep_group
 from cmbforge.platform.runtime.cache import CambCache
 from cmbforge.platform.runtime.progress import progress
@@ -25,7 +25,7 @@ class FnlSettings(SkySettings):
     cosmology: Annotated[str, Lower] | dict[str, float] = "planck2018"
     path: str | None = None
 
-    def build(self, tables: Tables, map: Mapper, count: int) -> FnlSky:
+    def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> FnlSky:
         self._require_among(["fnl"])
         radial = RadialTables.from_arrays(keep_group(tables, "radial", lambda: self._radial(count)))
         return FilesSky(radial, self.path, self.fields) if self.path else FnlSky(radial)

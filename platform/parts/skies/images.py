@@ -9,7 +9,7 @@ from cmbforge.platform.files.images import read_images
 from cmbforge.platform.files.limits import MAX_CLASSES
 from cmbforge.platform.files.mnist import mnist_folder
 from cmbforge.platform.parts.settings import FixedOrBounds, Section
-from cmbforge.platform.parts.skies import SkySettings
+from cmbforge.platform.parts.skies import Errors, SkySettings
 from cmbforge.platform.parts.tables import Tables, keep_group
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.skies.images import ImageSky
@@ -39,7 +39,7 @@ class ImageSettings(SkySettings):
 
     bulky_tables = ("images",)
 
-    def build(self, tables: Tables, map: Mapper, count: int) -> ImageSky:
+    def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> ImageSky:
         arrays = keep_group(tables, "images", self._read)
         sizes = self.images.height_deg, self.images.width_deg
         return ImageSky(self.nside, arrays["images"], arrays["labels"], arrays["splits"], *sizes)
