@@ -88,6 +88,8 @@ def baselines(
         ESTIMATORS.find(source, ClassicalEstimator) for source in own if sampler and is_own(source)
     ]
     for name, (part, options) in _parts(simulator, own).items() if sampler else ():
+        if part.stands_in and any(each.is_optimal for each in found.estimators.values()):
+            continue
         try:
             if not part.applies(simulator):
                 raise Withheld("it does not apply to this experiment")

@@ -21,6 +21,7 @@ Split = Literal["train", "val", "test"]
 
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 HARMONIC_FIELDS: dict[Fields, str] = {"T": "T", "QU": "EB", "TQU": "TEB"}
+CALIBRATION_SEED = 2**63  # no experiment's: of the skies that an estimator simulates for itself
 T_CMB = 2.7255e6  # µK
 
 

@@ -32,6 +32,8 @@ class ClassicalEstimator(ABC):
     """Whether its error bars can be relied on. If not, it serves for comparison alone."""
     is_optimal: bool = False
     """Whether it is the true posterior mean, but for its caveat. To beat it is then a leak."""
+    stands_in: bool = False
+    """Whether it is left out where an estimator that `is_optimal` runs."""
     caveat: str | None = None
     """What it gets wrong or leaves out of these maps, as a sentence."""
     capacity: int | None = None

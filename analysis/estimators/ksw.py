@@ -20,7 +20,7 @@ from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.samplers.grid import GridSampler
 from cmbforge.analysis.unit_cube import UnitCube
 from cmbforge.analysis.withheld import Withheld
-from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.conventions import CALIBRATION_SEED, Array
 from cmbforge.simulations.instrument.observing import Factor, Instrument
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
 from cmbforge.simulations.simulator import Simulator
@@ -28,7 +28,6 @@ from cmbforge.simulations.skies.fnl import FnlSky, HasBispectrum
 from cmbforge.simulations.sphere.diffusive_fill import Inpainter
 
 CALIBRATION_SKIES, SLOPE_SKIES, SKIES_AT_ONCE = 400, 100, 20
-CALIBRATION_SEED = 2**63  # no experiment's
 
 
 @dataclass(frozen=True)

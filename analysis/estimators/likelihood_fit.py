@@ -2,24 +2,26 @@
 
 from cmbforge.analysis.estimators import ClassicalEstimator, SamplerName
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
-from cmbforge.analysis.likelihoods import Likelihood
+from cmbforge.analysis.likelihoods import Expandable, Likelihood
 from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.samplers import Sampler
 from cmbforge.analysis.samplers.grid import NODES, GridSampler
+from cmbforge.analysis.samplers.importance import ImportanceSampler
 from cmbforge.analysis.samplers.mcmc import EmceeSampler
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.priors import Priors
 
 
 class LikelihoodFit(ClassicalEstimator):
-    """On a grid for one or two unknowns, nuisances included; with emcee for more, or on request."""
+    """On a grid for one or two unknowns, nuisances included. More are sampled by importance if the
+    likelihood is `Expandable`, and otherwise, or on request, with emcee.
+    """
 
     batch = 10_000
 
     def __init__(self, likelihood: Likelihood, spectra: SkySpectra, sampler: SamplerName) -> None:
         self.likelihood, self.columns = likelihood, slice(len(spectra.estimated))
-        gridded = sampler == "auto" and len(spectra.priors) in NODES
-        kind = GridSampler if gridded else EmceeSampler
-        self.sampler: Sampler = kind(likelihood, spectra.priors)
+        self.sampler = _sampler(likelihood, spectra.priors, sampler)
         limits = [likelihood.capacity, self.sampler.capacity]
         self.capacity = min(filter(None, limits), default=None)
         self.valid, self.caveat = likelihood.valid, likelihood.caveat
@@ -41,3 +43,11 @@ class LikelihoodFit(ClassicalEstimator):
             joint.quantiles[:, own],
             joint.samples[..., own],
         )
+
+
+def _sampler(likelihood: Likelihood, priors: Priors, name: SamplerName) -> Sampler:
+    if name == "auto" and len(priors) in NODES:
+        return GridSampler(likelihood, priors)
+    if name == "auto" and isinstance(likelihood, Expandable):
+        return ImportanceSampler(likelihood, priors)
+    return EmceeSampler(likelihood, priors)

@@ -1,7 +1,7 @@
 """Likelihoods of Gaussian skies, one a file, each for many maps and many models at once."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -22,6 +22,17 @@ class Sampled(Protocol):
 
     def at(self, points: Array) -> LogLikelihood:
         """Fix the parameters: `(point, parameter)`, or `(sample, point, parameter)`."""
+
+
+@runtime_checkable
+class Expandable(Sampled, Protocol):
+    """A likelihood that knows its own slope and curvature."""
+
+    def expansion(self, statistics: Array, points: Array) -> tuple[Array, Array]:
+        """The score `(sample, parameter)` and the Fisher matrix of each map, at a point of its own.
+
+        The derivatives are with respect to the fractions of the `UnitCube`.
+        """
 
 
 class Likelihood(Sampled, Protocol):

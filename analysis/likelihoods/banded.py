@@ -1,0 +1,105 @@
+"""A likelihood of the band powers of a cut sky, which holds at low ℓ too."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from cmbforge.analysis.bands.model import BandModel, whitening
+from cmbforge.analysis.gaussian.nuisances import has_gaussian_noise
+from cmbforge.analysis.likelihoods import LogLikelihood, contract
+from cmbforge.simulations.conventions import Array
+
+STEP = 1e-4  # of the prior's width, for derivatives
+SMOOTHING = 1.0  # bands
+LIKELY_MISFIT = 0.1  # of a parameter's variance, once each band's own scatter is right
+TOLERATED_MISFIT = 0.2  # 68% intervals then cover between 63% and 73%
+UNKNOWN_NOISE = "It knows the noise only from its training maps, which may be too few."
+
+
+class BandLikelihood:
+    """−2 ln L = Σ_bf ν_bf [(Λ_b P_b Λ_bᵀ)_ff − 2 ln Λ_b,ff],  where Λ whitens the mean of P.
+
+    This is the Wishart form, split into each field f given those before it. It is exact on a whole
+    sky for bands of one multipole, with ν = 2ℓ + 1. On a cut sky its score has zero mean for any
+    ν, so ν sets only the weights and the error bars. The model's own skies give it: from the
+    scatter of each band and its neighbours, and then one factor from that of the parameters.
+    """
+
+    best_fit = False
+
+    def __init__(self, model: BandModel) -> None:
+        self.model, self.capacity = model, model.effort.maps
+        self.freedom = _freedom(model)
+        """ν, `(band, field)`."""
+        ratios, chance = self._variance_ratios(), np.sqrt(2 / len(model.points))
+        factor = np.mean(ratios) ** (1 / (1 + (chance / LIKELY_MISFIT) ** 2))
+        self.freedom /= factor
+        worst = max(ratios / factor, key=lambda ratio: abs(np.log(ratio)))
+        self.caveat = None if has_gaussian_noise(model.quadratic.instrument) else UNKNOWN_NOISE
+        if not abs(np.log(worst)) < TOLERATED_MISFIT + 2 * chance:
+            self.caveat = f"On simulated skies its errors are {worst**0.5:.2f}× its error bars."
+        self.valid = self.caveat is None
+
+    def measure(self, maps: Array) -> Array:
+        """The band powers of each map."""
+        return self.model.quadratic(maps).reshape(len(maps), -1)
+
+    def statistics(self, measurements: Array) -> Array:
+        """The measurements themselves."""
+        return measurements
+
+    def at(self, points: Array) -> LogLikelihood:
+        """As `Likelihood.at`."""
+        weights, offset = self._terms(self.model(points))
+        return lambda statistics: (contract(statistics, weights) + offset) / -2
+
+    def expansion(self, statistics: Array, points: Array) -> tuple[Array, Array]:
+        """As `Expandable.expansion`."""
+        cube = self.model.spectra.cube
+        steps = STEP * np.vstack([np.zeros(points.shape[1]), np.eye(points.shape[1])])
+        means = self.model(cube.points(cube.fractions(points)[:, None] + steps))
+        weights, means = self._terms(means)[0], means.reshape(*means.shape[:2], -1)
+        of_weights, of_means = ((each[:, 1:] - each[:, :1]) / STEP for each in (weights, means))
+        information = of_weights @ of_means.mT / -2
+        return contract(statistics - means[:, 0], of_weights) / -2, (
+            information + information.mT
+        ) / 2
+
+    def _terms(self, means: Array) -> tuple[Array, Array]:
+        """The weight of each statistic in −2 ln L, and the rest of it."""
+        rows = whitening(means)
+        weights = rows.mT @ (self.freedom[..., None] * rows)
+        offset = -2 * np.tensordot(np.log(np.einsum("...ff->...f", rows)), self.freedom, 2)
+        return weights.reshape(*offset.shape, -1), offset
+
+    def _variance_ratios(self) -> Array:
+        """The mean square error of a linear fit to the model's skies, over what ν would have.
+
+        There is one for each estimated parameter that the bands say anything of.
+        """
+        model, spectra = self.model, self.model.spectra
+        score, information = self.expansion(
+            model.powers.reshape(len(model.points), -1), model.points
+        )
+        rows = np.linalg.inv(information + np.diag(1 / spectra.cube.variance))
+        rows = rows[:, : len(spectra.estimated)]
+        stated = np.einsum("sai,sij,saj->sa", rows, information, rows)
+        ratios: Array = np.divide(
+            contract(score, rows) ** 2, stated, out=np.ones_like(stated), where=stated > 0
+        )
+        return ratios.mean(axis=0)
+
+
+def _freedom(model: BandModel) -> Array:
+    """The ν at which a change in the power of many neighbouring bands gets its true error bar."""
+    modes, edges = model.quadratic.modes, model.quadratic.edges
+    rows = whitening(model(model.points))
+    excess = np.einsum("sbfi,sbij,sbfj->fbs", rows, model.powers, rows) - 1
+    reach = 2 + 2 / model.quadratic.instrument.mask.mean()
+    gaps = np.subtract.outer(edges[:-1], edges[1:])
+    are_near = np.maximum(gaps, gaps.T) < reach
+    covariance = excess @ excess.mT / excess.shape[-1] * modes.T[:, None, :]
+    # The modes that each degree of freedom takes, which vary slowly from band to band.
+    cost = np.maximum((covariance * are_near).sum(axis=-1), np.einsum("fbb->fb", covariance)).T / 2
+    total, count = (gaussian_filter1d(x * (modes > 0), SMOOTHING, axis=0) for x in (cost, 1.0))
+    freedom: Array = np.divide(modes * count, total, out=np.zeros(modes.shape), where=modes > 0)
+    return freedom
