@@ -47,6 +47,7 @@ from cmbforge.platform.runtime.session import ray_session
 from cmbforge.platform.runtime.spreading import Spreader
 from cmbforge.platform.search.ledger import Ledger
 from cmbforge.platform.store import Store, open_store
+from cmbforge.platform.summaries.finding import find_summaries
 from cmbforge.simulations import parts
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
@@ -125,7 +126,7 @@ def evaluate(
         named = [name for name in experiment.evaluation.estimators if name in stored]
         require_estimators(named, allow, f"The run {folder.path}")
     with locked(folder.path):
-        store = folder.store() if data is None else open_store(data)
+        store = folder.store(allow) if data is None else open_store(data, allow=allow)
         if not store.imported:
             require_allowed(simulation_classes(store.experiment), allow, f"The store {store.path}")
         _check_fit(model, store)
@@ -137,10 +138,11 @@ def evaluate(
         if not is_own:
             seen_skies.require_unseen_test(store, model.tables)
             out = out / "evaluations" / f"{store.path.stem}-{store.identity[:8]}"
-        seen = folder.store().split("train") if experiment.evaluation.seen_skies else None
+        seen = folder.store(allow).split("train") if experiment.evaluation.seen_skies else None
         memo = unsealed(model.memo, model.experiment, model.tables) if is_own else {}
+        summaries = _summaries(model, store, folder)
         with _spreading(model, store, experiment.evaluation, workers, address) as spread:
-            view = _compare(model, store, experiment.evaluation, spread, memo, seen)
+            view = _compare(model, store, summaries, experiment.evaluation, spread, memo, seen)
         evaluation = view.evaluation
         miscalibration = _miscalibration(evaluation, model, store) if is_own else None
         fault = evaluation.leak or miscalibration
@@ -174,13 +176,19 @@ def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
     if (fault := model.fault) == UNCHECKED:
         if model.has_posterior:
             with _spreading(model, store, None) as spread:
-                view = _compare(model, store, None, spread, {})
+                view = _compare(model, store, _summaries(model, store, run), None, spread, {})
             fault = _miscalibration(view.evaluation, model, store)
         else:
             fault = fault_of_old_store(store)
         write_standing(run.model, fault)
     if fault:
         raise InputError(fault)
+
+
+def _summaries(model: Model, store: Store, run: RunFolder) -> Chunks | None:
+    """Of the test maps, if they are stored and are of the very skies that `split` gives."""
+    found = find_summaries(model.experiment, model.estimator, store, run.summaries)
+    return found.stored("test") if found and store.redraws_faithfully() else None
 
 
 def _miscalibration(
@@ -201,7 +209,7 @@ def _spreading(
 ) -> Iterator[Spread]:
     """One session for all of `_compare`, with just those of the user's classes that it imports."""
     classes = model_classes(model.experiment)
-    if settings and not store.imported:
+    if (settings or store.record.summaries) and not store.imported:
         classes += simulation_classes(store.experiment)
     if settings and settings.classical:
         classes += [name for name in settings.estimators if parts.is_own(name)]
@@ -217,6 +225,7 @@ def _spreading(
 def _compare(
     model: Model,
     store: Store,
+    summaries: Chunks | None,
     settings: EvaluationSettings | None,
     spread: Spread,
     memo: Memo,
@@ -242,9 +251,10 @@ def _compare(
         evaluation = side_by_side.evaluate(
             test,
             priors,
-            PortableNetwork(model.estimator),
+            PortableNetwork(model.estimator, reads_summaries=summaries is not None),
             simulator,
             nuisances=store.nuisances,
+            inputs=summaries,
             multipoles=model.experiment.multipoles,
             spread=spread,
             memo=memo,
@@ -286,6 +296,8 @@ def _notes(model: Model, store: Store) -> list[str]:
     notes = []
     if changes := store.experiment.differences(model.experiment, ("sky", "instrument"), paths=True):
         notes.append(f"The test maps differ from the training maps in {', '.join(changes)}.")
+    if not store.redraws_faithfully():
+        notes.append("The sky's code has changed since the store was made, so these are new skies.")
     sizes = store.experiment.data.model_dump()
     for number, count in noise_map_counts(store).items():
         uses = [

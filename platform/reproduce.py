@@ -145,7 +145,8 @@ def _outcome(experiment: Experiment, path: UPath, workers: int | None) -> Metric
         finally:
             seconds += time.monotonic() - start
             write_atomically(clock, json.dumps(seconds).encode())
-        path.fs.rm(folder.own_store.path, recursive=True)
+        for bulky in [own for own in (folder.own_store, folder.summaries) if own.exists()]:
+            path.fs.rm(bulky.path, recursive=True)
     metrics = json.loads((path / "metrics.json").read_bytes())
     if fault := metrics["leak"] or metrics.get("miscalibration"):
         raise InputError(fault)

@@ -19,6 +19,7 @@ from cmbforge.platform.runtime.progress import Bar, following, note, progress
 from cmbforge.platform.runtime.session import Session, ray_session
 from cmbforge.platform.store import Store, open_store
 from cmbforge.platform.store.changes import changes_since
+from cmbforge.platform.summaries.finding import make_summaries
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.threads import torch_threads
 
@@ -50,8 +51,9 @@ def train(
         InputError: The store or `out` is of another experiment, or the network's intervals do
             not hold on the store's test maps.
     """
-    store, run = open_store(data), RunFolder.at(out)
-    experiment = with_data_of(store, load_experiment(experiment))
+    experiment, run = load_experiment(experiment), RunFolder.at(out)
+    store = open_store(data, allow=own_classes(experiment))
+    experiment = with_data_of(store, experiment)
     check_network(experiment)
     with locked(run.path), ray_session(address, py_modules=plugin_paths(experiment), lazy=True):
         train_network(experiment, store, run, workers=workers)
@@ -71,7 +73,12 @@ def train_network(
     if run.trained:
         note(f"{run.path} is trained already.")
         return
-    job, modules = TrainingJob(experiment, store, run), plugin_paths(experiment)
+    modules = plugin_paths(experiment)
+    with ray_session(workers=workers, py_modules=modules, lazy=True):
+        summaries = make_summaries(
+            experiment, store, run.summaries, workers=workers, on_gpu=has_gpus()
+        )
+    job = TrainingJob(experiment, store, run, summaries=summaries)
     with (
         ray_session(workers=workers, py_modules=modules, lazy=True) as session,
         progress("Training", 100) as bar,
@@ -103,9 +110,12 @@ def with_data_of(store: Store, experiment: Experiment) -> Experiment:
 
 def needs_ray_train(session: Session, workers: int | None, own_modules: list[Path]) -> bool:
     """One worker on this machine's CPUs gains nothing from it, and would wait for its start."""
-    # A GPU that torch cannot use counts too, so that the user is told why it stands idle.
-    has_gpus = torch.cuda.device_count() > 0 or GPU_DRIVER.exists()
-    return session.is_given_ray or workers is not None or bool(own_modules) or has_gpus
+    return session.is_given_ray or workers is not None or bool(own_modules) or has_gpus()
+
+
+def has_gpus() -> bool:
+    """A GPU that torch cannot use counts too, so that the user is told why it stands idle."""
+    return torch.cuda.device_count() > 0 or GPU_DRIVER.exists()
 
 
 def _show(bar: Bar, state: dict[str, Any]) -> None:

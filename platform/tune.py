@@ -1,6 +1,6 @@
 """`cmbforge tune`: search for the best network on a store, and leave it as `train` would."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +28,8 @@ from cmbforge.platform.search.planner import Planner
 from cmbforge.platform.search.space import SearchSpace
 from cmbforge.platform.search.trial import TrialJob
 from cmbforge.platform.store import Store, open_store
+from cmbforge.platform.summaries.finding import make_summaries
+from cmbforge.platform.summaries.stage import summary_key
 from cmbforge.platform.train import with_data_of
 from cmbforge.simulations.errors import InputError
 
@@ -84,8 +86,9 @@ def tune(
     """
     budget = {"search.trials": trials, "search.minutes": minutes}
     limits = {key: value for key, value in budget.items() if value is not None}
-    store = open_store(data)
-    space = SearchSpace.of(with_data_of(store, load_experiment(experiment, limits)))
+    experiment = load_experiment(experiment, limits)
+    store = open_store(data, allow=own_classes(experiment))
+    space = SearchSpace.of(with_data_of(store, experiment))
     modules: set[Path] = set()
     classes: set[str] = set()
     for corner in space.corners():
@@ -134,18 +137,26 @@ def _search(planner: Planner, store: Store, workers: int | None, modules: list[P
     require_shared(ledger.run.path)
     team, at_once = plan_trials(planner.space.base.search.workers_per_trial, workers)
     earlier = [trial.milestones for trial in ledger.trials if trial.status != "running"]
-    tasks = partial(_next_task, planner, store, team, modules)
+    first = planner.space.experiment(planner.space.first)
+    shared = make_summaries(
+        first, store, ledger.run.summaries, workers=workers, on_gpu=team.use_gpu
+    )
+    tasks = partial(_next_task, planner, replace(store), shared and replace(shared), team, modules)
     run_trials(tasks, team, at_once, earlier, ledger.run.path)
 
 
-def _next_task(planner: Planner, store: Store, team: Team, modules: list[Path]) -> Task | None:
+def _next_task(
+    planner: Planner, store: Store, shared: Store | None, team: Team, modules: list[Path]
+) -> Task | None:
     if (trial := planner.start()) is None:
         return None
     limit = {"training.minutes": trial.minutes} if trial.minutes else {}
     experiment = planner.space.experiment(limit | trial.point)
     folder = planner.ledger.folder(trial)
     folder.begin(experiment, store)
-    job = TrainingJob(experiment, store, folder, MILESTONES)
+    key = shared and shared.record.summaries and shared.record.summaries["key"]
+    summaries = shared if summary_key(experiment) == key else None
+    job = TrainingJob(experiment, store, folder, MILESTONES, summaries)
     return Task(TrialJob(job, team, modules), partial(planner.record, trial), folder.path)
 
 

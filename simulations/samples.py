@@ -24,6 +24,9 @@ class Samples:
     """The derivative of maps that are linear in their only parameter, shaped like them."""
     nuisances: Array | None = None
     """The values that each map was drawn at, if there are any, `(sample, nuisance)`."""
+    products: Array | None = None
+    """Where `maps` holds summaries of skies in `Components`: the part of those that each pair of
+    components makes, `(sample, pair, number)`."""
 
     def __getitem__(self, rows: slice | Array) -> Samples:
         return Samples(**{name: values[rows] for name, values in self._arrays.items()})

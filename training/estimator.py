@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.priors import Prior, Priors
 from cmbforge.training.float32 import true_float32
 from cmbforge.training.layers.rescale import Rescale
-from cmbforge.training.networks import Staged, Weighted, build_network
+from cmbforge.training.networks import Staged, Summarising, Weighted, build_network
 from cmbforge.training.posteriors import Density, Loss, build_head, choose_density
 
 BATCH_CELLS = 2**20
@@ -179,6 +180,36 @@ class NeuralEstimator(nn.Module):
         """How many maps it reads at a time."""
         values = self.design.channels * cell_count(self.design.nside)
         return max(int(getattr(self.network, "smallest_batch", 1)), BATCH_CELLS // values)
+
+    @true_float32()
+    @torch.inference_mode()
+    def estimate_from(self, summaries: Array, draws: int = 512) -> Array:
+        """`estimate`, from what a `Staged` network's first stage gave, `(sample, number)`."""
+        assert isinstance(self.network, Staged)
+        outputs = self.network.learned.eval()(torch.as_tensor(summaries).to(self.widening.device))
+        return self.head.estimate(outputs, draws, float(self.widening))
+
+    @true_float32()
+    @torch.inference_mode()
+    def products(self, maps: Array) -> Array:
+        """`Samples.products` of `(sample, component, channel × field, cell)`.
+
+        The network must be `Summarising` and quadratic.
+        """
+        network = self.network
+        assert isinstance(network, Summarising)
+        weighted = [self.weigh(own) for own in maps.swapaxes(0, 1)]
+        unread = torch.as_tensor(maps[:, 0])
+        alone = [network.summarise(unread, own) for own in weighted]
+
+        def product(one: int, other: int) -> Tensor:
+            if one == other:
+                return alone[one]
+            together = network.summarise(unread, weighted[one] + weighted[other])
+            return together - alone[one] - alone[other]
+
+        pairs = combinations_with_replacement(range(len(weighted)), 2)
+        return torch.stack([product(*pair) for pair in pairs], dim=1).cpu().numpy()
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         """Load a saved state."""

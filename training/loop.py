@@ -22,6 +22,7 @@ from cmbforge.training.data.fixed_stage import FixedStage
 from cmbforge.training.data.spool import Spool
 from cmbforge.training.data.streams import (
     Batches,
+    Mix,
     Prefetch,
     Share,
     even_split,
@@ -61,6 +62,8 @@ def fit(
     *,
     device: torch.device | str = "cpu",
     symmetries: Sequence[Symmetry] = (),
+    summarised: bool = False,
+    mix: Mix | None = None,
     milestones: Sequence[float] = (),
     checkpoint: bytes | None = None,
     on_checkpoint: Callable[[bytes], None] | None = None,
@@ -69,13 +72,17 @@ def fit(
 ) -> History:
     """Train an adapted estimator, and leave it with the weights of its best epoch.
 
-    `symmetries` augment the maps of a network that works on pixels. `on_checkpoint` receives a
+    `symmetries` augment the maps of a network that works on pixels. If `summarised`, the chunks
+    hold what a `Staged` network's first stage gives, which `mix` may renew in each epoch.
+
+    `on_checkpoint` receives a
     state that `checkpoint` resumes from. `on_progress` receives a few words on what is happening,
     and the fraction of the training that is done. `on_validation` is called after each epoch, and
     at the fractions that are `milestones`.
     """
     reuse_freed_memory()
-    loop = _Loop(estimator.to(device), recipe, train, torch.device(device), on_progress)
+    loop = _Loop(estimator.to(device), recipe, train, torch.device(device), on_progress, summarised)
+    loop.mix = mix
     loop.milestones, loop.on_validation = milestones, on_validation
     if checkpoint is not None:
         loop.history, loop.best = loop.checkpoints.restore(checkpoint, random=loop.rank == 0)
@@ -91,6 +98,7 @@ def fit(
 class _Loop:
     milestones: Sequence[float]
     on_validation: Callable[[History], None]
+    mix: Mix | None
 
     def __init__(
         self,
@@ -99,13 +107,15 @@ class _Loop:
         train: Chunks,
         device: torch.device,
         on_progress: Callable[[str, float], None],
+        summarised: bool,
     ) -> None:
+        self.summarised = summarised
         self.estimator, self.recipe, self.device = estimator, recipe, device
         self.on_progress = on_progress
         self.shared = distributed.is_initialized()
         self.rank = worker_rank()
         self.workers = distributed.get_world_size() if self.shared else 1
-        self.fixed, self.model = _stages(estimator, train, device)
+        self.fixed, self.model = _stages(estimator, train, device, summarised)
         self.batch_sizes = _batch_sizes(sum(train.sizes), recipe.batch_size, self.workers)
         self.optimiser = torch.optim.AdamW(
             self.model.parameters(),
@@ -125,6 +135,8 @@ class _Loop:
         share = Share(chunks, self.rank, self.workers)
         if self.fixed is None:
             return share
+        if self.summarised:
+            return stack.enter_context(closing(Spool(self.prefetch(in_order(share)))))
         transform = self.fixed if training else self.fixed.without_response
         label = f"transforming {'training' if training else 'validation'} maps"
 
@@ -149,7 +161,9 @@ class _Loop:
         steps = len(self.batch_sizes)
         first_epoch, done = divmod(self.history.steps, steps)
         seed = [self.recipe.seed, self.rank]
-        windows = shuffled_windows(train, self.estimator.priors, seed, first_epoch, symmetries)
+        windows = shuffled_windows(
+            train, self.estimator.priors, seed, first_epoch, symmetries, self.mix
+        )
         with closing(self.prefetch(windows)) as ahead:
             batches = Batches(ahead)
             for sizes in self.batch_sizes[:done]:
@@ -279,13 +293,13 @@ class _Loop:
 
 
 def _stages(
-    estimator: NeuralEstimator, train: Chunks, device: torch.device
+    estimator: NeuralEstimator, train: Chunks, device: torch.device, summarised: bool
 ) -> tuple[FixedStage | None, nn.Module]:
     """The part worth computing once for each map, if there is one, and the rest."""
     network = estimator.network
     if isinstance(network, Staged):
         fixed = FixedStage(network.fixed, estimator.priors, device)
-        if fixed.suits(train):
+        if summarised or fixed.suits(train):
             head = estimator.head
             if isinstance(head, nn.Module) and any(True for _ in head.parameters()):
                 return fixed, _WithHead(network.learned, head)

@@ -4,9 +4,9 @@ A network answers confidently whatever it is shown. So each map is first looked 
 aspects, one a file, and in each it must lie within the envelope of the training maps.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.samples import Samples
 
 FALSE_ALARM_RATE = 1e-3  # shared equally among the aspects
+
+Each = Callable[[Callable[[Array], list[Array]], Iterable[Any]], Iterable[list[Array]]]
 
 ASPECTS: dict[str, type[Aspect]] = {
     "spectrum": Spectrum,
@@ -54,19 +56,22 @@ class Typicality:
     def fit(
         cls,
         examples: Samples,
-        fitted: Iterable[Array],
-        held_out: Iterable[Array],
+        fitted: Iterable[Any],
+        held_out: Iterable[Any],
         preparation: Preparation,
         names: Sequence[str],
         weigh: Weigh | None = None,
         templates: Array | None = None,
+        *,
+        each: Each = map,
     ) -> Self:
         """From prepared maps, all `(sample, channel × field, cell)`.
 
         A few hundred `examples` set the aspects up. A few thousand maps, in batches, give the
         envelopes their shapes, and as many others, `held_out`, their sizes; fewer give a rougher
         false-alarm rate. `templates` are foregrounds of known shape. With no `weigh`, only the
-        spectrum is checked.
+        spectrum is checked. `each` applies a function to every batch of those two sets, so they may
+        hold anything that it can read maps from.
         """
         fields, viewer = preparation.fields, Viewer.plain()
         aspects: dict[str, Aspect] = {"spectrum": Spectrum()}
@@ -75,14 +80,20 @@ class Typicality:
             maps = maps.reshape(len(maps), -1, maps.shape[-1])
             return viewer(maps, weigh(maps) if weigh else maps[..., :0], fields)
 
-        def features(batches: Iterable[Array]) -> list[Array]:
-            rows = [[a.measure(view) for a in aspects.values()] for view in map(look, batches)]
+        def measure(maps: Array) -> list[Array]:
+            view = look(maps)
+            return [aspect.measure(view) for aspect in aspects.values()]
+
+        def features(batches: Iterable[Any]) -> list[Array]:
+            rows = list(each(measure, batches))
             return [np.concatenate(own, dtype=float) for own in zip(*rows, strict=True)]
 
         if weigh:
             added_noise = preparation.regularising_noise
-            viewer = Viewer.of(examples.maps, fields, weigh, templates, added_noise)
-            seen = Examples(look(examples.maps), examples.parameters, preparation.mask, look)
+            weighted = weigh(examples.maps)
+            viewer = Viewer.of(examples.maps, weighted, fields, weigh, templates, added_noise)
+            view = viewer(examples.maps, weighted, fields)
+            seen = Examples(view, examples.parameters, preparation.mask, look)
             aspects = {name: own for name, kind in ASPECTS.items() if (own := kind.of(seen))}
         sets = zip(aspects.items(), features(fitted), features(held_out), strict=True)
         checks = {

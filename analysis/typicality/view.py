@@ -93,9 +93,18 @@ class Viewer:
 
     @classmethod
     def of(
-        cls, maps: Array, fields: Fields, weigh: Weigh, templates: Array | None, added_noise: float
+        cls,
+        maps: Array,
+        coefficients: Array,
+        fields: Fields,
+        weigh: Weigh,
+        templates: Array | None,
+        added_noise: float,
     ) -> Self:
-        """`added_noise` is the white noise in µK that cmbforge itself adds to each cell."""
+        """`coefficients` are what `weigh` makes of `maps`.
+
+        `added_noise` is the white noise in µK that cmbforge itself adds to each cell.
+        """
         viewer = cls.plain()
         if templates is not None:
             by_channel = _by_channel(templates.astype(float), fields)
@@ -103,7 +112,7 @@ class Viewer:
             basis = axes.mT * np.copysign(1, triangle.diagonal(0, 1, 2))[..., None]
             weighted = weigh(basis.swapaxes(0, 1).reshape(templates.shape).astype(np.float32))
             viewer = cls(basis, _by_channel(weighted, fields), viewer.gains)
-        power = np.einsum("lcfcf->cfl", viewer(maps, weigh(maps), fields).mean_spectra)
+        power = np.einsum("lcfcf->cfl", viewer(maps, coefficients, fields).mean_spectra)
         heard = power > FAINTEST * power.max()
         heard[..., :2] = False
         # Multipoles that the added noise fills show where a flaw has spilled power. Only the

@@ -30,11 +30,12 @@ from cmbforge.simulations.priors import Priors
 
 
 class DataSettings(Section):
-    """The number of maps in each split."""
+    """The number of maps in each split, and what a store keeps of them."""
 
     train: PositiveInt = 100_000
     val: PositiveInt = 10_000
     test: int = Field(default=10_000, ge=2)
+    keep: Annotated[Literal["maps", "summaries"], Lower] = "maps"
 
 
 class ModelSettings(Section):

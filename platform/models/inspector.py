@@ -1,28 +1,31 @@
 """A model's check for strange maps, joined to the weighting that it looks through."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cmbforge.analysis.batches import Batch, batches, spread_if_dear
 from cmbforge.analysis.typicality import Typicality
-from cmbforge.platform.store.dataset import Dataset
-from cmbforge.simulations.conventions import Array, cell_count, nside_of
+from cmbforge.platform.store.dataset import MapSplits
+from cmbforge.simulations.conventions import Array, Split, cell_count, nside_of
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.instrument.survey import Survey
-from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.sphere.pseudo_spectra import pseudo_coefficients
+from cmbforge.simulations.threads import Spread, serially
 from cmbforge.training.data.streams import first_samples
 from cmbforge.training.estimator import NeuralEstimator, restore
 from cmbforge.training.networks import Weighted
 from cmbforge.training.networks.harmonic.dense import DenseWeighting, suits_dense
 
-EXAMPLES, EXAMPLE_VALUES = 1000, 25_000_000  # maps, or values: whichever is fewer
-ENVELOPE_MAPS, ENVELOPE_VALUES = 6000, 400_000_000
+EXAMPLES, EXAMPLE_VALUES = 1000, 12_000_000  # maps, or values: whichever is fewer
+ENVELOPE_MAPS, ENVELOPE_VALUES = 6000, 120_000_000
+BATCH_VALUES = 4_000_000
 OWN_WEIGHTING = "weighting/"  # before the names of its arrays
 
 
@@ -70,13 +73,18 @@ class Inspector:
 
     @classmethod
     def fit(
-        cls, estimator: NeuralEstimator, store: Dataset, survey: Survey, preparation: Preparation
+        cls,
+        estimator: NeuralEstimator,
+        store: MapSplits,
+        survey: Survey,
+        preparation: Preparation,
+        spread: Spread = serially,
     ) -> Self:
         """The thresholds come from validation maps where there are enough, as those share no sky
         and no noise with the maps that set the rest."""
         train, val = store.split("train"), store.split("val")
         values = estimator.design.channels * cell_count(estimator.design.nside)
-        total = min(ENVELOPE_MAPS, max(8, ENVELOPE_VALUES // values))
+        total = min(ENVELOPE_MAPS, max(64, ENVELOPE_VALUES // values))
         total = min(total, sum(train.sizes) + sum(val.sizes))
         fitted = min(max(total // 3, 1), sum(train.sizes))
         from_val = min(total - fitted, sum(val.sizes))
@@ -86,14 +94,24 @@ class Inspector:
         weigher = None if estimator.design.classes else Weigher.unadapted(estimator)
         if weigher and weigher.wiener:
             weigher.wiener.adapt(survey, torch.as_tensor(examples.maps), 1)
+
+        def each(function: Callable[[Array], Any], pieces: Any) -> Iterator[Any]:
+            return spread_if_dear(partial(_measure, store, function), pieces, len(pieces), spread)
+
+        fewest = min(estimator.batch_size, max(1, BATCH_VALUES // values))
+        held_out: list[tuple[Split, range]] = [
+            ("val", range(from_val)),
+            ("train", range(fitted, total - from_val)),
+        ]
         typicality = Typicality.fit(
             examples,
-            _maps(train, 0, fitted),
-            chain(_maps(val, 0, from_val), _maps(train, fitted, total - from_val)),
+            _pieces(store, "train", range(fitted), fewest),
+            [piece for own in held_out for piece in _pieces(store, *own, fewest)],
             preparation,
             estimator.priors.names,
             weigher,
             survey.templates,
+            each=each,
         )
         return cls(typicality, weigher)
 
@@ -124,8 +142,19 @@ class Inspector:
         return self.typicality.objections(maps, coefficients)
 
 
-def _maps(chunks: Chunks, start: int, stop: int) -> Iterator[Array]:
-    for samples in first_samples(chunks, stop if stop > start else 0):
-        if start < len(samples.maps):
-            yield samples.maps[max(start, 0) :]
-        start -= len(samples.maps)
+type _Piece = tuple[Split, Batch, slice]
+"""Some rows of a batch of chunks."""
+
+
+def _pieces(maps: MapSplits, split: Split, rows: range, fewest: int) -> list[_Piece]:
+    sizes = maps.split(split).sizes
+    return [
+        (split, batch, slice(max(rows.start - batch.start, 0), rows.stop - batch.start))
+        for batch in batches(sizes, fewest, rows.stop if rows else 0)
+        if batch.start + sum(sizes[chunk] for chunk in batch.chunks) > rows.start
+    ]
+
+
+def _measure[Result](maps: MapSplits, function: Callable[[Array], Result], piece: _Piece) -> Result:
+    split, batch, rows = piece
+    return function(batch.read(maps.split(split)).maps[rows])

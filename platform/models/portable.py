@@ -18,20 +18,30 @@ class PortableNetwork:
     """
 
     estimator: NeuralEstimator
+    reads_summaries: bool = False
 
     def __call__(self, maps: Array) -> Array:
-        """As `NeuralEstimator.estimate`."""
+        """As `NeuralEstimator.estimate`, or `estimate_from`."""
         torch.get_num_threads()  # torch tells OpenMP of its limit only when a thread asks
-        return self.estimator.estimate(maps)
+        estimator = self.estimator
+        return estimator.estimate_from(maps) if self.reads_summaries else estimator.estimate(maps)
 
     def __reduce__(self) -> tuple[Callable[..., PortableNetwork], tuple[Any, ...]]:
-        return _opened, (type(self), self.estimator.design, self.estimator.state_dict())
+        return _opened, (
+            type(self),
+            self.estimator.design,
+            self.estimator.state_dict(),
+            self.reads_summaries,
+        )
 
 
 def _opened(
-    kind: type[PortableNetwork], design: Design, weights: dict[str, torch.Tensor]
+    kind: type[PortableNetwork],
+    design: Design,
+    weights: dict[str, torch.Tensor],
+    reads_summaries: bool,
 ) -> PortableNetwork:
     torch.set_num_threads(1)
     estimator = NeuralEstimator(design)
     estimator.restore(weights)
-    return kind(estimator.eval())
+    return kind(estimator.eval(), reads_summaries)

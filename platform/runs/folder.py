@@ -8,6 +8,7 @@ from upath import UPath
 
 from cmbforge.platform.display import Shown, Summary
 from cmbforge.platform.experiment.loading import experiment_yaml, validate_experiment
+from cmbforge.platform.experiment.own_code import Allowed
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.yaml_text import parse_yaml
 from cmbforge.platform.folders import Location, as_path, claim, write_atomically
@@ -32,6 +33,11 @@ class RunFolder(Shown):
     def own_store(self) -> UPath:
         """Where `cmbforge run` puts the maps."""
         return self.path / "data.zarr"
+
+    @property
+    def summaries(self) -> UPath:
+        """Where those go that tasks make of a store's maps. They can be deleted after training."""
+        return self.path / "summaries"
 
     @property
     def model(self) -> UPath:
@@ -110,10 +116,10 @@ class RunFolder(Shown):
         """Whether `store` holds the recorded maps, wherever it now lies."""
         return store.identity == self._source["identity"]
 
-    def store(self) -> Store:
-        """The store that the run was trained on."""
+    def store(self, allow: Allowed = ()) -> Store:
+        """The store that the run was trained on. `allow` is as for `open_store`."""
         place = self._source["store"]
-        store = open_store(self.own_store if place == self.own_store.name else place)
+        store = open_store(self.own_store if place == self.own_store.name else place, allow=allow)
         if not self.was_trained_on(store):
             raise InputError(
                 f"{store.path} no longer holds the maps that {self.path} was trained on: "

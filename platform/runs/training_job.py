@@ -23,22 +23,25 @@ from cmbforge.platform.runs.curves import write_curves
 from cmbforge.platform.runs.folder import RunFolder
 from cmbforge.platform.store import Store
 from cmbforge.platform.store.dataset import Dataset
-from cmbforge.simulations.conventions import SPLITS, Array, Split, cell_count
+from cmbforge.platform.store.record import without_summaries
+from cmbforge.platform.summaries.stage import TYPICALITY, Stage
+from cmbforge.simulations.conventions import SPLITS, Split
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.instrument.symmetries import shared_symmetries
 from cmbforge.simulations.samples import AtFixedValues, Chunks
-from cmbforge.training.data.streams import first_samples
+from cmbforge.training.data.streams import maps_to_adapt
 from cmbforge.training.estimator import NeuralEstimator
 from cmbforge.training.history import History
 from cmbforge.training.loop import Diverged, fit, worker_rank
+from cmbforge.training.networks import Summarising
 from cmbforge.training.precision import half_precision_suits
 from cmbforge.training.recipe import Recipe
 
-ADAPT_MAPS, ADAPT_VALUES = 1000, 50_000_000  # whichever is fewer
 CURVE_SECONDS = 10
 DIVERGED = "Training diverged and kept its best epoch: a lower learning rate may do better."
 
+Hooks = dict[str, Any]
 Listener = Callable[[list[float], float], None]
 """Is told the validation errors at the milestones so far, and the seconds of training."""
 
@@ -60,6 +63,8 @@ class TrainingJob:
     store: Store
     folder: RunFolder
     milestones: tuple[float, ...] = ()
+    summaries: Store | None = None
+    """Of the store's maps, by this network's first stage."""
 
     def run(self, device: torch.device, listener: Listener | None = None) -> None:
         """Train, from the folder's checkpoint if it has one. The first worker saves the model."""
@@ -70,7 +75,7 @@ class TrainingJob:
         report("weighting the maps", 0)
         checkpoint = self.folder.checkpoint
         try:
-            history, model = Learner(self.experiment, self.store).learn(
+            history, model = Learner(self.experiment, self.store, self.summaries).learn(
                 device,
                 milestones=self.milestones,
                 checkpoint=checkpoint.read_bytes() if checkpoint.exists() else None,
@@ -93,6 +98,7 @@ class Learner:
 
     experiment: Experiment
     store: Dataset
+    summaries: Store | None = None
 
     def learn(self, device: torch.device, **hooks: Any) -> tuple[History, Model | None]:
         """Train, with these `hooks` of `training.loop.fit`. The first worker alone gets a model."""
@@ -100,29 +106,54 @@ class Learner:
         earlier = load_model(start, allow=own_classes(self.experiment)) if start else None
         seen = earlier.tables if earlier else {}
         seen_skies.require_unseen_test(self.store, seen)
+        summaries = self.summaries
+        # If a straight line does not give the summaries at fresh values, the maps must.
+        if (
+            summaries
+            and summaries.record.has_response > summaries.stored("train").layout.has_response
+        ):
+            summaries = None
+        learn = partial(self._from_summaries, summaries) if summaries else self._from_maps
+        estimator = self._new_estimator(earlier)
+        history, inspect = learn(estimator, earlier, device, hooks)
+        return history, self._model(estimator, inspect(), seen) if worker_rank() == 0 else None
+
+    def _from_maps(
+        self, estimator: NeuralEstimator, earlier: Model | None, device: torch.device, hooks: Hooks
+    ) -> tuple[History, Callable[[], Inspector]]:
         instrument, sky = build_instrument(self.experiment, self.store.tables), self._sky(earlier)
         survey = Survey.of(instrument, self.experiment.sky.parameters, sky)
-        per_map = self.experiment.channel_count * cell_count(self.experiment.sky.nside)
-        count = min(ADAPT_MAPS, max(8, ADAPT_VALUES // per_map))
-        sample = first_samples(self.store.split("train"), count)
-        maps = np.concatenate([chunk.maps for chunk in sample])
-        estimator = self._adapted_estimator(survey, maps, earlier)
+        maps = maps_to_adapt(self.store.split("train"))
+        estimator.adapt(survey, maps)
         recipe = self._recipe(half_precision_suits(estimator, survey, maps, device))
         del maps
         augment = self.experiment.training.augment and not self.store.imported
-        history = fit(
-            estimator,
-            self._split("train"),
-            self._split("val"),
-            recipe,
-            device=device,
-            symmetries=shared_symmetries(instrument, sky) if augment else (),
-            **hooks,
+        symmetries = shared_symmetries(instrument, sky) if augment else ()
+        self._start(estimator, earlier)
+        splits = self._splits(self.store.split)
+        history = fit(estimator, *splits, recipe, device=device, symmetries=symmetries, **hooks)
+        return history, partial(
+            Inspector.fit, estimator, self.store, survey, instrument.preparation
         )
-        if worker_rank() != 0:
-            return history, None
-        inspector = Inspector.fit(estimator, self.store, survey, instrument.preparation)
-        return history, self._model(estimator, inspector, seen)
+
+    def _from_summaries(
+        self,
+        summaries: Store,
+        estimator: NeuralEstimator,
+        earlier: Model | None,
+        device: torch.device,
+        hooks: Hooks,
+    ) -> tuple[History, Callable[[], Inspector]]:
+        summaries.require_visible()
+        stage, network = Stage(summaries.tables), estimator.network
+        assert isinstance(network, Summarising)
+        stage.install(estimator)
+        network.adapt_learned(torch.as_tensor(maps_to_adapt(summaries.stored("train"))))
+        self._start(estimator, earlier)
+        mix = stage.components.mix if stage.components else None
+        splits, recipe = self._splits(summaries.stored), self._recipe(half_suits=False)
+        history = fit(estimator, *splits, recipe, device=device, summarised=True, mix=mix, **hooks)
+        return history, partial(Inspector.from_arrays, estimator, stage.group(TYPICALITY))
 
     def _recipe(self, half_suits: bool) -> Recipe:
         training = self.experiment.training
@@ -130,26 +161,27 @@ class Learner:
         half = half_suits if training.precision == "auto" else training.precision == "bfloat16"
         return Recipe(**settings, half_precision=half, seed=self.experiment.seed)
 
-    def _split(self, name: Split) -> Chunks:
-        experiment, chunks = self.experiment, self.store.split(name)
-        if not (count := experiment.training.values_per_sky) or chunks.read(0).response is None:
-            return chunks
-        seed = [experiment.seed, SPLITS.index(name), count]
-        return AtFixedValues(chunks, experiment.priors, count, seed)
+    def _splits(self, split: Callable[[Split], Chunks]) -> tuple[Chunks, Chunks]:
+        def at_values(name: Split) -> Chunks:
+            experiment, chunks = self.experiment, split(name)
+            if not (count := experiment.training.values_per_sky) or chunks.read(0).response is None:
+                return chunks
+            seed = [experiment.seed, SPLITS.index(name), count]
+            return AtFixedValues(chunks, experiment.priors, count, seed)
 
-    def _adapted_estimator(
-        self, survey: Survey, maps: Array, earlier: Model | None
-    ) -> NeuralEstimator:
+        return at_values("train"), at_values("val")
+
+    def _new_estimator(self, earlier: Model | None) -> NeuralEstimator:
         experiment = self.experiment
         torch.manual_seed(experiment.seed)
         inherits = experiment.training.density == "auto"
         density = earlier.estimator.density if earlier and inherits else None
-        estimator = new_estimator(experiment, survey.mask, density)
-        estimator.adapt(survey, maps)
+        return new_estimator(experiment, self.store.mask, density)
+
+    def _start(self, estimator: NeuralEstimator, earlier: Model | None) -> None:
         if earlier:
             _take_weights(estimator, earlier.estimator)
-        torch.manual_seed(experiment.seed + worker_rank())  # each worker its own dropout
-        return estimator
+        torch.manual_seed(self.experiment.seed + worker_rank())  # each worker its own dropout
 
     def _sky(self, earlier: Model | None) -> object:
         """Imported maps have no sky model, unless they retrain a run that had the same one."""
@@ -163,7 +195,7 @@ class Learner:
         store = self.store
         tables = {
             name: table
-            for name, table in store.tables.items()
+            for name, table in without_summaries(store.tables).items()
             if not name.startswith(store.experiment.sky.bulky_tables)
         }
         tables |= seen_skies.tables_after(store, earlier)

@@ -17,6 +17,7 @@ from cmbforge.platform.experiment.loading import validate_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.search import Dimension, Range, Space
 from cmbforge.platform.parts.own_classes import find_class
+from cmbforge.platform.summaries.stage import summary_key
 from cmbforge.simulations.errors import InputError
 from cmbforge.training.networks import NETWORKS, Searchable
 
@@ -43,10 +44,16 @@ class SearchSpace:
     def of(cls, experiment: Experiment) -> Self:
         """Each network's own hints, under the experiment's `search`. It imports the networks."""
         search = experiment.search
-        names = search.networks or [*_default_networks(), *search.options, experiment.model.name]
+        # Where a store has only summaries, any network that needs others would simulate anew.
+        key = summary_key(experiment) if experiment.data.keep == "summaries" else None
+        usual = [] if key else _default_networks()
+        names = search.networks or [*usual, *search.options, experiment.model.name]
         for name in search.options.keys() - set(names):
             raise InputError(f"search.options has '{name}': add it to search.networks as well.")
-        options = {n: _default_options(n) | search.options.get(n, {}) for n in names}
+        hints = {name: _default_options(name) for name in names}
+        if key and experiment.model.name in hints:
+            hints[experiment.model.name] = _keeping_summaries(experiment, key)
+        options = {name: hints[name] | search.options.get(name, {}) for name in names}
         training = DEFAULT_TRAINING | search.training
         if experiment.sky.traits.has_classes and "loss" not in search.training:
             training["loss"] = ["posterior"]
@@ -121,6 +128,17 @@ def _default_networks() -> list[str]:
 def _default_options(network: str) -> Space:
     kind = find_class(NETWORKS, network, nn.Module)
     return dict(kind.search.options) if isinstance(kind, Searchable) else {}
+
+
+def _keeping_summaries(experiment: Experiment, key: object) -> Space:
+    """Those of its network's default options whose choices all leave the summaries as they are."""
+
+    def keeps(option: str, value: object) -> bool:
+        model = experiment.model.model_copy(update={option: value})
+        return summary_key(experiment.model_copy(update={"model": model})) == key
+
+    hints = _default_options(experiment.model.name).items()
+    return {name: own for name, own in hints if all(keeps(name, each) for each in _extremes(own))}
 
 
 def _extremes(dimension: Dimension) -> list[Any]:

@@ -6,17 +6,15 @@ from cmbforge.platform.assembly.inputs import content_digest, input_digest
 from cmbforge.platform.experiment.own_code import simulation_classes
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.store.checking import damage
-from cmbforge.platform.store.reading import Store
+from cmbforge.platform.store.reading import ROUNDING, Store
 from cmbforge.platform.store.record import Record
 from cmbforge.platform.store.source import Source
 from cmbforge.simulations.errors import InputError
 
-ROUNDING = 1e-4  # of the largest value, between machines
-
 
 def require_same_skies(store: Store, source: Source) -> None:
     """A class of the user's may have been edited since, which only its skies can show."""
-    names, split = simulation_classes(source.experiment), store.split("train")
+    names, split = simulation_classes(source.experiment), store.stored("train")
     if source.imported or not names or damage(split, 0):
         return
     before = split.read(0).maps

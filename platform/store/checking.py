@@ -6,7 +6,7 @@ from functools import partial
 from cmbforge.platform.runtime.mapping import map_work
 from cmbforge.platform.runtime.progress import note, progress
 from cmbforge.platform.store.chunks import DamagedChunkError
-from cmbforge.platform.store.layout import StoredSplit, store_bytes
+from cmbforge.platform.store.layout import StoredSplit
 from cmbforge.platform.store.reading import Store
 from cmbforge.simulations.conventions import SPLITS, Split
 from cmbforge.simulations.threads import map_in_threads
@@ -36,7 +36,7 @@ def damaged_chunks(store: Store, chunks: list[Chunk], workers: int | None) -> li
     """A large store is checked by tasks, as a cluster's head would take hours to read it."""
     batches = list(in_batches(chunks, CHUNKS_PER_CHECK))
     check = partial(_damage_among, store)
-    is_large = store_bytes(store.experiment, store.record.has_response) > CHECKED_IN_PLACE_BYTES
+    is_large = store.record.stored_bytes > CHECKED_IN_PLACE_BYTES
     findings = map_work(check, batches, workers=workers) if is_large else map(check, batches)
     damaged: list[Chunk] = []
     with progress("Checking chunks", len(chunks)) as bar:
@@ -50,7 +50,7 @@ def damaged_chunks(store: Store, chunks: list[Chunk], workers: int | None) -> li
 
 def _damage_among(store: Store, chunks: list[Chunk]) -> dict[Chunk, DamagedChunkError]:
     store.require_visible()
-    splits = {split: store.split(split) for split in SPLITS}
+    splits = {split: store.stored(split) for split in SPLITS}
     errors = map_in_threads(lambda at: damage(splits[at[0]], at[1]), chunks, CHECKING_THREADS)
     return {chunk: error for chunk, error in zip(chunks, errors, strict=True) if error}
 

@@ -1,9 +1,10 @@
-"""Zarr v3 chunk files with the `bytes` and `crc32c` codecs: little-endian values, then a checksum.
+"""Zarr v3 chunk files: little-endian values, perhaps through `zstd`, and then their `crc32c`.
 
 They are read and written here because the Zarr library reads a missing chunk as its fill value,
 and because this takes one system call and no event loop.
 """
 
+from compression import zstd
 from dataclasses import dataclass
 from math import prod
 
@@ -16,6 +17,7 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 
 CHECKSUM_BYTES = 4
+ZSTD_LEVEL = -1  # it drops the runs of zeros under a mask, and wastes no time on the rest
 
 
 class DamagedChunkError(InputError):
@@ -30,6 +32,7 @@ class ChunkedArray:
     shape: tuple[int, ...]
     dtype: str
     rows: int
+    compressed: bool = False
 
     @classmethod
     def whole(cls, name: str, shape: tuple[int, ...], dtype: str) -> ChunkedArray:
@@ -43,7 +46,7 @@ class ChunkedArray:
 
     @property
     def chunk_bytes(self) -> int:
-        """The size of a chunk's file."""
+        """The size of a chunk's file, unless it is compressed."""
         return prod(self.chunk_shape) * np.dtype(self.dtype).itemsize + CHECKSUM_BYTES
 
     @property
@@ -62,6 +65,8 @@ class ChunkedArray:
             padding = np.full((self.rows - len(values), *self.shape[1:]), self.fill_value)
             values = np.concatenate([values, padding], dtype=self.dtype, casting="unsafe")
         content = np.ascontiguousarray(values, self.dtype).reshape(-1).view(np.uint8)
+        if self.compressed:
+            content = np.frombuffer(zstd.compress(content.data, ZSTD_LEVEL), np.uint8)
         return b"".join([content.data, _checksum(content)])
 
     def read(self, root: UPath, index: int = 0) -> Array:
@@ -76,11 +81,13 @@ class ChunkedArray:
                 content = np.frombuffer(root.fs.cat_file(path), np.uint8).copy()
         except FileNotFoundError:
             raise self._damaged(root, index, "is missing") from None
-        if content.size != self.chunk_bytes:
+        if content.size != self.chunk_bytes and not self.compressed:
             raise self._damaged(root, index, f"has {content.size:,} of {self.chunk_bytes:,} bytes")
         content, checksum = content[:-CHECKSUM_BYTES], content[-CHECKSUM_BYTES:]
         if _checksum(content) != checksum.tobytes():
             raise self._damaged(root, index, "fails its checksum")
+        if self.compressed:
+            content = np.frombuffer(zstd.decompress(content.data), np.uint8).copy()
         values = content.view(self.dtype).reshape(self.chunk_shape)
         return values[: self.shape[0] - index * self.rows] if self.shape else values
 

@@ -14,7 +14,14 @@ class DatasetSplit(Chunks, Protocol):
         """The id of each sample's sky, `(sample,)`."""
 
 
-class Dataset(Protocol):
+class MapSplits(Protocol):
+    """Maps in three splits."""
+
+    def split(self, name: Split) -> DatasetSplit:
+        """The maps of that split."""
+
+
+class Dataset(MapSplits, Protocol):
     """Labelled maps in three splits that share no sky."""
 
     @property
@@ -44,6 +51,3 @@ class Dataset(Protocol):
     @property
     def tables(self) -> dict[str, Array]:
         """What rebuilds the experiment's sky and instrument."""
-
-    def split(self, name: Split) -> DatasetSplit:
-        """The maps of that split."""

@@ -19,34 +19,34 @@ from cmbforge.simulations.sphere.memory import reuse_freed_memory
 
 CHUNKS_PER_TASK = 8
 MIN_TASKS = 64
-BYTES_PER_CORE_SECOND = 10**8
-RESPONSE_COST = 10  # a sky with a response is summed over many shells
+LONGEST_TASK_SECONDS = 20.0  # unless one chunk takes longer
 
 
 def write_chunks(store: Store, source: Source, chunks: list[Chunk], workers: int | None) -> None:
     """Make each of these chunks that is not whole already."""
     writer = _ChunkWriter(store, source)
-    core_seconds = _core_seconds(store, chunks)
+    core_seconds = _core_seconds(store, source, chunks)
+    per_task = min(CHUNKS_PER_TASK, int(LONGEST_TASK_SECONDS * len(chunks) / core_seconds))
+    if not is_local(store.path):  # left to Ray, which tries again
+        core_seconds = math.inf
     title = "Importing maps" if source.imported else "Simulating maps"
+    title = "Summarising maps" if store.record.summaries else title
     with progress(title, writer.count(chunks)) as bar:
         left = chunks
         if not goes_to_ray(core_seconds):  # so that the first call opens the source
             left = list(dropwhile(writer.is_whole, chunks))
             bar.advance(writer.count(chunks) - writer.count(left))
-        tasks = in_batches(left, max(1, min(CHUNKS_PER_TASK, len(left) // MIN_TASKS)))
+        tasks = in_batches(left, max(1, min(per_task, len(left) // MIN_TASKS)))
         for count in map_work(
             writer.write, tasks, core_seconds=core_seconds, workers=workers, folder=store.path
         ):
             bar.advance(count)
 
 
-def _core_seconds(store: Store, chunks: list[Chunk]) -> float:
-    """A guess from their size. Writing to a bucket is left to Ray, which tries again."""
-    if not is_local(store.path):
-        return math.inf
-    layouts = {name: store.record.layout(name) for name in SPLITS}
-    size = sum(layouts[name].stored_bytes / layouts[name].chunk_count for name, _ in chunks)
-    return size / BYTES_PER_CORE_SECOND * (RESPONSE_COST if store.record.has_response else 1)
+def _core_seconds(store: Store, source: Source, chunks: list[Chunk]) -> float:
+    tables, layouts = store.record.read_tables(store.path), map(store.record.layout, SPLITS)
+    each = {own.split: own.rows * source.core_seconds(tables, own) for own in layouts}
+    return sum(each[name] for name, _ in chunks)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class _ChunkWriter:
     @cached_property
     def _splits(self) -> dict[Split, StoredSplit]:
         self.store.require_visible()  # this node may have joined after the first check
-        return {name: self.store.split(name) for name in SPLITS}
+        return {name: self.store.stored(name) for name in SPLITS}
 
     @cached_property
     def _draw(self) -> Draw:

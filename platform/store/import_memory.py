@@ -58,7 +58,7 @@ def hold_maps(
 
 
 def _read(source: ImportSource, tables: dict[str, Array]) -> HeldMaps:
-    _, nuisances = source.prepare(tables)
+    nuisances = source.prepare(tables).nuisances
     chunks: dict[Split, list[Samples]] = {split: [] for split in SPLITS}
     for split, samples in source.chunks(tables):
         chunks[split].append(samples)

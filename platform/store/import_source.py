@@ -20,12 +20,13 @@ from cmbforge.platform.assembly.observed import read_sky
 from cmbforge.platform.experiment.schema import DataSettings, Experiment
 from cmbforge.platform.files.conform import MapTarget
 from cmbforge.platform.files.map_options import MapOptions
+from cmbforge.platform.store.changes import file_digests
 from cmbforge.platform.store.checking import Chunk
 from cmbforge.platform.store.import_listing import Listing
 from cmbforge.platform.store.import_splits import split_by_sky
 from cmbforge.platform.store.layout import SplitLayout
 from cmbforge.platform.store.sketching import sketched
-from cmbforge.platform.store.source import Draw
+from cmbforge.platform.store.source import Contents, Draw, reading_seconds
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.samples import Samples
@@ -59,17 +60,26 @@ class ImportSource:
         """Divided by the skies that were `found` in the maps, or else by the listing's."""
         skies = listed.skies if found is None else found
         rows = split_by_sky(skies, experiment.data, rng=np.random.default_rng(experiment.seed))
-        sizes = DataSettings(**{split: len(rows[split]) for split in SPLITS})
+        sizes = DataSettings.model_validate({split: len(rows[split]) for split in SPLITS})
         experiment = experiment.model_copy(update={"data": sizes})
         return cls(experiment, listed, options, skies, rows, skies_were_found=found is not None)
 
-    def prepare(self, tables: dict[str, Array]) -> tuple[bool, list[str]]:
+    def prepare(self, tables: dict[str, Array]) -> Contents:
         """Add the instrument's tables, and read one map, in which most faults show."""
         build_instrument(self.experiment, tables)
         self._read(self.rows["train"][:1], map_target(self.experiment, tables))
         if self.skies_were_found:
             tables[FOUND_SKIES] = self.skies
-        return False, list(self.listed.nuisances)
+        return Contents(False, list(self.listed.nuisances))
+
+    @property
+    def files(self) -> dict[str, str]:
+        """As `Record.files`."""
+        return file_digests(self.experiment)
+
+    def core_seconds(self, tables: dict[str, Array], layout: SplitLayout) -> float:
+        """As `Origin.core_seconds`."""
+        return reading_seconds(layout)
 
     def mask(self, tables: dict[str, Array]) -> Array:
         """True where the sky is kept, `(cell,)`."""

@@ -1,8 +1,9 @@
 """Which arrays a split has, and how they are cut into chunks."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from upath import UPath
@@ -17,6 +18,8 @@ from cmbforge.simulations.samples import Samples
 # Random streams follow the chunks, so a change to either number changes every store.
 CHUNK_BYTES = 3 * 2**20
 MAX_CHUNK_ROWS = 1024
+MAP_CHUNKS_PER_SUMMARY_CHUNK = 16
+SMALL_MASK = 0.6  # of the sky: the maps under it are compressed
 
 DIMENSIONS = {
     "maps": ("sample", "field", "cell"),
@@ -24,9 +27,12 @@ DIMENSIONS = {
     "sky": ("sample",),
     "response": ("sample", "field", "cell"),
     "nuisances": ("sample", "nuisance"),
+    "summaries": ("sample", "number"),
+    "summary_response": ("sample", "number"),
+    "products": ("sample", "pair", "number"),
 }
-"""The arrays that a split may have, each named as in `Samples` but for `params`."""
-_FIELDS = {"params": "parameters"}
+"""The arrays that a split may have, each named as in `Samples` but for those of `_FIELDS`."""
+_FIELDS = {"params": "parameters", "summaries": "maps", "summary_response": "response"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,12 @@ class SplitLayout:
     parameter_count: int
     has_response: bool
     nuisance_count: int
+    compressed_to: float | None = None
+    """The share of the cells that are kept, if the maps are compressed."""
+    summary_length: int = 0
+    """If not 0, it holds summaries of so many numbers in place of maps."""
+    components: int = 0
+    """In which its skies were drawn, if it holds their products."""
 
     @classmethod
     def of(
@@ -56,6 +68,29 @@ class SplitLayout:
             split, size, rows, shape, len(experiment.sky.priors), has_response, nuisance_count
         )
 
+    def summarised(self, summaries: Mapping[str, Any]) -> Self:
+        """The same split as a store has it whose `Record.summaries` these are."""
+        is_training = self.split == "train"
+        joined = min(MAP_CHUNKS_PER_SUMMARY_CHUNK, MAX_CHUNK_ROWS // self.rows)
+        return replace(
+            self,
+            rows=min(joined * self.rows, self.size),
+            has_response=is_training and summaries["has_line"],
+            compressed_to=None,
+            summary_length=summaries["length"],
+            components=is_training * summaries["components"],
+        )
+
+    @property
+    def passes(self) -> int:
+        """How many maps make one of its samples."""
+        return self.components or 1 + self.has_response
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The number of samples in each chunk."""
+        return [len(self.samples(index)) for index in range(self.chunk_count)]
+
     @property
     def chunk_count(self) -> int:
         """Of each of its arrays."""
@@ -64,22 +99,36 @@ class SplitLayout:
     @property
     def stored_bytes(self) -> int:
         """Of all its chunk files."""
-        return self.chunk_count * sum(array.chunk_bytes for array in self.arrays.values())
+        each = (
+            array.chunk_bytes * ((self.compressed_to or 1) if array.compressed else 1)
+            for array in self.arrays.values()
+        )
+        return int(self.chunk_count * sum(each))
 
     @cached_property
     def arrays(self) -> dict[str, ChunkedArray]:
         """By the names in `DIMENSIONS`."""
+        length, pairs = self.summary_length, self.components * (self.components + 1) // 2
+        main, response = ("summaries", "summary_response") if length else ("maps", "response")
         kinds: dict[str, tuple[tuple[int, ...], str]] = {
-            "maps": (self.map_shape, "<f4"),
+            main: ((length,) if length else self.map_shape, "<f4"),
             "params": ((self.parameter_count,), "<f8"),
             "sky": ((), "<i8"),
         }
         if self.has_response:
-            kinds["response"] = kinds["maps"]
+            kinds[response] = kinds[main]
         if self.nuisance_count:
             kinds["nuisances"] = ((self.nuisance_count,), "<f8")
+        if pairs:
+            kinds["products"] = ((pairs, length), "<f4")
         return {
-            name: ChunkedArray(f"{self.split}/{name}", (self.size, *shape), dtype, self.rows)
+            name: ChunkedArray(
+                f"{self.split}/{name}",
+                (self.size, *shape),
+                dtype,
+                self.rows,
+                compressed=self.compressed_to is not None and "cell" in DIMENSIONS[name],
+            )
             for name, (shape, dtype) in kinds.items()
         }
 
@@ -95,10 +144,10 @@ class StoredSplit:
     root: UPath
     layout: SplitLayout
 
-    @cached_property
+    @property
     def sizes(self) -> list[int]:
         """The number of samples in each chunk."""
-        return [len(self.layout.samples(index)) for index in range(self.layout.chunk_count)]
+        return self.layout.sizes
 
     def read(self, index: int) -> Samples:
         """One chunk's samples. If it is missing or damaged, it raises `DamagedChunkError`."""
@@ -129,8 +178,25 @@ class StoredSplit:
             write_atomically(self.root / array.key(index), array.encode(values), durable=False)
 
 
-def store_bytes(experiment: Experiment, has_response: bool | None = None) -> int:
-    """The size of an experiment's samples on disk. By default a linear sky has a response."""
+def compression_for(mask: Array) -> float | None:
+    """`SplitLayout.compressed_to` for maps with this mask, `(cell,)`."""
+    return float(mask.mean()) if mask.mean() <= SMALL_MASK else None
+
+
+def store_bytes(
+    experiment: Experiment,
+    has_response: bool | None = None,
+    *,
+    compressed_to: float | None = None,
+    summaries: Mapping[str, Any] | None = None,
+) -> int:
+    """The size of an experiment's samples on disk. By default a linear sky has a response.
+
+    The other arguments are as in a `Record`.
+    """
     if has_response is None:
         has_response = experiment.sky.traits.is_linear
-    return sum(SplitLayout.of(experiment, split, has_response).stored_bytes for split in SPLITS)
+    layouts = [SplitLayout.of(experiment, split, has_response) for split in SPLITS]
+    if summaries:
+        return sum(layout.summarised(summaries).stored_bytes for layout in layouts)
+    return sum(replace(layout, compressed_to=compressed_to).stored_bytes for layout in layouts)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import BytesCodec, Crc32cCodec
+from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
-from cmbforge.platform.store.chunks import ChunkedArray
+from cmbforge.platform.store.chunks import ZSTD_LEVEL, ChunkedArray
 from cmbforge.platform.store.layout import DIMENSIONS
 from cmbforge.platform.store.record import ROOT_FILE, Record
 from cmbforge.simulations.conventions import SPLITS, Array, Split
@@ -114,7 +114,7 @@ def _declare(
         dtype=array.dtype,
         fill_value=array.fill_value,
         serializer=BytesCodec(endian="little"),
-        compressors=Crc32cCodec(),
+        compressors=[*[ZstdCodec(level=ZSTD_LEVEL)] * array.compressed, Crc32cCodec()],
         dimension_names=dimensions,
         attributes=attributes,
         config={"write_empty_chunks": True},

@@ -4,17 +4,22 @@ import socket
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 from upath import UPath
 
 from cmbforge.platform.display import Shown, Summary
+from cmbforge.platform.experiment.own_code import Allowed, require_allowed, simulation_classes
 from cmbforge.platform.experiment.schema import Experiment, section_rows
 from cmbforge.platform.folders import Location, as_path
 from cmbforge.platform.store.chunks import ChunkedArray
 from cmbforge.platform.store.layout import StoredSplit
-from cmbforge.platform.store.record import Record
+from cmbforge.platform.store.record import EXAMPLE_MAPS, Record, without_summaries
+from cmbforge.platform.store.redrawing import Redrawn, RedrawnSplit
 from cmbforge.simulations.conventions import Array, Split, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.skies import SkyTraits
+
+ROUNDING = 1e-4  # of the largest value, between machines
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,10 +28,12 @@ class Store(Shown):
 
     Attributes:
         path: Where it is. `xarray.open_zarr(path, group="train")` reads it too.
+        allow: The classes of the user's own that may be imported to draw its maps again.
     """
 
     path: UPath
     record: Record
+    allow: Allowed = ()
 
     @property
     def experiment(self) -> Experiment:
@@ -73,29 +80,53 @@ class Store(Shown):
                 "system that all nodes share, or s3:// or gs://."
             )
 
-    def split(self, name: Split) -> StoredSplit:
+    def split(self, name: Split) -> StoredSplit | RedrawnSplit:
         """The maps of the split `name`: "train", "val" or "test".
+
+        A store of summaries draws them again as they are read.
 
         Returns:
             Chunks, whose lengths are in `sizes`. `read(index)` gives one, with its `maps`
             `(sample, channel × field, cell)`, `parameters` `(sample, parameter)`, `sky` ids and
             any `nuisances`. A damaged chunk raises `InputError`.
         """
+        return self._redrawn.split(name) if self.record.summaries else self.stored(name)
+
+    def stored(self, name: Split) -> StoredSplit:
+        """A split as it lies on disk. In a store of summaries, those stand in `maps`."""
         return StoredSplit(self.path, self.record.layout(name))
+
+    def redraws_faithfully(self) -> bool:
+        """Whether `split` gives the skies that the store was made from, by its example maps.
+
+        It does not if the sky's code or its random numbers have changed since.
+        """
+        if not self.record.summaries:
+            return True
+        before, now = self.tables[EXAMPLE_MAPS], self.split("test").read(0).maps
+        return np.allclose(now, before, rtol=0, atol=ROUNDING * np.abs(before).max())
+
+    @cached_property
+    def _redrawn(self) -> Redrawn:
+        require_allowed(simulation_classes(self.experiment), self.allow, f"The store {self.path}")
+        return Redrawn(self.experiment, without_summaries(self.tables))
 
     def _shown(self) -> Summary:
         kind = "imported" if self.imported else "simulated"
         rows = [
             row for row in section_rows(self.experiment) if row[0] not in ("model:", "training:")
         ]
+        kind = f"summaries of {kind}" if self.record.summaries else kind
         return f"Store of {kind} maps: {self.path}", rows, []
 
 
-def open_store(path: Location) -> Store:
+def open_store(path: Location, *, allow: Allowed = ()) -> Store:
     """Open a store whose writing has finished. Each chunk is checked as it is read.
 
     Args:
         path: The `out` of `simulate` or `import_maps`, or a run's `data.zarr`.
+        allow: The classes of your own, as `package.module:Name`, that a store of summaries may
+            import to draw its maps again.
 
     Returns:
         The store, with none of its maps read yet.
@@ -115,4 +146,4 @@ def open_store(path: Location) -> Store:
         raise InputError(
             f"The store {root} is incomplete: run the same `cmbforge {command}` again to finish it."
         )
-    return Store(root, record)
+    return Store(root, record, allow)

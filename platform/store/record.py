@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any, Self
@@ -15,14 +15,17 @@ from cmbforge.platform.experiment.loading import recorded_experiment
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.store.chunks import ChunkedArray
 from cmbforge.platform.store.layout import SplitLayout
-from cmbforge.simulations.conventions import Array, Split
+from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ROOT_FILE = "zarr.json"
 DATA_SECTIONS = ("seed", "sky", "instrument", "data")
 """The sections of an experiment that its maps depend on."""
 PACKAGES = ("cmbforge", "numpy", "scipy", "healpy", "ducc0", "camb", "zarr")
+SUMMARY_TABLES = "summaries/"  # before the names of those that only a store of summaries has
+EXAMPLE_MAPS = f"{SUMMARY_TABLES}maps"
+"""The table with the first few test maps."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ class Record:
     """The names of those whose values are stored. Format 1 has none."""
     traits: dict[str, Any] | None = None
     """What the sky model said of itself. Format 1 has none."""
+    compressed_to: float | None = None
+    """The share of the sky that is kept, if that is so small that the maps are compressed."""
+    summaries: dict[str, Any] | None = None
+    """If it holds those in place of maps: the network's `key`, their `length`, the number of
+    `components` of a training sky or 0, and `has_line` if they have a response."""
     cmbforge_format: int = FORMAT_VERSION
 
     @classmethod
@@ -59,6 +67,8 @@ class Record:
         has_response: bool,
         nuisances: Sequence[str] = (),
         files: dict[str, str] | None = None,
+        compressed_to: float | None = None,
+        summaries: dict[str, Any] | None = None,
     ) -> Self:
         """Of a store that is about to be written."""
         versions = {package: version(package) for package in PACKAGES}
@@ -73,6 +83,8 @@ class Record:
             files=files,
             nuisances=list(nuisances),
             traits=asdict(experiment.sky.traits),
+            compressed_to=None if summaries else compressed_to,
+            summaries=summaries,
         )
 
     @classmethod
@@ -114,7 +126,15 @@ class Record:
 
     def layout(self, split: Split) -> SplitLayout:
         """How that split is cut into chunks."""
-        return SplitLayout.of(self.experiment, split, self.has_response, len(self.nuisances or ()))
+        maps = SplitLayout.of(self.experiment, split, self.has_response, len(self.nuisances or ()))
+        if self.summaries:
+            return maps.summarised(self.summaries)
+        return replace(maps, compressed_to=self.compressed_to)
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of all its samples on disk."""
+        return sum(self.layout(split).stored_bytes for split in SPLITS)
 
     def table(self, name: str) -> ChunkedArray:
         """Dots stand for slashes, since one table's name may begin another's."""
@@ -125,6 +145,11 @@ class Record:
     def read_tables(self, root: UPath) -> dict[str, Array]:
         """All of them, each checked, from the store at `root`."""
         return {name: self.table(name).read(root) for name in self.tables}
+
+
+def without_summaries(tables: Mapping[str, Array]) -> dict[str, Array]:
+    """Those that a store of the maps would have."""
+    return {name: tables[name] for name in tables if not name.startswith(SUMMARY_TABLES)}
 
 
 def describe_tables(tables: Mapping[str, Array]) -> dict[str, dict[str, Any]]:

@@ -18,11 +18,11 @@ from cmbforge.platform.folders import (
     require_vacant,
     write_atomically,
 )
-from cmbforge.platform.store.changes import changes_since, file_digests, require_same_skies
+from cmbforge.platform.store.changes import changes_since, require_same_skies
 from cmbforge.platform.store.checking import damaged_chunks, note_repair
 from cmbforge.platform.store.chunks import DamagedChunkError
 from cmbforge.platform.store.filling import write_chunks
-from cmbforge.platform.store.layout import store_bytes
+from cmbforge.platform.store.layout import compression_for
 from cmbforge.platform.store.reading import Store, open_store
 from cmbforge.platform.store.record import DATA_SECTIONS, ROOT_FILE, Record, describe_tables
 from cmbforge.platform.store.source import Source
@@ -46,8 +46,6 @@ def write_store(
     _read_own_record(root)  # before the lock, which must not touch somebody else's folder
     with locked(root):
         record = _record_to_continue(root, source)
-        if record is None:
-            _require_room(root, store_bytes(source.experiment, False if source.imported else None))
         record = _write_static_files(root, source, record)
         require_same_skies(Store(root, record), source)
         remove_partial_files(root)
@@ -57,7 +55,7 @@ def write_store(
         if record.complete:
             chunks = damaged_chunks(Store(root, record), chunks, workers)
         if chunks:
-            _require_room(root, store_bytes(record.experiment, record.has_response))
+            _require_room(root, record.stored_bytes)
             _write_record(root, replace(record, complete=False))
             write_chunks(Store(root, record), source, chunks, workers)
             remove_partial_files(root)  # of workers that died on the way
@@ -89,7 +87,7 @@ def _record_to_continue(root: UPath, source: Source) -> Record | None:
         changes = ["the contents of the input files"]
     if not changes:
         return record
-    if any(_has_chunks(root / split / "maps") for split in SPLITS):
+    if any(_has_chunks(root / split / name) for split in SPLITS for name in ("maps", "summaries")):
         raise InputError(
             f"{root} holds another experiment, which differs in {', '.join(changes)}: use a new "
             "folder, or delete this one."
@@ -99,7 +97,7 @@ def _record_to_continue(root: UPath, source: Source) -> Record | None:
 
 
 def _has_chunks(array: UPath) -> bool:
-    return any(path.name == "0" and path.is_file() for path in array.glob("c/*/0/*"))
+    return any(path.is_file() for path in array.glob("c/**/0"))
 
 
 def _remove_unfilled(root: UPath, record: Record) -> None:
@@ -121,7 +119,12 @@ def _remove_arrays(root: UPath, names: list[str]) -> None:
 def _require_room(root: UPath, size: int) -> None:
     if not is_local(root):
         return
-    written = sum(path.stat().st_size for path in Path(root.path).glob("*/*/c/*/0/0"))
+    written = sum(
+        path.stat().st_size
+        for split in SPLITS
+        for path in Path(root.path, split).glob("*/c/**/0")
+        if path.is_file()
+    )
     free = shutil.disk_usage(root.path).free
     if size - written > free:
         raise InputError(
@@ -136,7 +139,7 @@ def _write_static_files(root: UPath, source: Source, record: Record | None) -> R
     tables = _surviving_tables(root, record) if record else {}
     if record is None or tables.keys() != record.tables.keys():
         with threadpool_limits(1):
-            has_response, nuisances = source.prepare(tables)
+            contents = source.prepare(tables)
         if record and describe_tables(tables) != record.tables:
             raise InputError(
                 f"The damaged tables of {root} come out differently on this machine: repair it "
@@ -147,10 +150,11 @@ def _write_static_files(root: UPath, source: Source, record: Record | None) -> R
             source.inputs,
             tables,
             imported=source.imported,
-            has_response=has_response,
-            nuisances=nuisances,
-            files=file_digests(source.experiment),
+            compressed_to=compression_for(source.mask(dict(tables))),
+            files=source.files,
+            **contents._asdict(),
         )
+        _require_room(root, record.stored_bytes)
     for name, content in static_files(record, source.mask(dict(tables)), tables).items():
         if not (root / name).exists() or (root / name).read_bytes() != content:
             write_atomically(root / name, content, durable=name == ROOT_FILE)

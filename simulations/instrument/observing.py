@@ -114,7 +114,8 @@ class Instrument:
     ) -> Observation:
         """Observe the given sample numbers of a split.
 
-        `view` gives the skies' noiseless maps through the beams, and their response if any.
+        `view` gives the skies' noiseless maps through the beams, and their response if any,
+        which may be a stack of several.
         """
         drawn: dict[str, Array] = {}
         for group in self._groups:
@@ -162,7 +163,7 @@ class Instrument:
         return variance, spectrum
 
     def _by_channel(self, maps: Array) -> list[Array]:
-        return np.split(maps, len(self.channels), axis=1)
+        return np.split(maps, len(self.channels), axis=-2)
 
     @property
     def _groups(self) -> list[Priors]:

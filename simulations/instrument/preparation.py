@@ -31,7 +31,7 @@ class Preparation:
         if not self.mask.all():
             np.copyto(maps, 0, where=~self.mask)
         if self.remove_dipole and "T" in self.fields:
-            temperature = maps[:, :: len(self.fields)]
+            temperature = maps[..., :: len(self.fields), :]
             temperature -= np.tensordot(temperature, self._dipoles.T, 1) @ self._dipoles
         return maps
 

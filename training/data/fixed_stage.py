@@ -27,14 +27,14 @@ class FixedStage:
         if samples.response is None:
             return self.without_response(samples)
         low, high = self.priors.low, self.priors.high
-        start, end = (self._through(samples.at(value).maps) for value in (low, high))
+        start, end = (self.through(samples.at(value).maps) for value in (low, high))
         response = (end - start) / np.float32(high - low)
         line = Samples(start, np.broadcast_to(low, samples.parameters.shape), samples.sky, response)
         return line.at(samples.parameters)
 
     def without_response(self, samples: Samples) -> Samples:
         """Exactly, at the samples' own parameters alone."""
-        return replace(samples, maps=self._through(samples.maps), response=None)
+        return replace(samples, maps=self.through(samples.maps), response=None)
 
     def suits(self, chunks: Chunks) -> bool:
         """Whether that line is good enough, tried midway between its ends, where it is worst."""
@@ -42,10 +42,11 @@ class FixedStage:
         if samples.response is None:
             return True
         middle = samples.at((self.priors.low + self.priors.high) / 2)
-        exact = self._through(middle.maps)
+        exact = self.through(middle.maps)
         error = np.mean((self(middle).maps - exact) ** 2, axis=0)
         return bool(np.median(error / (exact.var(axis=0) + 1e-30)) < TOLERATED_CURVATURE**2)
 
     @torch.no_grad()
-    def _through(self, maps: Array) -> Array:
+    def through(self, maps: Array) -> Array:
+        """The stage's outputs for `(sample, channel × field, cell)`."""
         return np.ascontiguousarray(self.stage(torch.as_tensor(maps, device=self.device)).cpu())

@@ -23,7 +23,7 @@ class Spool:
         waiting: list[Samples] = []
         for part in parts:
             waiting.append(part)
-            if sum(item.maps.nbytes for item in waiting) >= CHUNK_BYTES:
+            if sum(map(_size, waiting)) >= CHUNK_BYTES:
                 self._append(Samples.join(waiting))
                 waiting = []
         if waiting:
@@ -52,3 +52,7 @@ class Spool:
                     f"The scratch file in {tempfile.gettempdir()} cannot grow ({error}): "
                     "set TMPDIR to a larger disk."
                 ) from None
+
+
+def _size(samples: Samples) -> int:
+    return int((samples.maps if samples.products is None else samples.products).nbytes)

@@ -1,7 +1,7 @@
 """From chunks on disk to batches, with a few chunks in memory whatever the data's size."""
 
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import count
 
@@ -16,7 +16,11 @@ from cmbforge.simulations.threads import map_in_threads
 Batch = tuple[Array, Array]
 """Inputs and their parameters."""
 
+Mix = Callable[[Samples, np.random.Generator], Samples]
+"""Gives the same skies at fresh values of the parameters."""
+
 WINDOW_CHUNKS = 4  # shuffled together
+ADAPT_MAPS, ADAPT_VALUES = 1000, 25_000_000  # whichever is fewer
 
 
 def even_split(total: int, parts: int) -> Array:
@@ -79,23 +83,31 @@ def first_samples(chunks: Chunks, limit: int) -> Iterator[Samples]:
         limit -= size
 
 
+def maps_to_adapt(chunks: Chunks) -> Array:
+    """The first maps, as many as a network needs to set up what does not learn."""
+    count = min(ADAPT_MAPS, max(8, ADAPT_VALUES // chunks.read(0).maps[0].size))
+    return np.concatenate([chunk.maps for chunk in first_samples(chunks, count)])
+
+
 def shuffled_windows(
     chunks: Chunks,
     priors: Priors,
     seed: Sequence[int],
     first_epoch: int,
     symmetries: Sequence[Symmetry] = (),
+    mix: Mix | None = None,
 ) -> Iterator[Batch]:
     """Epoch after epoch of the samples, chunks in random order and shuffled a few together.
 
-    Samples that have a response get a fresh value of their parameter in each epoch, and each
-    map is moved by one of the `symmetries`.
+    Samples that have a response, or a `mix`, get fresh values of their parameters in each epoch.
+    Each map is moved by one of the `symmetries`.
     """
     for epoch in count(first_epoch):
         rng = np.random.default_rng([*seed, epoch])
         order = rng.permutation(len(chunks.sizes)).tolist()
         for start in range(0, len(order), WINDOW_CHUNKS):
-            window = Samples.join([chunks.read(i) for i in order[start : start + WINDOW_CHUNKS]])
+            read = map(chunks.read, order[start : start + WINDOW_CHUNKS])
+            window = Samples.join([mix(each, rng) if mix else each for each in read])
             window = window[rng.permutation(len(window.maps))]
             if window.response is not None:
                 window = window.at(priors.draw(len(window.maps), rng=rng))

@@ -48,6 +48,14 @@ class Weighted(Protocol):
         """What `forward` gives for `maps`, without weighting them again."""
 
 
+class SummaryPlan(NamedTuple):
+    """The size and the cost of one map's summary."""
+
+    length: int
+    seconds: float
+    """Roughly, on one core."""
+
+
 @runtime_checkable
 class Summarising(Protocol):
     """A `Staged` and `Weighted` network whose stages are set up apart.
@@ -60,8 +68,8 @@ class Summarising(Protocol):
     is_quadratic: bool
     """Whether each number in a summary is a quadratic form in the map."""
 
-    def summary_length(self, survey: Survey) -> int:
-        """How many numbers a summary will have."""
+    def plan(self, survey: Survey) -> SummaryPlan:
+        """What the summaries will be like, found with no map."""
 
     def adapt_fixed(self, survey: Survey, maps: Tensor) -> dict[str, Tensor]:
         """Set up the first stage, and give its part of the state dict."""

@@ -17,7 +17,7 @@ from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.weighting.wiener import working_bytes
-from cmbforge.training.networks import SearchHints
+from cmbforge.training.networks import SearchHints, SummaryPlan
 from cmbforge.training.networks.harmonic.dense import DenseWeighting, suits_dense
 from cmbforge.training.networks.harmonic.inpainting import InpaintingWeighting
 from cmbforge.training.networks.harmonic.iterative import IterativeWeighting
@@ -26,12 +26,12 @@ from cmbforge.training.networks.harmonic.perceptron import Perceptron
 from cmbforge.training.networks.harmonic.pixels import PixelBranch, ScaledMaps
 from cmbforge.training.networks.harmonic.second_order import CrossSpectra, SecondOrder
 from cmbforge.training.networks.harmonic.third_order import Bispectra, ThirdOrder
-from cmbforge.training.networks.harmonic.typical import typical_spectra
 from cmbforge.training.networks.harmonic.weighting import Weighting
 from cmbforge.training.networks.harmonic.whitening import Whitening
 
 ADAPT_BATCH_CELLS = 2**20
 BISPECTRA_TO_ADAPT = 64  # they are dear, and only their overall size is needed
+SECONDS_PER_TRIANGLE_MODE = 1e-9
 FIXED = ("weighting.", "whitening.", "sums.", "leftover.", "scaled_maps.")
 
 
@@ -183,14 +183,16 @@ class Harmonic(nn.Module):
         batches = summaries.split(self._batch(summaries))
         self.head.adapt(torch.cat([self.learned[0](batch) for batch in batches]))
 
-    def summary_length(self, survey: Survey) -> int:
-        """As `Summarising.summary_length`."""
-        count = self.weightings or 1
-        if survey.spectra is not None:
-            count = len(typical_spectra(survey.spectra, self.weightings or survey.is_even or None))
-        second = self.sums.second and count * len(self.sums.second.pairs) * (self.lmax + 1)
-        third = self.filters.third and self.filters.third.input_count
-        return int(second or 0) + int(third or 0) + self.filters.passed
+    def plan(self, survey: Survey) -> SummaryPlan:
+        """As `Summarising.plan`."""
+        count, seconds = self.weighting.plan(survey, self.weightings)
+        length = self.filters.passed
+        if second := self.sums.second:
+            length += count * len(second.pairs) * (self.lmax + 1)
+        if third := self.filters.third:
+            length += third.input_count
+            seconds += SECONDS_PER_TRIANGLE_MODE * third.input_count * (self.lmax + 1) ** 2
+        return SummaryPlan(length, seconds)
 
     @torch.no_grad()
     def _adapt_fixed(self, survey: Survey, maps: Tensor) -> Tensor:

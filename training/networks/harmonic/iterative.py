@@ -14,6 +14,8 @@ from cmbforge.simulations.weighting.wiener import WienerFilter, batch_size
 from cmbforge.training.networks.harmonic.typical import typical_spectra
 from cmbforge.training.networks.harmonic.weighting import Weighting
 
+EVEN_STEPS = 5  # what a whole sky of even depth usually takes
+
 
 class IterativeWeighting(Weighting):
     """A `WienerFilter` for each typical spectrum. `steps` may be left to the filter.
@@ -64,6 +66,11 @@ class IterativeWeighting(Weighting):
         weights, covariance = self.cell_weights.cpu().numpy(), spectra.diag_embed().double().cpu()
         known = None if schedule is None else schedule[schedule[:, 0] != 0].cpu().numpy()
         return WienerFilter(self.fields, weights, covariance.numpy(), self.steps, schedule=known)
+
+    def _seconds(self, survey: Survey) -> float:
+        flat = np.ones((len(self.cell_weights), self.lmax + 1)) if survey.spectra is None else None
+        steps = self.steps or (EVEN_STEPS if survey.is_even else None)
+        return survey.filter(self.fields, flat, lmax=self.lmax, steps=steps).seconds
 
     def _synthesise(self, coefficients: Tensor) -> Tensor:
         maps = synthesise(coefficients.detach().cpu().numpy(), self.nside)

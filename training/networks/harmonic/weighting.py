@@ -9,8 +9,10 @@ from cmbforge.simulations.conventions import Fields, cell_count
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.least_squares import refine
 from cmbforge.training.layers.transform import SphericalTransform
+from cmbforge.training.networks.harmonic.typical import typical_spectra
 
 JACOBI_STEPS = 2
+SECONDS_PER_VALUE = 3e-8
 
 
 class Weighting(nn.Module, ABC):
@@ -31,6 +33,18 @@ class Weighting(nn.Module, ABC):
     @abstractmethod
     def adapt(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
         """Set it up for a survey and a sample of its maps. `weightings` may be left to it."""
+
+    def plan(self, survey: Survey, weightings: int | None) -> tuple[int, float]:
+        """How many weightings `adapt` will make, and roughly their core-seconds for a map."""
+        count = weightings or 1
+        if survey.spectra is not None:
+            count = len(
+                typical_spectra(survey.spectra, weightings or (1 if survey.is_even else None))
+            )
+        return count, count * self._seconds(survey)
+
+    def _seconds(self, survey: Survey) -> float:
+        return SECONDS_PER_VALUE * self.cell_weights.numel()
 
     def unexplained_power(self, maps: Tensor, weighted: Tensor) -> Tensor:
         """The weighted mean square that the first weighting leaves, `(batch, channel × field)`."""
