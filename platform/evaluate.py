@@ -36,10 +36,11 @@ from cmbforge.platform.models.standing import (
     write_standing,
 )
 from cmbforge.platform.models.trained import Model, load_model
+from cmbforge.platform.reports.advice import advice
 from cmbforge.platform.reports.class_view import ClassView
 from cmbforge.platform.reports.page import render_report
 from cmbforge.platform.reports.parameter_view import ParameterView
-from cmbforge.platform.reports.score_tables import Metrics, Table
+from cmbforge.platform.reports.score_tables import Metrics, Table, remarks
 from cmbforge.platform.reports.views import OutcomeView
 from cmbforge.platform.runs.folder import TRAINED_SECTIONS, RunFolder
 from cmbforge.platform.runtime.progress import progress
@@ -80,7 +81,7 @@ class Result:
         return self.folder / "report.html"
 
     def _repr_html_(self) -> str:
-        return self.table.html(self.verdict, *self.metrics["notes"], f"Report: {self.report}")
+        return self.table.html(self.verdict, *remarks(self.metrics), f"Report: {self.report}")
 
     def __repr__(self) -> str:
         return f"<Result: {self.verdict}. Report: {self.report}>"
@@ -152,13 +153,17 @@ def evaluate(
                 fault = fault or model.fault
             write_standing(folder.model, fault)
             write_memo(folder.model, sealed(memo, model.experiment, model.tables))
+        history = folder.read(folder.history, "epochs")["epochs"]
         metrics = evaluation.metrics() | {"miscalibration": miscalibration}
+        if isinstance(evaluation, Evaluation):
+            trained = model.experiment, model.estimator.network, history
+            metrics["advice"] = advice(evaluation, *trained) if is_own else None
         write_atomically(out / "metrics.json", json.dumps(metrics, indent=2).encode())
         search = Ledger.read(folder)
         report = render_report(
             view,
             title=folder.path.name,
-            history=folder.read(folder.history, "epochs")["epochs"],
+            history=history,
             experiment_yaml=experiment_yaml(experiment),
             notes=_notes(model, store),
             tables=[search.leaderboard()] if search else [],

@@ -58,7 +58,7 @@ def forecast(experiment: ExperimentSource) -> Forecast:
         InputError: If the experiment or one of its files has a mistake.
     """
     experiment = load_experiment(experiment)
-    bound = fisher_bound(build_simulator(experiment))
+    bound = fisher_bound(build_simulator(experiment), multipoles=experiment.multipoles)
     sigma: dict[str, float | None] = dict.fromkeys(experiment.sky.priors)
     sizes = store_bytes(experiment), _memory(experiment)
     if bound is None or not bound.has_figure:

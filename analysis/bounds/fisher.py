@@ -1,7 +1,7 @@
 """What a bound gives."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,8 +30,10 @@ class FisherBound:
     about each parameter. The leak test rests on it."""
     best_scores: dict[str, float] | None = None
     """The lowest `mae` and highest `r2` that the prior allows, where σ is the same all over it."""
-    profiles: Mapping[str, Array] = field(default_factory=dict)
-    """For a prior that spans decades: σ at even steps in the logarithm, from end to end."""
+    joint_errors: Callable[[], Array] | None = None
+    """Computes `least_errors` where σ changes over the prior, or the parameters are degenerate."""
+    multipoles: range | None = None
+    """Those that it reads, if it leaves out some of the sky's."""
 
     @property
     def has_figure(self) -> bool:
@@ -39,9 +41,10 @@ class FisherBound:
         return not np.isnan(list(self.sigma.values())).any()
 
     def least_errors(self, priors: Priors) -> Array:
-        """The lowest mean absolute error that it and each prior allow, `(parameter,)`."""
-        sigma: dict[str, float | Array] = {**self.sigma, **self.profiles}
-        return np.array([best_scores(sigma[name], priors[name])[0] for name in priors])
+        """The mean absolute error that it and the priors allow, `(parameter,)`."""
+        if self.joint_errors:
+            return self.joint_errors()
+        return np.array([best_scores(self.sigma[name], priors[name])[0] for name in priors])
 
 
 def without_figure(priors: Priors, reason: str, ceiling: Array) -> FisherBound:
@@ -55,6 +58,11 @@ def uncounted_aliasing(instrument: Instrument) -> str:
         f"the multipoles from {3 * instrument.nside} to {instrument.lmax} alias on the grid in a "
         "way that cannot be counted: raise sky.nside, or set sky.lmax below 3 nside"
     )
+
+
+def span(multipoles: range) -> str:
+    """A range of multipoles, as a `method` names it."""
+    return f"from ℓ = {multipoles.start} to {multipoles.stop - 1}"
 
 
 def describe(source: str, approximations: list[str], nuisances: list[str]) -> str:

@@ -9,12 +9,13 @@ from cmbforge.analysis.bounds.fisher import (
     NOT_RIGID,
     FisherBound,
     describe,
+    span,
     uncounted_aliasing,
     without_figure,
 )
 from cmbforge.analysis.bounds.least_error import best_scores
 from cmbforge.analysis.bounds.van_trees import tapered_mean
-from cmbforge.analysis.gaussian.full_sky import FullSky, is_isotropic, mean_noise
+from cmbforge.analysis.gaussian.full_sky import FullSky, among, is_isotropic, mean_noise
 from cmbforge.analysis.gaussian.nuisances import (
     at_best,
     at_centre,
@@ -44,9 +45,12 @@ class FnlBound:
         """To a sky that `HasBispectrum`, of which f_NL alone is estimated."""
         return isinstance(simulator.sky, HasBispectrum) and simulator.priors.names == ["fnl"]
 
-    def __init__(self, simulator: Simulator) -> None:
+    def __init__(self, simulator: Simulator, multipoles: range) -> None:
         assert isinstance(simulator.sky, HasBispectrum)
         self.simulator, self.tables = simulator, simulator.sky.bispectrum()
+        resolved = range(2, min(self.tables.lmax + 1, 3 * simulator.instrument.nside))
+        read = range(max(multipoles.start, 2), min(multipoles.stop, resolved.stop))
+        self.read = None if read == resolved else read
 
     def compute(self) -> FisherBound:
         """The limit, and how it was found."""
@@ -71,13 +75,16 @@ class FnlBound:
             # A multipole that keeps a share of its modes counts as if it had that much more noise.
             share, power = self._share_of_modes(), np.einsum("lff->fl", tables.spectra)
             noise = (power + noise[: len(power)]) / share[: len(power)] - power
-            whole_sky = fnl_fisher_sigma(tables, None, noise)
             approximations.append("with the modes that templates take spread over m")
+        if given.foregrounds or self.read:
+            whole_sky = fnl_fisher_sigma(tables, 1.0 * among(self.read, tables.lmax), noise)
         sigma = float(whole_sky / np.sqrt(given.mask.mean()))
-        source = f"the bispectrum up to ℓ = {tables.lmax}, at f_NL = 0"
+        reach = span(self.read) if self.read else f"up to ℓ = {tables.lmax}"
+        source = f"the bispectrum {reach}, at f_NL = 0"
         mae, r2 = best_scores(sigma, priors["fnl"])
         method = describe(source, approximations, nuisance_titles(self.simulator))
-        return FisherBound({"fnl": sigma}, method, ceiling, {"mae": mae, "r2": r2})
+        scores = {"mae": mae, "r2": r2}
+        return FisherBound({"fnl": sigma}, method, ceiling, scores, multipoles=self.read)
 
     def _aliasing_matters(self, noise: Array) -> bool:
         """Aliased multipoles are noise to the others, yet still carry the squeezed triangles."""

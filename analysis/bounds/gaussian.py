@@ -1,6 +1,9 @@
 """The Fisher bound of a sky that its spectra describe in full."""
 
+from collections.abc import MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,13 +12,16 @@ from cmbforge.analysis.bounds.fisher import (
     FisherBound,
     describe,
     marginal_sigma,
+    span,
     uncounted_aliasing,
     without_figure,
 )
+from cmbforge.analysis.bounds.joint_errors import FAINTEST, errors_over_prior
 from cmbforge.analysis.bounds.van_trees import tapered_mean
 from cmbforge.analysis.gaussian.aliasing import aliases_evenly, is_aliased
-from cmbforge.analysis.gaussian.full_sky import FullSky, is_isotropic
+from cmbforge.analysis.gaussian.full_sky import FullSky, among, is_isotropic
 from cmbforge.analysis.gaussian.model import GaussianModel
+from cmbforge.analysis.gaussian.monte_carlo import SETTLED, Measured, MonteCarloFisher, is_sketched
 from cmbforge.analysis.gaussian.nuisances import (
     FACTORS,
     at_best,
@@ -24,23 +30,32 @@ from cmbforge.analysis.gaussian.nuisances import (
     nuisance_titles,
     uncertain_factors,
 )
-from cmbforge.analysis.gaussian.spectral_information import spectral_information
+from cmbforge.analysis.gaussian.sky_spectra import marginalised
+from cmbforge.analysis.gaussian.spectral_information import joint_information
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.noise.white import WhiteNoise
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
+from cmbforge.simulations.threads import Spread
 
 SLIGHT_ALIASING = 1.1  # the factor by which it widens σ
-PROFILE = np.linspace(0.001, 0.999, 9)  # fractions of a logarithmic prior
+MEMO = [f"bound_{name}" for name in Measured._fields]
 
 
 @dataclass(frozen=True)
 class GaussianBound:
-    """From the pixel covariance if there is one, and otherwise from the spectra."""
+    """From the pixel covariance, by Monte Carlo where that is too large, or from the spectra.
+
+    Its Fisher matrices are those of the sky's unknowns, with the instrument's summed out.
+    """
 
     simulator: Simulator
     gaussian: GaussianModel
+    multipoles: range
+    spread: Spread
+    memo: MutableMapping[str, Array]
 
     @classmethod
     def applies(cls, simulator: Simulator) -> bool:
@@ -50,55 +65,110 @@ class GaussianBound:
     def compute(self) -> FisherBound:
         """The limit, and how it was found."""
         priors, instrument = self.simulator.priors, self.simulator.instrument
-        ceiling, approximations = self._ceiling(), []
-        if not has_rigid_foregrounds(instrument):
-            return without_figure(priors, NOT_RIGID, ceiling)
-        if self.gaussian.has_pixels:
-            source, spectra = "the pixel covariance", self.gaussian.spectra
-            information = self.gaussian.pixels.information(spectra.priors.centre)
-            sigma = self._sigma(spectra.without_nuisances(information))
-            if held := [f for f in uncertain_factors(instrument) if f not in spectra.factors]:
-                known, unknown = map(self._from_spectra, [self.gaussian.holding(held), instrument])
-                added = unknown**2 - np.where(np.isfinite(known), known, 0) ** 2
-                sigma = np.sqrt(sigma**2 + added.clip(0))
-                titles = " and ".join(FACTORS[factor] for factor in held)
-                approximations.append(f"with the cost of {titles} taken from the spectra")
-        else:
-            source = f"the full-sky spectra up to ℓ = {instrument.lmax}"
-            sigma = self._from_spectra(instrument)
-            if not is_isotropic(instrument):
-                approximations.append("with even noise and scaled by f_sky")
-            if is_aliased(instrument):
-                if not self._aliasing_averages(sigma):
-                    return without_figure(priors, uncounted_aliasing(instrument), ceiling)
-                approximations.append("with the aliased power spread evenly over the sky")
+        ceiling = self._ceiling()
+        try:
+            if not has_rigid_foregrounds(instrument):
+                raise Withheld(NOT_RIGID)
+            information, source, approximations = self._information()
+        except Withheld as reason:
+            return without_figure(priors, str(reason), ceiling)
         if not has_gaussian_noise(instrument):
             approximations.append("with the noise taken as uncorrelated")
-        method = describe(source, approximations, nuisance_titles(self.simulator))
-        figures = dict(zip(priors, sigma.tolist(), strict=True))
-        return FisherBound(figures, method, ceiling, profiles=self._profiles(sigma))
+        cheap = FullSky(self.gaussian.sky, self._clean, least_squares=False)
+        return FisherBound(
+            dict(zip(priors, self._sigma(information).tolist(), strict=True)),
+            describe(source, approximations, nuisance_titles(self.simulator)),
+            ceiling,
+            joint_errors=partial(errors_over_prior, cheap, information, self._read),
+            multipoles=self._read,
+        )
+
+    @property
+    def _clean(self) -> Instrument:
+        """With no nuisances."""
+        return replace(self.gaussian.instrument, foregrounds=())
+
+    @cached_property
+    def _read(self) -> range | None:
+        """`multipoles`, or None if they leave out nothing that the grid resolves."""
+        power = self.gaussian.sky.mean_power[: 3 * self.gaussian.instrument.nside]
+        if not power[~among(self.multipoles, len(power) - 1)].any():
+            return None
+        return range(self.multipoles.start, min(self.multipoles.stop, len(power)))
+
+    def _information(self) -> tuple[Array, str, list[str]]:
+        """The Fisher matrix, its source, and what is approximate in it."""
+        if self._read is None and self.gaussian.has_pixels:
+            return self._by_pixels()
+        if not is_isotropic(self.gaussian.instrument):
+            with suppress(Withheld):
+                return self._by_monte_carlo()
+        return self._by_spectra()
+
+    def _by_pixels(self) -> tuple[Array, str, list[str]]:
+        spectra, instrument = self.gaussian.spectra, self.simulator.instrument
+        joint = self.gaussian.pixels.information(spectra.priors.centre)
+        information = marginalised(joint, spectra.cube.information[len(self.gaussian.sky.priors) :])
+        held = [f for f in uncertain_factors(instrument) if f not in spectra.factors]
+        titles = [FACTORS[factor] for factor in held]
+        information, costs = self._corrected(information, self.gaussian.holding(held), titles)
+        return information, "the pixel covariance", costs
+
+    def _by_monte_carlo(self) -> tuple[Array, str, list[str]]:
+        given, clean = self.simulator.instrument, self._clean
+        if MEMO[0] not in self.memo:
+            measured = MonteCarloFisher(self.gaussian.sky, clean, self._read).measure(self.spread)
+            self.memo.update(zip(MEMO, map(np.asarray, measured), strict=True))
+        information, error, drift = (self.memo[name] for name in MEMO)
+        titles = ["the foregrounds"] * bool(given.foregrounds)
+        titles += [FACTORS[factor] for factor in uncertain_factors(given)]
+        information, approximations = self._corrected(information, clean, titles)
+        if not is_sketched(clean):
+            approximations.append("with the nearest sum of white and isotropic noise")
+        if drift > SETTLED:
+            approximations.append(f"with a filter whose last steps still moved σ by {drift:.1%}")
+        reach = f" {span(self._read)}" if self._read else ""
+        source = f"the pixel covariance{reach}, by Monte Carlo to {max(error, 0.001):.1%}"
+        return information, source, approximations
+
+    def _by_spectra(self) -> tuple[Array, str, list[str]]:
+        instrument = self.simulator.instrument
+        information = self._from_spectra(instrument)
+        approximations = [] if is_isotropic(instrument) else ["with even noise and scaled by f_sky"]
+        if is_aliased(instrument):
+            if not self._aliasing_averages(self._sigma(information)):
+                raise Withheld(uncounted_aliasing(instrument))
+            approximations.append("with the aliased power spread evenly over the sky")
+        reach = span(self._read) if self._read else f"up to ℓ = {instrument.lmax}"
+        return information, f"the full-sky spectra {reach}", approximations
+
+    def _corrected(
+        self, information: Array, known: Instrument, titles: list[str]
+    ) -> tuple[Array, list[str]]:
+        """Add to the covariance what the spectra say it costs not to know the nuisances `titles`,
+        which the instrument `known` lacks. The second result says so.
+        """
+        if not titles:
+            return information, []
+        floor = np.diag(FAINTEST * self.gaussian.sky.cube.information)
+        without, with_them = (
+            np.linalg.inv(self._from_spectra(each) + floor)
+            for each in (known, self.simulator.instrument)
+        )
+        widening = np.eye(len(floor)) + (with_them - without) @ information
+        phrase = f"with the cost of {' and '.join(titles)} taken from the spectra"
+        return information @ np.linalg.inv(widening), [phrase]
 
     def _sigma(self, information: Array) -> Array:
         """Of each estimated parameter, with the priors of the others, where those are not flat."""
+        information = self.gaussian.sky.without_nuisances(information)
         cube, count = self.gaussian.sky.cube, len(information)
         priors = np.where(cube.is_flat, 0, cube.information)[:count]
         others = priors * (1 - np.eye(count))
         return np.array([marginal_sigma(information + np.diag(others[n]))[n] for n in range(count)])
 
-    def _from_spectra(self, instrument: Instrument, point: Array | None = None) -> Array:
-        return self._sigma(spectral_information(self.gaussian.sky, instrument, point))
-
-    def _profiles(self, sigma: Array) -> dict[str, Array]:
-        """Along each logarithmic prior: σ at the centre, scaled as that from the spectra is."""
-        sky, instrument, profiles = self.gaussian.sky, self.simulator.instrument, {}
-        for axis, (name, prior) in enumerate(sky.estimated.items()):
-            if prior.logarithmic and np.isfinite(sigma[axis]):
-                points = np.tile(sky.priors.centre, (len(PROFILE) + 1, 1))
-                points[1:, axis] = sky.cube.points(PROFILE[:, None])[:, axis]
-                along = np.array([self._from_spectra(instrument, at)[axis] for at in points])
-                if np.isfinite(along[0]):
-                    profiles[name] = sigma[axis] * along[1:] / along[0]
-        return profiles
+    def _from_spectra(self, instrument: Instrument) -> Array:
+        return marginalised(*joint_information(self.gaussian.sky, instrument, self._read))
 
     def _aliasing_averages(self, sigma: Array) -> bool:
         """Whether `sigma`, which counts the aliased power by its mean, can be believed."""
@@ -107,7 +177,7 @@ class GaussianBound:
             return True
         resolved = np.arange(instrument.lmax + 1) < 3 * instrument.nside
         channels = tuple(replace(c, transfer=c.transfer * resolved) for c in instrument.channels)
-        unaliased = self._from_spectra(replace(instrument, channels=channels))
+        unaliased = self._sigma(self._from_spectra(replace(instrument, channels=channels)))
         return bool(np.all(sigma <= SLIGHT_ALIASING * unaliased))
 
     def _ceiling(self) -> Array:

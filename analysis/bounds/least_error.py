@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmbforge.analysis.unit_cube import CENTRES, EDGES, UnitCube
+from cmbforge.analysis.unit_cube import EDGES, UnitCube
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Prior, Priors
@@ -12,28 +12,25 @@ REACH = 6  # σ
 STEPS = 400
 
 
-def best_scores(sigma: float | Array, prior: Prior) -> tuple[float, float]:
+def best_scores(sigma: float, prior: Prior) -> tuple[float, float]:
     """The lowest mean absolute error and the highest R² of any estimator, over a prior.
 
-    All that the maps say is taken to be one measurement of t = ∫ dθ / σ, with a Gaussian error
+    All that the maps say is taken to be one measurement of t = θ / σ, with a Gaussian error
     of 1. The median of the posterior then gives the first score, and its mean the second.
 
     Args:
-        sigma: The Fisher σ. It is one number, or its values at even steps from one end of the
-            prior to the other, which for a `Prior.logarithmic` are steps in the logarithm.
+        sigma: The Fisher σ.
         prior: Of the parameter.
 
     Raises:
         InputError: If σ or the prior has no width.
     """
-    sigmas, (low, high) = np.atleast_1d(sigma).astype(float), prior.bounds
-    if not (np.all(sigmas > 0) and low < high):
+    low, high = prior.bounds
+    if not (sigma > 0 and low < high):
         raise InputError(f"No scores for σ = {sigma} in [{low:g}, {high:g}]: both need a width.")
     cube = UnitCube(Priors({"parameter": prior}))
     values, shares = cube.points(EDGES[:, None])[:, 0], cube.shares[0]
-    logarithms = np.log(sigmas.clip(max=WIDEST * (high - low)))
-    local = np.exp(np.interp(CENTRES, np.linspace(0, 1, len(sigmas)), logarithms))
-    scale = np.r_[0, np.cumsum(np.diff(values) / local)]
+    scale = (values - values[0]) / min(sigma, WIDEST * (high - low))
 
     # Each possible measurement has a row of cells, which spans its posterior.
     seen = _measurements(scale, shares)

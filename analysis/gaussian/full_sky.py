@@ -73,6 +73,12 @@ def observed_multipoles(instrument: Instrument, lmax: int) -> Array:
     return observed
 
 
+def among(read: range | None, lmax: int) -> Array:
+    """Whether each multipole is in a range, `(ℓ,)`. None stands for all."""
+    ell = np.arange(lmax + 1)
+    return ell >= 0 if read is None else (read.start <= ell) & (ell < read.stop)
+
+
 def is_isotropic(instrument: Instrument) -> bool:
     """Whether the instrument sees the whole sky, and equally well in every direction."""
     return bool(instrument.mask.all()) and instrument.even_noise
@@ -194,11 +200,15 @@ class FullSky:
         cleaned: Array = self.average(coefficients - np.tensordot(amplitudes, spread, 1))
         return cleaned
 
-    def information(self, point: Array) -> Array:
-        """The Fisher matrix at one point, `(parameter, parameter)`, with the foregrounds known."""
+    def information(self, point: Array, read: range | None = None) -> Array:
+        """The Fisher matrix at one point, `(parameter, parameter)`, with the foregrounds known.
+
+        It is that of the multipoles `read`, by default all.
+        """
         precision, _ = invert(self.covariance(point))
         change = precision @ self.slopes(point)
-        matrix: Array = np.einsum("l,alij,blji->ab", self.modes / 2, change, change)
+        modes = self.modes * among(read, self.lmax)
+        matrix: Array = np.einsum("l,alij,blji->ab", modes / 2, change, change)
         if self.spare:
             matrix += self.spare.information(self.spectra, point)
         return matrix

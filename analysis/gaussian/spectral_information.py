@@ -3,7 +3,7 @@
 import numpy as np
 
 from cmbforge.analysis.gaussian.aliasing import sampled_spectra
-from cmbforge.analysis.gaussian.full_sky import AUDIBLE, noise_levels, observed_multipoles
+from cmbforge.analysis.gaussian.full_sky import AUDIBLE, among, noise_levels, observed_multipoles
 from cmbforge.analysis.gaussian.nuisances import at_centre, silent, templates, varying
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra, marginalised
 from cmbforge.analysis.unit_cube import UnitCube
@@ -12,30 +12,30 @@ from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.sphere.transform import adjoint
 
 
-def spectral_information(
-    sky: SkySpectra, instrument: Instrument, point: Array | None = None
-) -> Array:
+def spectral_information(sky: SkySpectra, instrument: Instrument) -> Array:
     """The `joint_information` on the estimated parameters, with every nuisance summed out."""
-    joint, priors = joint_information(sky, instrument, point)
+    joint, priors = joint_information(sky, instrument)
     return sky.without_nuisances(marginalised(joint, priors))
 
 
 def joint_information(
-    sky: SkySpectra, instrument: Instrument, point: Array | None = None
+    sky: SkySpectra, instrument: Instrument, read: range | None = None
 ) -> tuple[Array, Array]:
     """The Fisher matrix of the sky's unknowns and then the channels' factors, and the inverse
-    variance of each factor's prior. It is at `point`, by default the centre of the prior.
+    variance of each factor's prior. It is at the centre of the prior, and of the multipoles
+    `read`, by default all.
 
     The sky is taken as whole and the noise as even, and the result is scaled by f_sky. Aliased
     multipoles add their mean power. The amplitudes of the templates are marginalised.
     """
-    point = sky.priors.centre if point is None else point
+    point = sky.priors.centre
     by_beam, by_noise, priors = _factor_slopes(instrument)
     instrument = at_centre(instrument)
     covariance, slopes, cell_slopes = _channel_spectra(sky, point, instrument, by_beam, by_noise)
     lmax = len(covariance) - 1
     mean, spread = _template_modes(instrument, lmax)
     observed = np.tile(observed_multipoles(instrument, lmax), len(instrument.channels))
+    observed &= among(read, lmax)[:, None]
 
     totals: list[Array] = []
     for ell, rows in enumerate(observed):
@@ -52,7 +52,8 @@ def joint_information(
     information = _without_amplitudes(*totals)
     # A map has more values than these modes. The rest hold white noise alone.
     spare = max(0, instrument.mask.size - (lmax + 1) ** 2)
-    information += spare * cell_slopes @ cell_slopes.T / 2
+    if read is None or read.stop > lmax:
+        information += spare * cell_slopes @ cell_slopes.T / 2
     return information * instrument.mask.mean(), priors
 
 

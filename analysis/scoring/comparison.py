@@ -1,7 +1,7 @@
 """The outcome of an evaluation: the scores of every estimator, a verdict, and the leak test."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from cmbforge.analysis.bounds.fisher import FisherBound
 from cmbforge.analysis.joint_coverage import joint_coverage
 from cmbforge.analysis.marginals import Estimates
+from cmbforge.analysis.scoring.distance import Distance, by_errors, by_scatter
 from cmbforge.analysis.scoring.examples import Example
 from cmbforge.analysis.scoring.leak import SIGNIFICANCE, beyond_bound, beyond_exact
 from cmbforge.analysis.scoring.nuisance_trends import Dependences, against_nuisances, trend_notes
@@ -83,6 +84,13 @@ class Evaluation:
         theirs = np.abs(self.scorecard(name).errors)
         return {p: ratio(ours[:, i], theirs[:, i]) for i, p in enumerate(self.priors.names)}
 
+    @cached_property
+    def distance(self) -> Distance | None:
+        """From the exact likelihood if that is a fair yardstick, and otherwise from the bound."""
+        if self.optimal in self.caveats or (self.bound and self.bound.multipoles):
+            return self._against_bound() or self._against_exact()
+        return self._against_exact() or self._against_bound()
+
     @property
     def verdict(self) -> str:
         """How far the network is from the best valid estimator or the bound, and its coverage.
@@ -149,6 +157,8 @@ class Evaluation:
             "fisher_sigma": self.bound and self.bound.sigma,
             "fisher_method": self.bound.method if self.bound and self.bound.has_figure else None,
             "best_possible": self.bound and self.bound.best_scores,
+            "over_limit": self.distance
+            and {name: flat({"ratio": score}) for name, score in self.distance.ratios.items()},
             "estimators": estimators,
             "network_ratio": {
                 name: {p: flat({"mae_ratio": score}) for p, score in self.ratios(name).items()}
@@ -186,33 +196,34 @@ class Evaluation:
         return not any(exact.coverage(0.95, column)[0] < min(least, 0.9) for column in columns)
 
     def _accuracy(self) -> str:
-        exact, bound = self._against_exact(), self._against_bound()
-        if found := (bound or exact) if self.optimal in self.caveats else (exact or bound):
-            return found
+        if self.distance:
+            return self.distance.phrase
         errors = np.abs(self.scorecard("network").errors).mean(axis=0)
         each = [f"{error:.3g} in {p}" for p, error in zip(self.priors.names, errors, strict=True)]
         return f"Mean absolute error {', '.join(each)}, with no known limit to compare it with"
 
-    def _against_exact(self) -> str | None:
+    def _against_exact(self) -> Distance | None:
         if not (best := self.optimal) or best in self.invalid or not self._covers(best):
             return None
-        factors = [factor for factor, _ in self.ratios(best).values()]
+        title = "approximate likelihood" if best in self.caveats else "exact likelihood"
+        return self._against(best, f"the {title}")
+
+    def _against(self, name: str, title: str) -> Distance | None:
+        """From a classical estimator, on the maps that it answered."""
+        ratios = self.ratios(name)
+        factors = [factor for factor, _ in ratios.values()]
         if not np.isfinite(factors).all():
             return None
-        title = "approximate likelihood" if best in self.caveats else "exact likelihood"
-        count = len(self.estimates[best].answered)
+        count = len(self.estimates[name].answered)
         scope = f" on {count:,} maps" if count < len(self.truth) else ""
-        return f"{max(factors):.2f}× the {title}{scope}"
+        return Distance(ratios, f"{max(factors):.2f}× {title}{scope}")
 
-    def _against_bound(self) -> str | None:
+    def _against_bound(self) -> Distance | None:
         if self.bound is None or not self.bound.has_figure:
             return None
-        title = f"{'approximate ' * self.bound.method.startswith('approximate')}Fisher bound"
         if self.at_centre:
-            factor = self.at_centre[0] / self.bound.sigma[self.priors.names[0]]
-            if not np.isfinite(factor):
-                return "The network does not respond to the parameter"
-            return f"Scatter over slope is {factor:.2f}× the {title}"
-        least = self.bound.least_errors(self.priors)
-        factor = np.max(np.abs(self.scorecard("network").errors).mean(axis=0) / least)
-        return f"{factor:.2f}× the error that the {title} and the prior allow"
+            return by_scatter(self.at_centre, self.bound)
+        found = by_errors(self.scorecard("network"), self.bound)
+        valid = [name for name in self.classical if name not in {self.optimal, *self.invalid}]
+        beside = filter(None, (self._against(name, f"that of {name}") for name in valid))
+        return found and replace(found, phrase=", ".join(d.phrase for d in [found, *beside]))

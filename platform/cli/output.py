@@ -40,9 +40,12 @@ def print_table(table: Table) -> None:
 
 
 def print_evaluation(result: Result) -> None:
-    """The scores in brief, the verdict, and where the report is."""
+    """The scores in brief, the verdict, any advice, and where the report is."""
     print_table(result.table)
-    print(f"\n{result.verdict}\nReport: {result.report}")
+    print(f"\n{result.verdict}")
+    if advice := result.metrics.get("advice"):
+        print(advice)
+    print(f"Report: {result.report}")
 
 
 def print_predictions(predictions: Iterable[Prediction], *, as_json: bool) -> bool:

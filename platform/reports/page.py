@@ -12,7 +12,7 @@ from cmbforge import __version__
 from cmbforge.analysis.figures.learning import loss_figure
 from cmbforge.analysis.figures.sky import map_figure, spectrum_figure
 from cmbforge.platform.reports.rendering import render
-from cmbforge.platform.reports.score_tables import Metrics, Table
+from cmbforge.platform.reports.score_tables import Metrics, Table, remarks
 from cmbforge.platform.reports.views import OutcomeView
 
 DOTS_PER_INCH = 130
@@ -54,7 +54,7 @@ def render_report(
         verdict=metrics["verdict"],
         failures=[metrics[check] for check in CHECKS if metrics.get(check)],
         tables=[*view.full_tables(metrics), *tables],
-        notes=[*notes, *metrics["notes"]],
+        notes=[*notes, *remarks(metrics)],
         pictures=list(_pictures(view, history)),
         experiment_yaml=experiment_yaml,
     )

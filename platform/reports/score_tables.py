@@ -62,6 +62,11 @@ class Table:
         return self.markdown()
 
 
+def remarks(metrics: Metrics) -> list[str]:
+    """The notes, after any advice."""
+    return [*filter(None, [metrics.get("advice")]), *metrics["notes"]]
+
+
 def brief_table(metrics: Metrics) -> Table:
     """A line for each parameter and estimator."""
     estimators = dict(metrics["estimators"])
@@ -128,6 +133,9 @@ def parameter_table(metrics: Metrics, parameter: str, prior: Prior) -> Table:
     caption = f"{prior}."
     if sigma := (metrics["fisher_sigma"] or {}).get(parameter):
         caption += f" Fisher σ at the centre: {sigma:.3g}, {metrics['fisher_method']}."
+    if metrics["over_limit"]:
+        over = _score(metrics["over_limit"][parameter], "ratio")
+        caption += f" The network's error over the verdict's limit: {over}."
     for name, ratios in metrics["network_ratio"].items():
         caption += (
             f" The network's MAE over that of {name}: {_score(ratios[parameter], 'mae_ratio')}."
