@@ -115,4 +115,4 @@ def _is_hopeless(shifts: dict[int, float], dimensions: int) -> bool:
         return False
     before = max(each for each in shifts if each <= count / 2)
     slope = np.log(shift / shifts[before]) / np.log(count / before)
-    return bool(shift * (MAX_RUNS / count) ** (2 * slope) > TOLERANCE / 2)
+    return not shift * (MAX_RUNS / count) ** (2 * slope) <= TOLERANCE / 2
