@@ -111,6 +111,30 @@ def likelihood(count, ours):
     return exact if ours else lambda: [plain.emcee_fit(m, RNG) for m in chunks[0]], len(numbers)
 
 
+def weighting(nside, fields, mask, count, ours):
+    """Twenty steps for each map, on a patch in both hemispheres or outside a Galactic cut."""
+    from cmbforge.simulations.instrument.survey import Survey
+    from cmbforge.simulations.sphere.masks import directions
+
+    x, y, z = directions(nside)
+    kept = {"patch": abs(0.5 * x + 0.3 * y + 0.81 * z) > 0.8, "cut": abs(z) > 0.25}[mask]
+    kept &= np.repeat(RNG.random(kept.size // 4) > 0.01, 4)
+    spectra = np.outer([1, 0.01][: len(fields)], 1 / (10 + np.arange(3 * nside)) ** 2)
+    wiener = Survey(kept, 0.01, spectra[None]).filter(fields, steps=20)
+    maps = RNG.standard_normal((count, len(fields), kept.size), np.float32)
+    if ours:
+        wiener(maps[:1])
+        return partial(wiener, maps), count
+    few = maps[: max(1, count // 8)]
+    return lambda: [plain.wiener(each, wiener.weights, spectra, 20) for each in few], len(few)
+
+
+def _weighting(nside, fields, mask, count):
+    sky = {"patch": "a fifth of the sky", "cut": "three quarters of the sky"}[mask]
+    title = f"weighting by 20 steps, {fields}, nside {nside}, {sky}"
+    return title, ("map", partial(weighting, nside, fields, mask, count))
+
+
 def _maps(nside, fields, count):
     title = f"`gaussian_maps`, {fields}, nside {nside}, {count:,} map{'s' * (count > 1)}"
     return title, ("map", partial(maps, nside, fields, count))
@@ -134,6 +158,11 @@ ROWS = dict(
         _maps(256, "QU", 200),
         _maps(16, "T", 1),
         _maps(256, "QU", 1),
+        _weighting(64, "QU", "patch", 64),
+        _weighting(64, "QU", "cut", 64),
+        _weighting(128, "T", "cut", 32),
+        _weighting(256, "QU", "patch", 8),
+        _weighting(256, "QU", "cut", 8),
         ("f_NL pairs, T, lmax 47", ("pair", partial(pairs, 47, 1000))),
         ("f_NL pairs, T, lmax 191", ("pair", partial(pairs, 191, 60))),
         ("f_NL pairs, T, lmax 191, against 25 `synfast` calls", ("pair", pair_against_maps)),

@@ -31,6 +31,34 @@ def gaussian_map(spectrum, nside, fields):
     return hp.reorder(maps[-len(fields) :], r2n=True)
 
 
+def wiener(maps, weights, spectra, steps):
+    """Conjugate gradients on ducc0, in single precision. The maps are taken to be in RING order."""
+    import ducc0
+
+    nside, lmax = hp.get_nside(maps), spectra.shape[1] - 1
+    grid = ducc0.healpix.Healpix_Base(nside, "RING").sht_info()
+    grid |= {"lmax": lmax, "spin": 2 * len(maps) - 2}
+    ell, m = hp.Alm.getlm(lmax)
+    root, twice = np.sqrt(spectra[:, ell], dtype=np.float32), np.where(m, 2, 1).astype(np.float32)
+    errors = 1 / (1 + root**2 * np.float32(weights.max() * maps.shape[1] / (4 * np.pi)))
+
+    def back(values):
+        return root * ducc0.sht.adjoint_synthesis(map=weights * values, **grid)
+
+    residual = back(maps)
+    solution, direction = np.zeros_like(residual), errors * residual
+    size = np.vdot(residual, twice * direction).real
+    for _ in range(steps):
+        change = direction + back(ducc0.sht.synthesis(alm=root * direction, **grid))
+        length = size / np.vdot(direction, twice * change).real
+        solution += length * direction
+        residual -= length * change
+        scaled = errors * residual
+        earlier, size = size, np.vdot(residual, twice * scaled).real
+        direction = scaled + size / earlier * direction
+    return root * solution
+
+
 def fnl_pair(roots, weights, nside, rng):
     """Elsner and Wandelt's method: Φ on each shell, squared on a grid of twice the nside."""
     import healpy as hp

@@ -29,6 +29,12 @@ BATCH_VALUES = 4_000_000
 OWN_WEIGHTING = "weighting/"  # before the names of its arrays
 
 
+def sample_sizes(values: int) -> tuple[int, int]:
+    """How many maps of so many values set the aspects up, and how many give their envelopes."""
+    examples = min(EXAMPLES, max(8, EXAMPLE_VALUES // values))
+    return examples, min(ENVELOPE_MAPS, max(64, ENVELOPE_VALUES // values))
+
+
 @dataclass(frozen=True)
 class Weigher:
     """The network's own weighting if it has one, as that costs nothing more. Otherwise a Wiener
@@ -84,12 +90,11 @@ class Inspector:
         and no noise with the maps that set the rest."""
         train, val = store.split("train"), store.split("val")
         values = estimator.design.channels * cell_count(estimator.design.nside)
-        total = min(ENVELOPE_MAPS, max(64, ENVELOPE_VALUES // values))
+        count, total = sample_sizes(values)
         total = min(total, sum(train.sizes) + sum(val.sizes))
         fitted = min(max(total // 3, 1), sum(train.sizes))
         from_val = min(total - fitted, sum(val.sizes))
-        count = min(fitted, EXAMPLES, max(4, EXAMPLE_VALUES // values))
-        examples = Samples.join(list(first_samples(train, count)))
+        examples = Samples.join(list(first_samples(train, min(count, fitted))))
 
         weigher = None if estimator.design.classes else Weigher.unadapted(estimator)
         if weigher and weigher.wiener:

@@ -21,6 +21,7 @@ from cmbforge.simulations.components import Components
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.samples import Samples
+from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.threads import Spread
 from cmbforge.training.data.fixed_stage import FixedStage
 from cmbforge.training.data.streams import maps_to_adapt
@@ -33,12 +34,12 @@ CPU = torch.device("cpu")
 
 
 def components_for(
-    experiment: Experiment, network: Summarising, tables: Tables, survey: Survey
+    experiment: Experiment, network: Summarising, simulator: Simulator, survey: Survey
 ) -> Components | None:
     """Those that simulated training skies are drawn in, where that pays."""
     if not network.is_quadratic or experiment.data.train > FEW_SKIES:
         return None
-    return Components.of(build_simulator(experiment, tables), survey)
+    return Components.of(simulator, survey)
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,8 @@ class SummarySource:
         components = None
         if self.stored is None:
             tables[EXAMPLE_MAPS] = maps.split("test").read(0).maps
-            if components := components_for(self.experiment, network, tables, survey):
+            simulator = build_simulator(self.experiment, tables)
+            if components := components_for(self.experiment, network, simulator, survey):
                 stage.keep(COMPONENTS, vars(components))
         summaries = {
             "key": self.key,

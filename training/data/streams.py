@@ -83,9 +83,14 @@ def first_samples(chunks: Chunks, limit: int) -> Iterator[Samples]:
         limit -= size
 
 
+def adapt_count(values: int) -> int:
+    """How many maps of so many values a network needs to set up what does not learn."""
+    return min(ADAPT_MAPS, max(8, ADAPT_VALUES // values))
+
+
 def maps_to_adapt(chunks: Chunks) -> Array:
-    """The first maps, as many as a network needs to set up what does not learn."""
-    count = min(ADAPT_MAPS, max(8, ADAPT_VALUES // chunks.read(0).maps[0].size))
+    """The first `adapt_count` maps."""
+    count = adapt_count(chunks.read(0).maps[0].size)
     return np.concatenate([chunk.maps for chunk in first_samples(chunks, count)])
 
 

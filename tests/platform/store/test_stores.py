@@ -367,3 +367,17 @@ def test_every_row_is_in_one_split_with_all_of_its_sky(repeats, shares):
     assert sorted(np.concatenate(list(rows.values()))) == list(range(len(skies)))
     assert sum(len(set(skies[split])) for split in rows.values()) == len(repeats)
     assert len(rows["train"]) >= 1 and len(rows["val"]) >= 1 and len(rows["test"]) >= 2
+
+
+def test_a_small_mask_takes_only_its_share_of_the_disk(tmp_path):
+    experiment = load_experiment(EXPERIMENT, ["sky.nside=16", "instrument.mask.fsky=0.1"])
+    store = simulate(experiment, tmp_path / "store")
+    on_disk = sum(file.stat().st_size for file in store.path.glob("train/maps/c/*/0/0"))
+    assert on_disk == pytest.approx(4 * 3500 * store.mask.sum(), rel=0.08)
+    first = store.split("train").read(0).maps
+    assert np.array_equal(first, build_simulator(experiment).simulate(1, "train", range(256)).maps)
+    assert np.array_equal(xarray.open_zarr(store.path, group="train").maps[:256], first)
+    chunk = store.path / "train/maps/c/0/0/0"
+    chunk.write_bytes(chunk.read_bytes()[:-9])
+    with pytest.raises(InputError, match="fails its checksum"):
+        store.split("train").read(0)
