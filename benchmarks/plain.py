@@ -34,6 +34,7 @@ def gaussian_map(spectrum, nside, fields):
 def wiener(maps, weights, spectra, steps):
     """Conjugate gradients on ducc0, in single precision. The maps are taken to be in RING order."""
     import ducc0
+    import healpy as hp
 
     nside, lmax = hp.get_nside(maps), spectra.shape[1] - 1
     grid = ducc0.healpix.Healpix_Base(nside, "RING").sht_info()

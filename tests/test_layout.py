@@ -64,7 +64,7 @@ from cmbforge.simulations.samples import ChunksInMemory, Samples
 from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
-from cmbforge.simulations.instrument.survey import Survey
+from cmbforge.training.data.survey import Survey
 
 rng = np.random.default_rng(0)
 for name, nside in [("nnhealpix", 4), ("harmonic", 4), ("harmonic", 32)]:

@@ -182,7 +182,7 @@ def predict(
 def forecast(
     experiment: opt.ExperimentName, overrides: opt.Overrides = None, as_json: opt.AsJson = False
 ) -> None:
-    """Give the information limit, and the disk and memory needed. Simulates nothing."""
+    """Give the information limit, and the disk, memory and time needed. Simulates nothing."""
     settings = _load(experiment, overrides)
     result = cmbforge.forecast(settings)
     if as_json:

@@ -20,8 +20,8 @@ Workers = Annotated[
     int | None,
     Option(
         min=1,
-        help="Simulation tasks at a time, and training workers. By default every core "
-        "simulates, and one worker (or one for each GPU) trains.",
+        help="Tasks at a time, and training workers. By default every core simulates and "
+        "evaluates, and one worker (or one for each GPU) trains.",
     ),
 ]
 Address = Annotated[

@@ -70,15 +70,14 @@ def print_predictions(predictions: Iterable[Prediction], *, as_json: bool) -> bo
 
 
 def print_forecast(forecast: Forecast) -> None:
-    """The bound on each parameter, and the disk and memory needed."""
+    """The bound on each parameter, and the disk, memory and time needed."""
     for name, sigma in forecast.fisher_sigma.items():
         print(f"σ({name}) ≥ {sigma:.4g}" if sigma else f"σ({name}): no bound is known")
     if forecast.withheld:
         print(f"There is no Fisher bound, as {forecast.withheld}.")
     elif forecast.fisher_method:
         print(f"Fisher bound at the centre of the prior, {forecast.fisher_method}")
-    print(f"Disk: {forecast.disk_bytes / 1e9:,.2f} GB")
-    print(f"Memory: roughly {forecast.memory_bytes / 1e9:,.1f} GB for each training worker")
+    print(*forecast.needs, sep="\n")
 
 
 def _lines(prediction: Prediction) -> Iterator[str]:

@@ -21,7 +21,7 @@ from cmbforge.simulations.conventions import SPLITS, Array, cell_count
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.samples import ChunksInMemory, Samples
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.training.data.streams import adapt_count
+from cmbforge.training.data.survey import adapt_count
 from cmbforge.training.loop import fit
 from cmbforge.training.networks import Summarising, SummaryPlan
 from cmbforge.training.recipe import Recipe
@@ -56,7 +56,9 @@ class Outlook:
     def seconds(self, bound_seconds: float) -> float:
         """On the clock, given how long the Fisher bound took."""
         experiment, cores = self.experiment, local_cores()
-        maps = [SplitLayout.of(experiment, name, experiment.sky.traits.is_linear) for name in SPLITS]
+        maps = [
+            SplitLayout.of(experiment, name, experiment.sky.traits.is_linear) for name in SPLITS
+        ]
         drawing, summary = drawing_seconds(maps[0]), self._plan.seconds if self._plan else 0.0
         examples, checked = sample_sizes(self._values)
         checked = min(checked, experiment.data.train + experiment.data.val)
@@ -123,7 +125,9 @@ class Outlook:
         """As much of `Record.summaries` as a layout needs."""
         components = None
         if self._network and self.experiment.data.keep == "summaries":
-            components = components_for(self.experiment, self._network, self.simulator, self._survey)
+            components = components_for(
+                self.experiment, self._network, self.simulator, self._survey
+            )
         return {
             "length": self._plan.length if self._plan else 0,
             "components": len(components.spectra) if components else 0,

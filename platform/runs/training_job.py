@@ -30,7 +30,7 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.instrument.symmetries import shared_symmetries
 from cmbforge.simulations.samples import AtFixedValues, Chunks
-from cmbforge.training.data.streams import maps_to_adapt
+from cmbforge.training.data.survey import maps_to_adapt
 from cmbforge.training.estimator import NeuralEstimator
 from cmbforge.training.history import History
 from cmbforge.training.loop import Diverged, fit, worker_rank

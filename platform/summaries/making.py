@@ -24,7 +24,7 @@ from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.threads import Spread
 from cmbforge.training.data.fixed_stage import FixedStage
-from cmbforge.training.data.streams import maps_to_adapt
+from cmbforge.training.data.survey import maps_to_adapt
 from cmbforge.training.estimator import NeuralEstimator
 from cmbforge.training.networks import Staged, Summarising
 from cmbforge.training.threads import torch_threads

@@ -20,7 +20,6 @@ Mix = Callable[[Samples, np.random.Generator], Samples]
 """Gives the same skies at fresh values of the parameters."""
 
 WINDOW_CHUNKS = 4  # shuffled together
-ADAPT_MAPS, ADAPT_VALUES = 1000, 25_000_000  # whichever is fewer
 
 
 def even_split(total: int, parts: int) -> Array:
@@ -81,17 +80,6 @@ def first_samples(chunks: Chunks, limit: int) -> Iterator[Samples]:
         if limit > 0:
             yield chunks.read(index)[:limit]
         limit -= size
-
-
-def adapt_count(values: int) -> int:
-    """How many maps of so many values a network needs to set up what does not learn."""
-    return min(ADAPT_MAPS, max(8, ADAPT_VALUES // values))
-
-
-def maps_to_adapt(chunks: Chunks) -> Array:
-    """The first `adapt_count` maps."""
-    count = adapt_count(chunks.read(0).maps[0].size)
-    return np.concatenate([chunk.maps for chunk in first_samples(chunks, count)])
 
 
 def shuffled_windows(
