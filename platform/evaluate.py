@@ -223,8 +223,8 @@ def _spreading(
         if classes and not modules:  # a notebook's, which no worker can import
             yield serially
         else:
-            without_tables = replace(store)
-            yield Spreader(workers, bool(classes), without_tables.require_visible)
+            check = replace(store).require_visible  # of a copy without the tables
+            yield Spreader(workers, bool(classes), check, store.experiment.sky.nside)
 
 
 def _compare(

@@ -84,7 +84,10 @@ def forecast(experiment: ExperimentSource) -> Forecast:
     check_network(experiment)
     with ray_session(py_modules=plugin_paths(experiment), lazy=True):
         simulator = build_simulator(experiment, map=map_work)
-        started, spread = time.perf_counter(), Spreader(None, bool(own_classes(experiment)))
+        started, spread = (
+            time.perf_counter(),
+            Spreader(None, bool(own_classes(experiment)), nside=experiment.sky.nside),
+        )
         bound = fisher_bound(simulator, multipoles=experiment.multipoles, spread=spread)
     outlook = Outlook(experiment, simulator)
     seconds = outlook.seconds(time.perf_counter() - started)

@@ -70,7 +70,7 @@ def _write_summaries(source: _Simulation, out: Location, *, workers: int | None)
     if (key := summary_key(experiment)) is None:
         note(f"This {experiment.model.name} network has no summaries, so the store keeps the maps.")
         return write_store(source, out, workers=workers)
-    spread = Spreader(workers, bool(own_classes(experiment)))
+    spread = Spreader(workers, bool(own_classes(experiment)), nside=experiment.sky.nside)
     with torch_threads(1):
         return write_store(SummarySource(experiment, key, source, spread), out, workers=workers)
 

@@ -12,6 +12,7 @@ from cmbforge.platform.runtime.session import ray_session
 from cmbforge.simulations.threads import map_in_threads
 
 MOST_THREADS = 4  # a chunk takes hundreds of short calls, each under Python's own lock
+SHARED_NSIDE = 256  # from here a small machine saves gigabytes if threads share the filter's tables
 RAY_START_SECONDS = 6.0
 LONGEST_SECONDS = 60.0  # a longer job hardly notices Ray's start, and gains its retries
 
@@ -21,6 +22,7 @@ def map_work[Item, Result](
     items: Iterable[Item],
     *,
     core_seconds: float = math.inf,
+    nside: int = 0,
     workers: int | None = None,
     folder: UPath | None = None,
 ) -> Iterator[Result]:
@@ -31,11 +33,12 @@ def map_work[Item, Result](
         items: They are taken as there is room for them, and results come in their order.
         core_seconds: About how long one core would take over the whole job. If that is not
             known, it goes to Ray, so `function` need not be safe in threads.
+        nside: That of the maps, if `function` weights them.
         workers: The most calls at a time. Giving it asks for Ray.
         folder: One that every node must see.
     """
     with ray_session(workers=workers, lazy=True):
-        if goes_to_ray(core_seconds):
+        if goes_to_ray(core_seconds, nside):
             from cmbforge.platform.runtime import tasks
 
             if folder is not None:
@@ -56,10 +59,12 @@ def map_here[Item, Result](
         yield from map_in_threads(function, source, threads)
 
 
-def goes_to_ray(core_seconds: float) -> bool:
+def goes_to_ray(core_seconds: float, nside: int = 0) -> bool:
     """Whether `map_work` would give Ray a job of that size, in the present session."""
+    cores = local_cores()
+    shares_tables = nside >= SHARED_NSIDE and cores <= MOST_THREADS and core_seconds < math.inf
     with ray_session(lazy=True) as session:
-        return session.wants_ray or is_long(core_seconds, local_cores())
+        return session.wants_ray or (is_long(core_seconds, cores) and not shares_tables)
 
 
 def is_long(core_seconds: float, cores: int) -> bool:

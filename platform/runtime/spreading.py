@@ -19,17 +19,21 @@ class Spreader:
         workers: The most of Ray's tasks at a time.
         has_own_code: Whether a function may run the user's classes, and so in one thread only.
         check: It is called on a worker before each item, and may raise `InputError`.
+        nside: As for `map_work`.
     """
 
     workers: int | None = None
     has_own_code: bool = False
     check: Callable[[], object] = object
+    nside: int = 0
 
     def __call__[Item, Result](
         self, function: Callable[[Item], Result], items: Iterable[Item], *, core_seconds: float
     ) -> Iterator[Result]:
         """As `Spread`. A function that does not pickle stays in this process."""
-        if core_seconds > FEWEST_SECONDS and (self.workers or goes_to_ray(core_seconds)):
+        if core_seconds > FEWEST_SECONDS and (
+            self.workers or goes_to_ray(core_seconds, self.nside)
+        ):
             from cmbforge.platform.runtime.tasks import can_send, map_on_ray
 
             if can_send(function, (core_seconds - FEWEST_SECONDS) * BYTES_PER_SECOND):

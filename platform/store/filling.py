@@ -29,16 +29,22 @@ def write_chunks(store: Store, source: Source, chunks: list[Chunk], workers: int
     per_task = min(CHUNKS_PER_TASK, int(LONGEST_TASK_SECONDS * len(chunks) / core_seconds))
     if not is_local(store.path):  # left to Ray, which tries again
         core_seconds = math.inf
+    nside = store.experiment.sky.nside if store.record.summaries else 0
     title = "Importing maps" if source.imported else "Simulating maps"
     title = "Summarising maps" if store.record.summaries else title
     with progress(title, writer.count(chunks)) as bar:
         left = chunks
-        if not goes_to_ray(core_seconds):  # so that the first call opens the source
+        if not goes_to_ray(core_seconds, nside):  # so that the first call opens the source
             left = list(dropwhile(writer.is_whole, chunks))
             bar.advance(writer.count(chunks) - writer.count(left))
         tasks = in_batches(left, max(1, min(per_task, len(left) // MIN_TASKS)))
         for count in map_work(
-            writer.write, tasks, core_seconds=core_seconds, workers=workers, folder=store.path
+            writer.write,
+            tasks,
+            core_seconds=core_seconds,
+            nside=nside,
+            workers=workers,
+            folder=store.path,
         ):
             bar.advance(count)
 

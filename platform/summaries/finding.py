@@ -43,7 +43,7 @@ def make_summaries(
     if store.record.has_response:  # such test skies are scored on their maps, at several values
         sizes = experiment.data.model_copy(update={"test": 2})
         experiment = experiment.model_copy(update={"data": sizes})
-    spread = Spreader(workers, bool(own_classes(experiment)))
+    spread = Spreader(workers, bool(own_classes(experiment)), nside=experiment.sky.nside)
     source = SummarySource(experiment, key, _Stored(store), spread, None if own else replace(store))
     with torch_threads(1):
         return write_store(source, _place(folder, store, experiment), workers=workers)

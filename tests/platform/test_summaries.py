@@ -53,7 +53,7 @@ def test_a_few_skies_come_near_the_exact_likelihood(trained):
 def test_the_store_has_the_summaries_of_the_maps_that_it_draws_again(trained, tmp_path):
     path = trained.folder / "data.zarr"
     test = xarray.open_zarr(path, group="test")
-    assert set(test) == {"summaries", "params", "nuisances", "sky"}
+    assert set(test) - {"crs"} == {"summaries", "params", "nuisances", "sky"}
     assert xarray.open_zarr(path, group="train").products.shape == (1100, 6, 3 * 24)
     maps = simulate(changed("data.keep=maps"), tmp_path / "maps").split("test").read(0)
     assert np.array_equal(open_store(path).split("test").read(0).maps, maps.maps)
