@@ -120,6 +120,17 @@ def test_a_foreground_costs_the_modes_that_it_lies_in(tables):
     assert "foregrounds" in found.withheld["ksw"]
 
 
+def test_the_bound_follows_the_multipoles_that_are_read(tables):
+    simulator = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
+    radial, whole = simulator.sky.tables, baselines(simulator, None).bound()
+    part = baselines(simulator, None, multipoles=range(4, 11)).bound()
+    expected = fnl_fisher_sigma(radial, np.isin(np.arange(radial.lmax + 1), range(4, 11)))
+    assert part.sigma["fnl"] == pytest.approx(expected, rel=1e-3)
+    assert expected > 1.5 * whole.sigma["fnl"]
+    assert "from ℓ = 4 to 10" in part.method
+    assert part.ceiling == whole.ceiling
+
+
 def test_aliased_triangles_leave_no_bound_and_an_unknown_gain_no_ksw(tables):
     simulator = build_simulator(load_experiment("fnl-quick", SMALL), dict(tables))
     instrument = simulator.instrument
