@@ -5,6 +5,6 @@ sky:
   fields: QU
   nside: 16
   priors: {ell_p_e: [5, 20], ell_p_b: [5, 20]}
-data: {train: 40000, val: 3000, test: 10000}
+data: {train: 60000, val: 3000, test: 10000}
 model: {name: harmonic}
 training: {epochs: 20, batch_size: 256}

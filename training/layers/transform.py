@@ -17,16 +17,18 @@ from cmbforge.simulations.sphere.transform_tables import TransformTables, build_
 class SphericalTransform(nn.Module):
     """Synthesis of T, QU or TQU maps from real coefficients, and its transpose.
 
-    It gives the numbers of `simulations.sphere.transform`, in float32 even under autocast. The
+    It gives the numbers of `simulations.sphere.transform`, in `dtype` even under autocast. The
     tables are buffers that follow the module to its device and stay out of its state dict. They
     grow as nside × lmax², to 1.7 GB for TQU at nside 256 and lmax 767.
     """
 
-    def __init__(self, nside: int, lmax: int, field_count: int) -> None:
+    def __init__(
+        self, nside: int, lmax: int, field_count: int, dtype: type[np.floating] = np.float32
+    ) -> None:
         super().__init__()
         check_nside(nside)
         self.nside, self.lmax, self.field_count = nside, lmax, field_count
-        self.tables = _as_module(build_tables(nside, lmax, field_count, np.dtype(np.float32)))
+        self.tables = _as_module(build_tables(nside, lmax, field_count, np.dtype(dtype)))
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
         """`(batch, field, mode)` to NESTED `(batch, field, cell)`."""

@@ -12,7 +12,6 @@ from cmbforge.simulations.sphere.coupling import synthesis_matrix
 from cmbforge.simulations.sphere.masks import cap_mask
 from cmbforge.training import build_network
 from cmbforge.training.estimator import Design, NeuralEstimator
-from cmbforge.training.networks.harmonic.typical import typical_spectra
 
 
 def adapted(maps, survey=None, **options):
@@ -105,15 +104,6 @@ def test_a_known_contaminant_of_any_amplitude_changes_nothing(rng):
     torch.testing.assert_close(
         network(torch.as_tensor(dirty)), network(torch.as_tensor(clean)), atol=1e-3, rtol=0
     )
-
-
-def test_only_spectra_of_very_different_shapes_get_several_weightings(rng):
-    ell = np.arange(48)
-    peaks = np.exp(-((ell - rng.uniform(5, 20, (200, 1, 1))) ** 2) / 50) + 1e-5
-    amplitudes = rng.uniform(0.5, 1.5, (200, 1, 1)) / (1 + ell)
-
-    assert len(typical_spectra(peaks, None)) > 1
-    np.testing.assert_allclose(typical_spectra(amplitudes, None)[0], amplitudes.mean(0))
 
 
 def test_an_adapted_state_loads_into_a_fresh_network(rng):

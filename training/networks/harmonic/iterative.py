@@ -11,7 +11,6 @@ from cmbforge.simulations.conventions import Fields
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.sphere.transform import synthesise
 from cmbforge.simulations.weighting.wiener import WienerFilter, batch_size
-from cmbforge.training.networks.harmonic.typical import typical_spectra
 from cmbforge.training.networks.harmonic.weighting import Weighting
 
 EVEN_STEPS = 5  # what a whole sky of even depth usually takes
@@ -45,7 +44,7 @@ class IterativeWeighting(Weighting):
         if survey.spectra is None:
             survey = survey.measured(maps.numpy(), self.fields)
         assert survey.spectra is not None
-        typical = typical_spectra(survey.spectra, weightings or (1 if survey.is_even else None))
+        typical = self.typical(survey, survey.spectra, weightings)
         shared = survey.filter(self.fields, lmax=self.lmax)
         spectra = survey.with_free_dipole(typical[..., : shared.lmax + 1], self.fields)
         self.cell_weights = torch.as_tensor(shared.weights)

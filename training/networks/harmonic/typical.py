@@ -5,20 +5,28 @@ import scipy
 
 from cmbforge.simulations.conventions import Array
 
-MAX_WEIGHTINGS = 4
+
+def differ_widely(spectra: Array) -> bool:
+    """Whether `(draw, field, ℓ)` scatter by over a factor e."""
+    return bool(_logarithms(spectra).var(axis=0).mean() > 1)
 
 
-def typical_spectra(spectra: Array, count: int | None) -> Array:
-    """The mean spectra of `count` groups of similar ones, `(count, field, ℓ)`.
+def typical_spectra(spectra: Array, count: int) -> Array:
+    """From `(draw, field, ℓ)` to their mean, or to the centres of `count` groups of similar ones.
 
-    By default there is one group, or several if the spectra's shapes differ by over a factor e.
+    A centre is a geometric mean. The arithmetic one would follow the group's strongest member at
+    each ℓ, and so let large scales leak into the faint tails of all the others.
     """
-    shapes = np.log(spectra + 1e-12 * spectra.max()).reshape(len(spectra), -1)
-    if count is None:
-        count = MAX_WEIGHTINGS if shapes.var(axis=0).mean() > 1 else 1
     if count == 1 or len(spectra) < count:
         mean: Array = spectra.mean(axis=0, keepdims=True)
         return mean
-    rng = np.random.default_rng(0)
+    shapes, rng = _logarithms(spectra), np.random.default_rng(0)
     _, groups = scipy.cluster.vq.kmeans2(shapes, count, iter=30, minit="++", rng=rng)
-    return np.stack([spectra[groups == group].mean(axis=0) for group in np.unique(groups)])
+    centres = np.exp([shapes[groups == group].mean(axis=0) for group in np.unique(groups)])
+    typical: Array = centres.reshape(-1, *spectra.shape[1:]) * spectra.any(axis=0)
+    return typical
+
+
+def _logarithms(spectra: Array) -> Array:
+    logarithms: Array = np.log(spectra + 1e-12 * spectra.max()).reshape(len(spectra), -1)
+    return logarithms

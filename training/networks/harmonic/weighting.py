@@ -5,14 +5,15 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from cmbforge.simulations.conventions import Fields, cell_count
+from cmbforge.simulations.conventions import Array, Fields, cell_count
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.least_squares import refine
 from cmbforge.training.layers.transform import SphericalTransform
-from cmbforge.training.networks.harmonic.typical import typical_spectra
+from cmbforge.training.networks.harmonic.typical import differ_widely, typical_spectra
 
 JACOBI_STEPS = 2
 SECONDS_PER_VALUE = 3e-8
+SEVERAL_WEIGHTINGS = 4
 
 
 class Weighting(nn.Module, ABC):
@@ -38,13 +39,22 @@ class Weighting(nn.Module, ABC):
         """How many weightings `adapt` will make, and roughly their core-seconds for a map."""
         count = weightings or 1
         if survey.spectra is not None:
-            count = len(
-                typical_spectra(survey.spectra, weightings or (1 if survey.is_even else None))
-            )
+            count = len(self.typical(survey, survey.spectra, weightings))
         return count, count * self._seconds(survey)
 
     def _seconds(self, survey: Survey) -> float:
         return SECONDS_PER_VALUE * self.cell_weights.numel()
+
+    def typical(self, survey: Survey, spectra: Array, weightings: int | None) -> Array:
+        """Of the prior's `spectra`, those to weight by, `(weighting, channel × field, ℓ)`.
+
+        By default there is one, or several on an uneven sky if the spectra differ widely.
+        """
+        several = not survey.is_even and differ_widely(spectra)
+        return typical_spectra(spectra, weightings or (self._affordable(survey) if several else 1))
+
+    def _affordable(self, survey: Survey) -> int:
+        return SEVERAL_WEIGHTINGS
 
     def unexplained_power(self, maps: Tensor, weighted: Tensor) -> Tensor:
         """The weighted mean square that the first weighting leaves, `(batch, channel × field)`."""
