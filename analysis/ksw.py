@@ -25,8 +25,8 @@ class KSW:
 
     It takes observed coefficients `(sample, field, mode)`, beam and noise included; a B field and
     any ℓ above the tables' are ignored. As built it is optimal on the full sky with even noise.
-    With a mask or uneven noise: inpaint before the harmonic analysis, then use `with_linear_term`
-    and `calibrated`. Its scatter grows with |f_NL|, beyond a few σ.
+    With a mask or uneven noise: give it the `WienerFilter`'s estimate times (S + N) / S, then use
+    `with_linear_term` and `calibrated`. Its scatter grows with |f_NL|, beyond a few σ.
     """
 
     filters: Array  # (ℓ, 2 radius, field): the A filter of each radius, then the B filter

@@ -20,14 +20,17 @@ from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.samplers.grid import GridSampler
 from cmbforge.analysis.unit_cube import UnitCube
 from cmbforge.analysis.withheld import Withheld
-from cmbforge.simulations.conventions import CALIBRATION_SEED, Array
+from cmbforge.simulations.conventions import CALIBRATION_SEED, Array, multipoles
 from cmbforge.simulations.instrument.observing import Factor, Instrument
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies.fnl import FnlSky, HasBispectrum
-from cmbforge.simulations.sphere.diffusive_fill import Inpainter
+from cmbforge.simulations.weighting.system import depth_of
+from cmbforge.simulations.weighting.wiener import WienerFilter
 
 CALIBRATION_SKIES, SLOPE_SKIES, SKIES_AT_ONCE = 400, 100, 20
+FILTER_SECONDS, FEWEST_MAPS = 120, 1000  # of one core, for the test maps
 
 
 @dataclass(frozen=True)
@@ -69,9 +72,17 @@ class Ksw(ClassicalEstimator):
         _require_plain(simulator)
         self.tables, self.priors = simulator.sky.bispectrum(), simulator.priors
         self.instrument = instrument = at_centre(simulator.instrument)
-        self.inpaint = Inpainter(instrument.mask)
         (channel,) = instrument.channels
-        self.ksw = KSW.build(self.tables, channel.transfer, mean_noise(instrument, channel))
+        noise = mean_noise(instrument, channel)
+        self.filter = None if is_isotropic(instrument) else self._filter(simulator)
+        if self.filter:
+            white = 1 / depth_of(self.filter.weights)[:, None]
+            noise = instrument.noise_sketch(channel)[1] + white
+            smooth = self.filter.covariance.diagonal(0, 1, 2).T
+            self._unfiltering = 1 + np.float32(white / np.where(smooth > 0, smooth, np.inf))
+            affordable = FILTER_SECONDS / (self.filter.steps * self.filter.step_seconds)
+            self.capacity = max(FEWEST_MAPS, int(round(affordable, -3)))
+        self.ksw = KSW.build(self.tables, channel.transfer, noise)
         self.sigma = self.ksw.fisher_sigma
         factors = uncertain_factors(simulator.instrument)
         for factor in factors:
@@ -118,8 +129,19 @@ class Ksw(ClassicalEstimator):
         if change(totals) ** 2 + (change(signals) * largest) ** 2 > TOLERATED_VARIANCE:
             raise Withheld(f"it cannot marginalise over {FACTORS[factor]}, which matter here")
 
+    def _filter(self, simulator: Simulator) -> WienerFilter:
+        instrument, (channel,) = self.instrument, self.instrument.channels
+        signal = np.zeros(channel.transfer.shape)
+        signal[: self.tables.spectra.shape[1]] = np.einsum("lff->fl", self.tables.spectra)
+        spectra = signal * channel.transfer**2 + instrument.noise_sketch(channel)[1]
+        return Survey.of(instrument, self.priors, simulator.sky).filter(instrument.fields, spectra)
+
     def _coefficients(self, maps: Array) -> Array:
-        return analyse(self.inpaint(maps), self.instrument.lmax)
+        """On a cut or uneven sky, those that KSW's (S + N)⁻¹ turns into the weighted map."""
+        if self.filter is None:
+            return analyse(maps, self.instrument.lmax)
+        coefficients: Array = self.filter(maps) * self._unfiltering[:, multipoles(self.filter.lmax)]
+        return coefficients
 
     def _pairs(self, simulator: Simulator, count: int) -> list[tuple[Array, Array]]:
         """Batches of a^G and a^NG, observed as the data are."""
