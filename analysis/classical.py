@@ -122,7 +122,7 @@ def classical_estimates(
     Args:
         simulator: The experiment, with its priors and nuisances.
         maps: Prepared as the simulator's are, `(sample, channel × field, cell)` in µK.
-        sampler: "auto" is a grid for one or two unknowns, and "emcee" for more.
+        sampler: "auto" is a grid for one or two unknowns, and draws for more.
 
     Returns:
         The estimates by name, with those that serve for comparison alone, such as `chi2`.

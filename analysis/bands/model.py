@@ -85,7 +85,7 @@ class BandModel:
         fitted, means = np.zeros((*modes.shape, 3)), np.ones((len(level), *modes.shape))
         for band, field in np.argwhere(modes):
             terms = np.column_stack([signal[:, band, field, field], np.ones_like(level), level])
-            own = _levels(terms, self.powers[:, band, field, field], self.effort.probes)
+            own = _levels(terms, self.powers[:, band, field, field], self.effort.probes[band])
             fitted[band, field], means[:, band, field] = own, terms @ own
         heights, fixed, self._adjustable = np.moveaxis(fitted, -1, 0)
         heights = np.sqrt(heights[:, :, None] * heights[:, None, :])

@@ -18,8 +18,8 @@ class Effort:
 
     skies: int
     """That are simulated, a multiple of `MAPS_AT_ONCE`."""
-    probes: int
-    """Of each band's window."""
+    probes: Array
+    """Of each band's window, `(band,)`."""
     maps: int
     """That a report can afford to measure."""
 
@@ -28,14 +28,16 @@ class Effort:
         """About a core-minute in all where a map takes 25 ms, and seven where it takes 1 s."""
         share = 150 / np.sqrt(quadratic.seconds)
         skies = int(np.clip(share, 128, 1024)) // MAPS_AT_ONCE * MAPS_AT_ONCE
-        probes = int(np.clip(share / 2 / quadratic.modes.size, 1, 32))
+        # The spectra may change shape from one low multipole to the next, as with reionisation.
+        fewest = np.where(np.diff(quadratic.edges) == 1, 4, 1)
+        probes = np.clip(int(share / 2 / quadratic.modes.size), fewest, 32)
         return cls(skies, probes, int(np.clip(share, 100, 2000)) // 100 * 100)
 
 
-def mean_windows(quadratic: Quadratic, probes: int, spread: Spread) -> Array:
+def mean_windows(quadratic: Quadratic, probes: Array, spread: Spread) -> Array:
     """`Quadratic.windows` of every band, averaged over that many probes, in float32."""
     bands, fields = quadratic.modes.shape
-    order = np.flatnonzero(quadratic.modes.any(axis=1)).repeat(probes)
+    order = np.arange(bands).repeat(probes * quadratic.modes.any(axis=1))
     size = -(-MAPS_AT_ONCE // fields)
     batches = np.split(order, range(size, len(order), size))
     seconds = len(order) * fields * quadratic.seconds
@@ -43,7 +45,7 @@ def mean_windows(quadratic: Quadratic, probes: int, spread: Spread) -> Array:
     total = np.zeros((bands, fields, fields, quadratic.instrument.lmax + 1, fields, fields))
     for batch, windows in zip(batches, results, strict=True):
         np.add.at(total, batch, windows)
-    return (total / probes).astype(np.float32)
+    return (total / probes.reshape(-1, 1, 1, 1, 1, 1)).astype(np.float32)
 
 
 def simulated_powers(

@@ -69,7 +69,13 @@ def test_the_network_learns_its_way_to_the_fisher_bound(tables):
 
 
 @pytest.mark.parametrize(
-    "change", ["instrument.mask.galactic_cut_deg=15", "sky.lmax=23"], ids=["cut", "aliased"]
+    "change",
+    [
+        "instrument.mask.galactic_cut_deg=15",
+        "instrument.noise={sigma: 20, scan_contrast: 9}",
+        "sky.lmax=23",
+    ],
+    ids=["cut", "uneven", "aliased"],
 )
 def test_ksw_has_unit_slope_and_its_stated_error(tables, change, monkeypatch):
     for module in ("analysis.estimators.ksw", "simulations.least_squares"):  # as above nside 32
