@@ -4,6 +4,9 @@ import pytest
 from scipy.linalg import block_diag
 
 from cmbforge.analysis.classical import baselines, classical_estimates, fisher_bound
+from cmbforge.analysis.estimators.exact import Exact
+from cmbforge.analysis.gaussian.model import GaussianModel
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.noise.coloured import ColouredNoise
 from cmbforge.simulations.noise.dense import DenseNoise
@@ -126,7 +129,8 @@ def test_peak_position_is_found_as_well_as_the_paper_found_it(experiment):
 
 def test_large_masked_maps_get_an_approximate_bound_alone(experiment):
     large = experiment(nside=64, lmax=100, mask=cap_mask(64, 0.25))
-    assert "too large" in baselines(large).withheld["exact"]
+    with pytest.raises(Withheld, match="too large"):
+        Exact(GaussianModel(large), "auto")
     bound = fisher_bound(large)
     assert "f_sky" in bound.method
     assert bound.sigma["amplitude"] == pytest.approx(np.sqrt(2 / 0.25 / (101**2 - 4)), rel=0.02)
