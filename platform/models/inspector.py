@@ -25,7 +25,7 @@ from cmbforge.training.networks.harmonic.dense import DenseWeighting, suits_dens
 
 EXAMPLES, EXAMPLE_VALUES = 1000, 12_000_000  # maps, or values: whichever is fewer
 ENVELOPE_MAPS, ENVELOPE_VALUES = 6000, 120_000_000
-BATCH_VALUES = 4_000_000
+BATCH_VALUES = 13_000_000
 OWN_WEIGHTING = "weighting/"  # before the names of its arrays
 
 
