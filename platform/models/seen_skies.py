@@ -22,7 +22,6 @@ from cmbforge.platform.store.sketching import sketch_splits
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Samples
-from cmbforge.training.data.streams import in_order
 
 TABLE = "seen_skies"  # the fingerprints that have no sketches, and the start of the others' names
 ENOUGH_SKIES = 50  # for a mean, or to tell from the maps alone that they were seen
@@ -129,7 +128,7 @@ def _has_files(store: Dataset) -> bool:
 
 
 def _sky_ids(store: Dataset, *splits: Split) -> Array:
-    return np.concatenate([chunk.sky for name in splits for chunk in in_order(store.split(name))])
+    return np.concatenate([store.split(name).skies() for name in splits])
 
 
 def _fingerprints(samples: Samples) -> Array:

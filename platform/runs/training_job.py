@@ -49,6 +49,8 @@ Listener = Callable[[list[float], float], None]
 def check_network(experiment: Experiment) -> None:
     """Find a mistake in the network's settings before any time is spent on maps."""
     new_estimator(experiment)
+    if experiment.multipoles.start > experiment.sky.band_limit:
+        raise InputError("The sky has no multipole that the network reads: lower model.lmin.")
     if experiment.training.values_per_sky and not experiment.sky.traits.is_linear:
         raise InputError("Only f_NL skies can be seen at several values: unset values_per_sky.")
     if experiment.training.init_from:

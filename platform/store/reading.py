@@ -1,7 +1,7 @@
 """Opening a finished store."""
 
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -90,7 +90,10 @@ class Store(Shown):
             `(sample, channel × field, cell)`, `parameters` `(sample, parameter)`, `sky` ids and
             any `nuisances`. A damaged chunk raises `InputError`.
         """
-        return self._redrawn.split(name) if self.record.summaries else self.stored(name)
+        stored = self.stored(name)
+        return (
+            replace(self._redrawn.split(name), stored=stored) if self.record.summaries else stored
+        )
 
     def stored(self, name: Split) -> StoredSplit:
         """A split as it lies on disk. In a store of summaries, those stand in `maps`."""

@@ -9,7 +9,7 @@ import numpy as np
 from cmbforge.platform.assembly import build_simulator
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.parts.tables import Tables
-from cmbforge.platform.store.layout import SplitLayout
+from cmbforge.platform.store.layout import SplitLayout, StoredSplit
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
@@ -27,14 +27,11 @@ class Redrawn:
         """It imports any class of the user's own."""
         return build_simulator(self.experiment, dict(self.tables))
 
-    def first_sky(self, split: Split) -> int:
-        """The id of that split's sample 0."""
-        sizes = self.experiment.data
-        return {"train": 0, "val": sizes.train, "test": sizes.train + sizes.val}[split]
-
     def draw(self, split: Split, samples: range) -> Samples:
         """The samples of one chunk."""
-        return self.simulator.simulate(self.experiment.seed, split, samples, self.first_sky(split))
+        sizes = self.experiment.data
+        first_sky = {"train": 0, "val": sizes.train, "test": sizes.train + sizes.val}[split]
+        return self.simulator.simulate(self.experiment.seed, split, samples, first_sky)
 
     def split(self, name: Split) -> RedrawnSplit:
         """The maps of that split."""
@@ -50,6 +47,8 @@ class RedrawnSplit:
 
     maps: Redrawn
     layout: SplitLayout
+    stored: StoredSplit | None = None
+    """The summaries of the same samples."""
 
     @property
     def sizes(self) -> list[int]:
@@ -62,5 +61,7 @@ class RedrawnSplit:
         return self.maps.draw(self.layout.split, self.layout.samples(index))
 
     def skies(self) -> Array:
-        """The id of each sample's sky."""
-        return self.maps.first_sky(self.layout.split) + np.arange(self.layout.size)
+        """The id of each sample's sky, which only a store can give without drawing them."""
+        if self.stored:
+            return self.stored.skies()
+        return np.concatenate([self.read(index).sky for index in range(len(self.sizes))])

@@ -12,6 +12,8 @@ from cmbforge.platform.parts.tables import Tables
 from cmbforge.platform.runtime.progress import note
 from cmbforge.platform.runtime.spreading import Spreader
 from cmbforge.platform.store import Store, open_store
+from cmbforge.platform.store.checking import damage
+from cmbforge.platform.store.chunks import DamagedChunkError
 from cmbforge.platform.store.layout import SplitLayout
 from cmbforge.platform.store.record import Record, without_summaries
 from cmbforge.platform.store.source import Contents, reading_seconds
@@ -40,6 +42,7 @@ def make_summaries(
     borrows_sky = store.imported and experiment.training.init_from
     if not key or borrows_sky or (not own and (on_gpu or is_own(experiment.model.name))):
         return None
+    experiment = experiment.model_copy(update={"seed": store.experiment.seed})  # that of the maps
     if store.record.has_response:  # such test skies are scored on their maps, at several values
         sizes = experiment.data.model_copy(update={"test": 2})
         experiment = experiment.model_copy(update={"data": sizes})
@@ -58,9 +61,19 @@ def find_summaries(
     place, found = _place(folder, store, experiment), store
     if (record := Record.read(place)) and record.complete:
         found = open_store(place)
+        if not _is_whole(found):  # then the maps serve
+            return None
     own = found.record.summaries
     fits = own and own["key"] == key and Stage(found.tables).is_that_of(estimator)
     return found if fits else None
+
+
+def _is_whole(summaries: Store) -> bool:
+    test = summaries.stored("test")
+    try:
+        return bool(summaries.tables) and not any(damage(test, n) for n in range(len(test.sizes)))
+    except DamagedChunkError:
+        return False
 
 
 def _place(folder: UPath, store: Store, experiment: Experiment) -> UPath:

@@ -94,7 +94,7 @@ class Survey:
         floor = np.where(floor > 0, floor, WHITE_FLOOR)
         weights = self.mask / (self.variance + floor[:, None])
 
-        spectra = self.with_free_dipole(spectra[:, :resolved], fields)
+        spectra = self.with_free_dipole(spectra[:, :resolved], fields, 1)
         heard = np.flatnonzero((spectra.T * depth_of(weights) > INAUDIBLE).any(axis=1))
         spectra = spectra[:, : int(heard.max(initial=lmax or resolved)) + 1]
         return WienerFilter(fields, weights, spectra.T[..., None] * np.eye(len(spectra)), steps)
@@ -128,12 +128,15 @@ class Survey:
         noise = area * np.median(by_cell, axis=1, keepdims=True)
         return replace(self, variance=variance, spectra=np.maximum(total - noise, total / 10)[None])
 
-    def with_free_dipole(self, spectra: Array, fields: Fields) -> Array:
-        """`(..., channel × field, ℓ)`, with such power in a removed dipole that it is ignored."""
+    def with_free_dipole(self, spectra: Array, fields: Fields, margin: float) -> Array:
+        """`(..., channel × field, ℓ)`, with `margin` times the greatest power in a removed dipole.
+
+        At 1 the filter follows whatever the removal leaves, and it converges sooner than at more.
+        """
         spectra = spectra.copy()
         if self.dipole_removed and "T" in fields:
             temperature = spectra[..., :: len(fields), :]
-            temperature[..., :2] = 100 * temperature.max()
+            temperature[..., :2] = margin * temperature.max()
         return spectra
 
 

@@ -34,8 +34,6 @@ class Step(NamedTuple):
     length: Tensor
     turn: Tensor
     """The share of this step's direction that stays in the next."""
-    gain: Tensor
-    """The fall in χ²."""
 
 
 def has_tables(mask: Array, lmax: int) -> bool:
@@ -117,7 +115,7 @@ class WienerSystem:
             residual -= length * change
             earlier, size = size, dot(residual, residual)
             turn = np.where(length > 0, size / earlier, 0).astype(np.float32)
-            yield Step(unknowns, length, turn, length * earlier)
+            yield Step(unknowns, length, turn)
             direction *= turn
             direction += residual
 

@@ -13,11 +13,10 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.sphere.ring_sums import Tensor
 from cmbforge.simulations.sphere.transform import synthesise
 from cmbforge.simulations.weighting.folded_tables import table_bytes
+from cmbforge.simulations.weighting.schedule import rehearse
 from cmbforge.simulations.weighting.system import WienerSystem, has_tables
 
-TOLERATED_MISFIT = 0.03  # the χ² for each measured mode that further steps could still take out
-MOST_STEPS = 80
-USUAL_STEPS = 20
+USUAL_STEPS = 16
 PILOT_MAPS = 4
 BATCH_MODES, LARGEST_BATCH = 10_000_000, 64
 COPIES = 14  # of a batch's coefficients, with its maps and waves counted in
@@ -50,7 +49,7 @@ class WienerFilter:
         weights: W, the inverse variance of the white noise in 1/µK², `(row, cell)`. It is zero
             where the sky is cut.
         covariance: Σ, all the rest of the maps' power in µK², `(ℓ, row, row)`. It may be singular.
-        steps: How many steps to take. By default, as many as `TOLERATED_MISFIT` asks for.
+        steps: How many steps to take. By default, so many that twice as many would change little.
         schedule: That of an earlier filter of the same model, in place of `steps`.
 
     Raises:
@@ -111,7 +110,8 @@ class WienerFilter:
     def schedule(self) -> Array:
         """The length and the turn of each step, `(step, 2)`."""
         if self._schedule is None:
-            self._schedule = self._rehearse()
+            maps = min(PILOT_MAPS, -(-batch_size(len(self.weights), self.lmax) // 4))
+            self._schedule = rehearse(self._system(), maps, self._steps)
         return self._schedule
 
     @property
@@ -135,21 +135,6 @@ class WienerFilter:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_systems": {}}
-
-    def _rehearse(self) -> Array:
-        system, steps, gains = self._system(), [], [np.inf]
-        modes = (2 * np.arange(self.lmax + 1) + 1) @ (1 - system.errors).sum(axis=1)
-        tolerated = TOLERATED_MISFIT * PILOT_MAPS * modes * self.weights.any(axis=0).mean()
-        descent = system.descend(system.typical_source(PILOT_MAPS), jointly=True)
-        for step in islice(descent, self._steps or MOST_STEPS):
-            if not step.length:
-                break
-            steps.append((step.length, step.turn))
-            gains.append(step.gain)
-            # The misfit falls as the inverse square of the number of steps.
-            if not self._steps and np.mean(gains[-2:]) * len(steps) / 2 < tolerated:
-                break
-        return np.array(steps or [(1, 0)], np.float32)
 
     def _system(self, xp: ModuleType = np, device: Any = "cpu") -> WienerSystem:
         key = f"{xp.__name__} {device}"

@@ -95,9 +95,13 @@ def test_retraining_simulates_only_for_other_summaries(trained, tmp_path, monkey
     train(changed("model.width=16"), store, tmp_path / "narrow")
     assert set(drawn) == {"test"}  # the example maps
     assert not (tmp_path / "narrow/summaries").exists()
-    train(changed("model.lmax=15", "model.steps=10"), store, tmp_path / "short")
+    train(changed("model.lmax=15", "model.steps=10", "seed=2"), store, tmp_path / "short")
     assert "val" in drawn
-    assert load_model(tmp_path / "short").fault is None
+    scores = evaluate(tmp_path / "short").metrics["estimators"]
+    assert scores["exact"]["r"] == trained.metrics["estimators"]["exact"]["r"]
+    next((tmp_path / "short/summaries").glob("*/test/summaries/c/0/0")).unlink()
+    again = evaluate(tmp_path / "short").metrics["estimators"]["network"]["r"]
+    assert again["rmse"] == pytest.approx(scores["network"]["r"]["rmse"], rel=1e-3)
 
 
 def test_a_sky_whose_random_numbers_changed_is_scored_on_its_new_maps(trained, monkeypatch):

@@ -135,3 +135,13 @@ def test_empty_maps_stay_empty_and_bad_models_are_refused(rng):
         WienerFilter("TQU", weights, covariance[:, :2, :2])
     with pytest.raises(InputError, match="unusable"):
         WienerFilter("TQU", 0 * weights, covariance)
+
+
+@given(seed=st.integers(0, 99))
+def test_very_uneven_noise_leaves_the_filter_linear(seed):
+    rng, spectra = np.random.default_rng(seed), np.outer([1, 1e-3], 1 / np.arange(1, 13) ** 2)
+    variance = 1e-3 * np.exp(2 * rng.standard_normal(192))
+    modes = rng.standard_normal((2, 2, 144)) * np.sqrt(spectra)[:, multipoles(11)]
+    maps = synthesise(modes, 4) + np.sqrt(variance) * rng.standard_normal((2, 2, 192))
+    wiener = Survey(cap_mask(4, 0.7), variance, spectra[None]).filter("QU", steps=60)
+    assert distance(wiener(3 * maps[:1])[:, 1] / 3, wiener(maps)[:1, 1]) < 2e-3

@@ -65,7 +65,7 @@ class DenseWeighting(TabledWeighting):
     def _solve_for(self, survey: Survey, maps: Tensor, weightings: int | None) -> None:
         spectra = survey.spectra if survey.spectra is not None else self._measure(survey, maps)
         typical = self.typical(survey, _up_to(spectra, self.lmax), weightings)
-        typical = survey.with_free_dipole(typical, self.fields)
+        typical = survey.with_free_dipole(typical, self.fields, 100)
         in_two_steps = len(typical) > 1 and self._modes_per_cell(survey) > 1
         all_known = survey.spectra is not None and spectra.shape[-1] <= self.lmax + 1
         floor = PRECISE_FLOOR if in_two_steps and all_known else WHITE_FLOOR

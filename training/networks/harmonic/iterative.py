@@ -46,7 +46,7 @@ class IterativeWeighting(Weighting):
         assert survey.spectra is not None
         typical = self.typical(survey, survey.spectra, weightings)
         shared = survey.filter(self.fields, lmax=self.lmax)
-        spectra = survey.with_free_dipole(typical[..., : shared.lmax + 1], self.fields)
+        spectra = survey.with_free_dipole(typical[..., : shared.lmax + 1], self.fields, 1)
         self.cell_weights = torch.as_tensor(shared.weights)
         self.spectra = torch.as_tensor(spectra.mT, dtype=torch.float32).contiguous()
         self._filters = [self._filter(own, None) for own in self.spectra]
