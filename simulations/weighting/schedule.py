@@ -10,6 +10,7 @@ from cmbforge.simulations.weighting.system import WienerSystem
 
 LADDER = (2, 3, 4, 6, 8, 11, 14, 18, 23, 30, 40, 52, 64)  # the numbers of steps that are tried
 TOLERATED_CHANGE = 0.035  # of a row's whitened power, between some steps and twice as many
+FEWEST_UNEVEN_STEPS = 11  # for the few largest modes, which tell τ and are lost in that sum
 FEWEST_TRIAL_STEPS = 12  # by which the largest eigenvalue has shown itself
 FLOOR, FLOOR_NODES, MARGIN = 1e-4, 256, 1.05
 
@@ -21,7 +22,8 @@ def rehearse(system: WienerSystem, maps: int, steps: int | None = None) -> Array
     """
     source = system.typical_source(maps)
     descent, taken = system.descend(source.copy(), jointly=True), []
-    for count in [steps] if steps else LADDER:
+    fewest = FEWEST_UNEVEN_STEPS if np.ptp(system.weights, axis=1).any() else 0
+    for count in [steps] if steps else [count for count in LADDER if count >= fewest]:
         wanted = max(count if steps else 2 * count, FEWEST_TRIAL_STEPS)
         for step in islice(descent, wanted - len(taken)):
             taken.append((float(step.length), float(step.turn)))

@@ -16,7 +16,7 @@ from cmbforge.simulations.weighting.folded_tables import table_bytes
 from cmbforge.simulations.weighting.schedule import rehearse
 from cmbforge.simulations.weighting.system import WienerSystem, has_tables
 
-USUAL_STEPS = 16
+USUAL_STEPS = 14
 PILOT_MAPS = 4
 BATCH_MODES, LARGEST_BATCH = 10_000_000, 64
 COPIES = 14  # of a batch's coefficients, with its maps and waves counted in
