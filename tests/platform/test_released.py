@@ -132,3 +132,14 @@ def test_an_old_import_with_one_sky_in_two_splits_fails_its_run(runs, without_ra
     of_points = load_experiment(store.experiment, ["training={loss: mse, epochs: 1}"])
     with pytest.raises(InputError, match="same skies in several splits"):
         train(of_points, store.path, "points")
+
+
+def test_a_model_that_filled_its_mask_by_diffusion_keeps_its_answer(tmp_path):
+    archive = Path(__file__).with_name("released") / "bf16b66-fine-model.tar.xz"
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    expected = json.loads((tmp_path / "answer.json").read_text())["ell_p"]
+    load_model(tmp_path / "model").save(tmp_path / "saved again")
+    for folder in ("model", "saved again"):
+        (found,) = predict(tmp_path / folder, tmp_path / "map.npy", MapOptions("uK", "nested"))
+        for key, value in expected.items():
+            assert found.parameters["ell_p"][key] == pytest.approx(value, rel=1e-4)
