@@ -22,7 +22,7 @@ from cmbforge.platform.store.changes import changes_since, require_same_skies
 from cmbforge.platform.store.checking import damaged_chunks, note_repair
 from cmbforge.platform.store.chunks import DamagedChunkError
 from cmbforge.platform.store.filling import write_chunks
-from cmbforge.platform.store.layout import compression_for
+from cmbforge.platform.store.layout import compression_for, store_bytes
 from cmbforge.platform.store.reading import Store, open_store
 from cmbforge.platform.store.record import DATA_SECTIONS, ROOT_FILE, Record, describe_tables
 from cmbforge.platform.store.source import Source
@@ -46,6 +46,12 @@ def write_store(
     _read_own_record(root)  # before the lock, which must not touch somebody else's folder
     with locked(root):
         record = _record_to_continue(root, source)
+        if record is None and source.experiment.data.keep == "maps":  # before CAMB is run
+            kept, has_response = (
+                compression_for(source.mask({})),
+                False if source.imported else None,
+            )
+            _require_room(root, store_bytes(source.experiment, has_response, compressed_to=kept))
         record = _write_static_files(root, source, record)
         require_same_skies(Store(root, record), source)
         remove_partial_files(root)

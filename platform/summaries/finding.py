@@ -42,10 +42,10 @@ def make_summaries(
     borrows_sky = store.imported and experiment.training.init_from
     if not key or borrows_sky or (not own and (on_gpu or is_own(experiment.model.name))):
         return None
-    experiment = experiment.model_copy(update={"seed": store.experiment.seed})  # that of the maps
-    if store.record.has_response:  # such test skies are scored on their maps, at several values
-        sizes = experiment.data.model_copy(update={"test": 2})
-        experiment = experiment.model_copy(update={"data": sizes})
+    # Test skies with a response are scored on their maps, at several values.
+    test = 2 if store.record.has_response else experiment.data.test
+    data = experiment.data.model_copy(update={"test": test, "keep": "summaries"})
+    experiment = experiment.model_copy(update={"seed": store.experiment.seed, "data": data})
     spread = Spreader(workers, bool(own_classes(experiment)), nside=experiment.sky.nside)
     source = SummarySource(experiment, key, _Stored(store), spread, None if own else replace(store))
     with torch_threads(1):

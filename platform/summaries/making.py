@@ -10,6 +10,7 @@ from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.models.inspector import Inspector
 from cmbforge.platform.models.saved import new_estimator
 from cmbforge.platform.parts.tables import Tables
+from cmbforge.platform.runtime.progress import progress
 from cmbforge.platform.store import Store
 from cmbforge.platform.store.dataset import MapSplits
 from cmbforge.platform.store.layout import SplitLayout
@@ -81,16 +82,18 @@ class SummarySource:
         estimator = new_estimator(self.experiment, survey.mask)
         network, train = estimator.network, maps.split("train")
         assert isinstance(network, Summarising)
-        with torch_threads(1):
+        with torch_threads(1), progress("Setting up the weighting", 2) as bar:
             pilot = torch.as_tensor(maps_to_adapt(train))
             stage.keep(FIXED, {k: v.numpy() for k, v in network.adapt_fixed(survey, pilot).items()})
             fixed = _fixed_stage(estimator)
             length = fixed.through(pilot[:1].numpy()).shape[1]
             del pilot
+            bar.advance()
             preparation = build_instrument(self.experiment, tables).preparation
             inspector = Inspector.fit(estimator, maps, survey, preparation, self.spread)
             stage.keep(TYPICALITY, inspector.arrays())
             has_line = contents.has_response and fixed.suits(train)
+            bar.advance()
         components = None
         if self.stored is None:
             tables[EXAMPLE_MAPS] = maps.split("test").read(0).maps

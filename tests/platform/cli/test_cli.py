@@ -109,4 +109,10 @@ def test_a_small_run_prints_nothing_but_its_progress_and_its_result(tmp_path):
     result = cmbforge("run", "peak-t", *small, "--out=run", cwd=tmp_path)
     assert result.returncode == 0 and "Report:" in result.stdout
     titles = {line.partition(":")[0] for line in result.stderr.splitlines()}
-    assert titles == {"Simulating maps", "Training", "Evaluating"}
+    assert titles == {
+        "Simulating maps",
+        "Setting up the weighting",
+        "Summarising maps",
+        "Training",
+        "Evaluating",
+    }

@@ -39,6 +39,9 @@ def test_a_reproduction_shows_what_failed():
 
 
 def test_a_forecast_shows_each_bound_or_its_absence():
-    texts = shown(Forecast({"tau": 0.00204, "<r>": None}, "exact", 2 * 10**9, 10**9))
+    texts = shown(
+        Forecast({"tau": 0.00204, "<r>": None}, "exact", 2 * 10**9, 10**9, None, 90, 2 * 10**9)
+    )
     assert texts[3:7] == ["tau", "0.00204", "<r>", "no bound"]
-    assert texts[-1].startswith("Disk: 2.00 GB")
+    assert texts[-3] == "Disk: 2.00 GB."
+    assert texts[-1].startswith("Time: roughly 1.5 minutes")
