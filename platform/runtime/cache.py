@@ -44,12 +44,20 @@ def cache(*, clear: bool = False) -> CacheContents:
 
     Returns:
         What the cache held when it was called.
+
+    Raises:
+        InputError: If an entry cannot be removed.
     """
     folder = _folder()
     files = [path for path in folder.glob("*.npz") if _ENTRY.fullmatch(path.name)]
     contents = CacheContents(folder, len(files), sum(path.stat().st_size for path in files))
     for path in files if clear else ():
-        path.unlink(missing_ok=True)
+        try:
+            path.unlink(missing_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"{path} cannot be removed ({error.strerror}): check the folder's permissions."
+            ) from None
     return contents
 
 

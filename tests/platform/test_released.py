@@ -71,11 +71,11 @@ def test_a_run_keeps_its_store_and_its_answers(runs, name):
     for _ in range(2):  # as it was, and after a new evaluation
         (found,) = predict(name, expected["map"], MapOptions("uK", "ring"), force=True)
         assert found.in_distribution == expected["in_distribution"]
+        now = evaluate(name).metrics["estimators"]["network"]
         for parameter, estimate in expected["parameters"].items():
             for key, value in estimate.items():
                 assert found.parameters[parameter][key] == pytest.approx(value, abs=1e-4)
-            now = evaluate(name).evaluation.metrics()["estimators"]["network"][parameter]
-            assert now["rmse"] == pytest.approx(scores[parameter]["rmse"], rel=1e-4)
+            assert now[parameter]["rmse"] == pytest.approx(scores[parameter]["rmse"], rel=1e-4)
 
 
 def test_a_moved_run_goes_on_until_one_of_its_files_is_edited(runs, files_of):
