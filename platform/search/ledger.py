@@ -13,6 +13,9 @@ from cmbforge.simulations.errors import InputError
 
 Status = Literal["running", "finished", "stopped", "failed"]
 
+# The best of many like trials beats the first by chance alone, and is then no better on new maps.
+HEAD_START = 0.01  # of the first trial's error
+
 
 @dataclass
 class Trial:
@@ -90,7 +93,12 @@ class Ledger:
     def ranked(self) -> list[Trial]:
         """Those that finished first, and the best of them at the top."""
         order = ["finished", "stopped", "running", "failed"]
-        return sorted(self.trials, key=lambda t: (order.index(t.status), t.error or 0, t.number))
+
+        def rank(trial: Trial) -> tuple[int, float, int]:
+            error = (trial.error or 0) * (1 - HEAD_START * (trial.number == 0))
+            return order.index(trial.status), error, trial.number
+
+        return sorted(self.trials, key=rank)
 
     def leaderboard(self) -> Table:
         """The `ranked` trials, for the report and the terminal."""
@@ -109,7 +117,8 @@ class Ledger:
         caption = (
             "The error is on the validation maps: the mean absolute error in percent of the "
             "prior's range, or the percentage of wrong classes. A stopped trial fell behind the "
-            "others, and has its error at that point."
+            "others, and has its error at that point. To displace trial 0, another must beat it by "
+            f"{HEAD_START:.0%}."
         )
         header = ["trial", "network", "settings", "outcome", "error", "weights", "seconds"]
         return Table(header, rows, "Leaderboard", caption, text_columns=4)
