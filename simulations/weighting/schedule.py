@@ -21,7 +21,8 @@ def rehearse(system: WienerSystem, maps: int, steps: int | None = None) -> Array
     Without `steps`, it takes the fewest after which twice as many would change little.
     """
     source = system.typical_source(maps)
-    descent, taken = system.descend(source.copy(), jointly=True), []
+    descent = system.descend(source.copy(), jointly=True)
+    taken: list[tuple[float, float]] = []
     fewest = FEWEST_UNEVEN_STEPS if np.ptp(system.weights, axis=1).any() else 0
     for count in [steps] if steps else [count for count in LADDER if count >= fewest]:
         wanted = max(count if steps else 2 * count, FEWEST_TRIAL_STEPS)
