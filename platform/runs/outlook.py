@@ -27,7 +27,7 @@ from cmbforge.training.networks import Summarising, SummaryPlan
 from cmbforge.training.recipe import Recipe
 
 START_SECONDS = 12.0  # for the imports and the report's figures
-REFERENCE_FLOPS = 7e10  # of the core that the costs of maps and summaries are stated for
+REFERENCE_FLOPS = 1.2e11  # of a core on which maps and summaries take what their plans say
 TIMED_VALUES = 2**18  # in one step of a pixel network
 SECONDS_PER_POSTERIOR = {"mixture": 1e-3, "flow": 4e-3}
 CLASSICAL_SECONDS = 400.0  # of one core where a map takes a second. They go as the root of that
@@ -139,7 +139,7 @@ def _flops() -> float:
     """How fast one core multiplies matrices here."""
     matrix, seconds = np.ones((768, 768), np.float32), []
     with threadpool_limits(1):
-        for _ in range(5):
+        for _ in range(40):
             start = time.perf_counter()
             matrix @ matrix
             seconds.append(time.perf_counter() - start)
