@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cmbforge.simulations.bands import Band
 from cmbforge.simulations.conventions import Array, lmax_of, multipoles
 from cmbforge.simulations.least_squares import analyse
 from cmbforge.simulations.sphere.transform import synthesise
@@ -32,6 +33,8 @@ class Beams:
     """Each channel's at its nominal width, with any pixel window, `(field, ℓ)`."""
     changes: Sequence[Array | None]
     """The factor by which each sky's differs from that, `(sample, field, ℓ)`; None for none."""
+    bands: Sequence[Band] = ()
+    """Each channel's frequencies, for each sky if they are shifted. Empty if any is unknown."""
 
     def see(self, coefficients: Array) -> Array:
         """From a sky that all channels share, `(sample, field, mode)`, to noiseless maps."""

@@ -14,6 +14,7 @@ from cmbforge.platform.files.tables import read_beam
 from cmbforge.platform.parts.priors import build_priors
 from cmbforge.platform.parts.site import Site
 from cmbforge.platform.parts.tables import Tables, keep
+from cmbforge.simulations.bands import Band
 from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.conventions import Array, cell_count, per_field
 from cmbforge.simulations.errors import InputError
@@ -46,6 +47,7 @@ def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
             channel.noise.build(site(f"noise/{number}", transfer)),
             build_priors(settings.nuisance.given | channel.nuisance.given),
             per_field(window, sky.fields),
+            Band.narrow(channel.frequency_ghz) if channel.frequency_ghz else None,
         )
         for number, (channel, transfer) in enumerate(
             zip(settings.all_channels, target.transfer, strict=True)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
+from cmbforge.simulations.bands import Band
 from cmbforge.simulations.beams import Beams
 from cmbforge.simulations.conventions import Array, Fields, Split, nside_of
 from cmbforge.simulations.galaxy import Foreground
@@ -28,6 +29,8 @@ class Channel:
     """The prior of each `Factor` that is uncertain. `noise_level` multiplies the noise's rms."""
     window: Array | float = 1.0
     """The pixel window within `transfer`, which a wider beam leaves as it is."""
+    band: Band | None = None
+    """Its frequencies, if they are known."""
 
     def beam_change(self, widths: Array) -> Array:
         """The factors `(..., field, ℓ)` on `transfer` for a beam that is `widths` times as wide.
@@ -58,6 +61,15 @@ class Instrument:
     channels: tuple[Channel, ...]
     preparation: Preparation
     foregrounds: tuple[Foreground, ...] = ()
+    splits: int = 1
+    """Into how many parts with independent noise the data are cut. `channels` then holds all the
+    bands of the first part, then those of the second, and so on."""
+
+    @property
+    def bands(self) -> list[Band]:
+        """Each channel's nominal one, or none at all if any is unknown."""
+        known = [channel.band for channel in self.channels if channel.band]
+        return known if len(known) == len(self.channels) else []
 
     @property
     def fields(self) -> Fields:
@@ -126,7 +138,8 @@ class Instrument:
 
         widths = zip(self.channels, each_channels("beam_width"), strict=True)
         changes = [None if width is None else c.beam_change(width) for c, width in widths]
-        beams = Beams(self.nside, len(samples), [c.transfer for c in self.channels], changes)
+        transfers = [channel.transfer for channel in self.channels]
+        beams = Beams(self.nside, len(samples), transfers, changes, self.bands)
         maps, response = view(beams)
         for number, foreground in enumerate(self.foregrounds):
             own = {name: drawn[f"foreground_{number}_{name}"] for name in foreground.nuisances}
