@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cmbforge.simulations.bands import Band
-from cmbforge.simulations.conventions import Array, lmax_of, multipoles
+from cmbforge.simulations.conventions import Array, cell_area, lmax_of, multipoles
 from cmbforge.simulations.least_squares import analyse
-from cmbforge.simulations.sphere.transform import synthesise
+from cmbforge.simulations.sphere.transform import adjoint, synthesise
 
 
 def gaussian_beam(fwhm_arcmin: float, lmax: int) -> Array:
@@ -36,6 +36,11 @@ class Beams:
     bands: Sequence[Band] = ()
     """Each channel's frequencies, for each sky if they are shifted. Empty if any is unknown."""
 
+    @property
+    def lmax(self) -> int:
+        """The sky's highest multipole."""
+        return int(self.transfers[0].shape[-1]) - 1
+
     def see(self, coefficients: Array) -> Array:
         """From a sky that all channels share, `(sample, field, mode)`, to noiseless maps."""
         return self.see_each([coefficients] * len(self.transfers))
@@ -47,8 +52,22 @@ class Beams:
             transfer = transfer if change is None else transfer * change
             if np.any(transfer != 1):
                 own = own * transfer[..., multipoles(lmax_of(own))].astype(np.float32)
-            seen.append(synthesise(own, self.nside))
-        return seen[0] if len(seen) == 1 else np.concatenate(seen, axis=1)
+            seen.append(own)
+        together = seen[0] if len(seen) == 1 else np.stack(seen, axis=1)
+        maps = synthesise(together.reshape(-1, *together.shape[-2:]), self.nside)
+        return maps.reshape(len(together), -1, maps.shape[-1])
+
+    def smooth(self, maps: Array) -> Array:
+        """From each channel's unbeamed `(sample, channel, field, cell)` to what `see_each` gives.
+
+        The analysis is the plain adjoint. It alters the smallest scales by a few percent, but
+        alike in every channel.
+        """
+        if all(np.all(each == 1) for each in self.transfers):
+            return maps.reshape(len(maps), -1, maps.shape[-1])
+        lmax = min(self.lmax, 3 * self.nside - 1)
+        coefficients = adjoint(maps.reshape(-1, *maps.shape[2:]), lmax) * cell_area(self.nside)
+        return self.see_each(list(coefficients.reshape(*maps.shape[:3], -1).swapaxes(0, 1)))
 
     def widen(self, maps: Array) -> Array:
         """From `(channel × field, cell)` at the nominal widths to maps for each sky, or for all."""

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from cmbforge.platform.files.conform import MapTarget
-from cmbforge.simulations.conventions import Array, Fields
+from cmbforge.simulations.conventions import Array, Fields, cell_count
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,12 @@ class Site:
     """Of each channel that has one."""
     keep: Callable[[Callable[[], Array]], Array]
     """Computes this part's table, or takes it from the store that has it."""
+
+    @property
+    def mask(self) -> Array:
+        """True where the sky is kept, `(cell,)`."""
+        whole = np.ones(cell_count(self.target.nside), bool)
+        return whole if self.target.mask is None else self.target.mask
 
     @property
     def offered(self) -> dict[str, Any]:

@@ -18,6 +18,8 @@ from cmbforge.simulations.weighting.wiener import WienerFilter
 PRIOR_DRAWS = 512
 MEASURED_MAPS, MEASURING_ROUNDS = 32, 2
 WHITE_FLOOR = 3e-6  # of the maps' variance; below it single precision rounds the signal away
+NOISE_OF_CLEANING = 2.0  # the variance of a cleaned map over that of the deepest channel, roughly
+FAINTEST_BEAM = 1e-4  # a channel fades out where it has less of the signal
 INAUDIBLE = 0.03  # of the noise's power: a fainter signal leaks into no other multipole
 
 
@@ -37,6 +39,8 @@ class Survey:
     """Contaminants of known shape and unknown amplitude, `(template, channel × field, cell)`."""
     dipole_removed: bool = False
     even_noise: bool = True
+    transfers: Array | None = None
+    """Each channel's beam, `(channel × field, ℓ)`."""
 
     @property
     def is_even(self) -> bool:
@@ -65,7 +69,34 @@ class Survey:
             templates,
             preparation.remove_dipole,
             instrument.even_noise,
+            np.concatenate([channel.transfer for channel in instrument.channels]),
         )
+
+    def deepest(self, fields: Fields) -> slice:
+        """The rows of the channel with the least white noise on the kept sky."""
+        noise = np.reshape(self.variance, (-1, len(fields), self.mask.size))[..., self.mask]
+        channel = int(np.median(noise, axis=(1, 2)).argmin())
+        return slice(channel * len(fields), (channel + 1) * len(fields))
+
+    def shared(self, fields: Fields) -> Self:
+        """That of one cleaned channel, whose filter can serve for every channel alike.
+
+        Foregrounds cancel between the channels only if all of those pass through the same filter.
+        It is the deepest channel's, with more noise for what the cleaning costs. `unbeaming` then
+        gives them one beam.
+        """
+        rows = self.deepest(fields)
+        variance = NOISE_OF_CLEANING * np.asarray(self.variance)[rows]
+        spectra = None if self.spectra is None else self.spectra[:, rows]
+        return replace(self, variance=variance, spectra=spectra, templates=None, transfers=None)
+
+    def unbeaming(self, fields: Fields) -> Array:
+        """The factors that give every channel the beam of `shared`, `(channel × field, ℓ)`."""
+        assert self.transfers is not None
+        own = self.transfers.reshape(-1, len(fields), self.transfers.shape[-1])
+        wanted = self.transfers[self.deepest(fields)]
+        factors = wanted * own / (own**2 + (FAINTEST_BEAM * wanted) ** 2).clip(1e-300)
+        return np.reshape(factors, self.transfers.shape)
 
     def filter(
         self,

@@ -31,16 +31,14 @@ class ForegroundSettings(Section):
         return [self.model]
 
 
-class PlainForegroundSettings(ForegroundSettings):
-    """A class that asks for any of `nside`, `lmax`, `fields` and `frequencies_ghz`."""
+class VaryingSettings(ForegroundSettings):
+    """Of a foreground that brings priors of its own."""
 
-    options: dict[str, Any] = {}
     nuisance: dict[str, FixedOrPrior] = {}
-    """In place of the priors that the class gives its nuisances."""
+    """In place of those."""
 
-    def build(self, site: Site) -> Foreground:
-        offered = site.offered | {"frequencies_ghz": site.frequencies_ghz}
-        foreground = build_class(FOREGROUND_CLASSES, self.model, Foreground, offered, self.options)  # type: ignore[type-abstract]
+    def with_priors(self, foreground: Foreground) -> Foreground:
+        """The same foreground, with `nuisance` among its priors."""
         for name in self.nuisance.keys() - foreground.nuisances.keys():
             cure = nearest(name, foreground.nuisances)
             raise InputError(f"'{name}' is no nuisance of {self.model}: {cure}")
@@ -50,6 +48,17 @@ class PlainForegroundSettings(ForegroundSettings):
     @property
     def classes(self) -> list[str]:
         return [self.model, *own_priors(self.nuisance.values())]
+
+
+class PlainForegroundSettings(VaryingSettings):
+    """A class that asks for any of `nside`, `lmax`, `fields` and `frequencies_ghz`."""
+
+    options: dict[str, Any] = {}
+
+    def build(self, site: Site) -> Foreground:
+        offered = site.offered | {"frequencies_ghz": site.frequencies_ghz}
+        foreground = build_class(FOREGROUND_CLASSES, self.model, Foreground, offered, self.options)  # type: ignore[type-abstract]
+        return self.with_priors(foreground)
 
 
 FOREGROUNDS: Kind[ForegroundSettings] = Kind(
