@@ -1,5 +1,6 @@
 """The spectra between an instrument's channels, in bands of ℓ."""
 
+from dataclasses import dataclass
 from itertools import pairwise
 from types import ModuleType
 
@@ -35,3 +36,25 @@ def band_matrices(coefficients: Tensor, edges: Array, xp: ModuleType = np) -> Te
         band = xp.asarray(coefficients[..., start:stop], dtype=xp.float64)
         matrices.append(band @ band.mT / (stop - start))
     return xp.stack(matrices, -3)
+
+
+@dataclass(frozen=True)
+class ChannelFactors:
+    """Some skies' spectra between combinations of the channels, as their Cholesky factors.
+
+    A group is one field, or all of them. Within each field, every combination but the last holds
+    no CMB.
+    """
+
+    edges: Array
+    """Of the bands."""
+    basis: Array
+    """Each combination's weights times each row's rms noise, `(group, band, combination, row)`."""
+    factors: Array
+    """`(sample, group, band, combination, combination)`."""
+    cleaned: Array
+    """The C_ℓ in µK² that the other combinations leave in the last, `(sample, field, band)`."""
+    noise: Array
+    """How much of that is the nominal noise."""
+    noise_levels: Array
+    """With splits, ln of each channel's noise power over the nominal, `(sample, channel)`."""

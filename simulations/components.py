@@ -54,12 +54,13 @@ class Components:
         roots = square_root(np.concatenate([ends[:1], ends[1:] - ends[0]]))
         spectra, scale = roots @ roots, _inverse_errors(ends.mean(axis=0), survey)
         basis = (spectra[1:] * scale).reshape(len(spectra) - 1, -1)
+        inverse = np.linalg.pinv(basis)
 
         points, weights = priors.draw(POINTS, rng=np.random.default_rng(0)), []
         for some in np.split(points, POINTS // POINTS_AT_ONCE):
             wanted = (sky.spectra(priors.named(some)) - spectra[0]) * scale
             wanted = np.broadcast_to(wanted, (len(some), *scale.shape)).reshape(len(some), -1)
-            weights.append((wanted @ np.linalg.pinv(basis)).clip(0))
+            weights.append((wanted @ inverse).clip(0))
             if np.sum((weights[-1] @ basis - wanted) ** 2, axis=1).max() > TOLERATED_MISFIT:
                 return None
         parameters, nuisances = np.split(points, [len(simulator.priors)], axis=1)

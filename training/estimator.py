@@ -41,6 +41,10 @@ class Design:
     """Of a posterior: "mixture", "flow", or "auto" for the flow from three parameters on."""
     uncertain_noise: bool = False
     """Whether the level of the noise is a nuisance."""
+    splits: int = 1
+    """The number of parts with independent noise that the channels fall into."""
+    turned: bool = False
+    """Whether birefringence or a channel's angle may mix E with B."""
 
 
 class NeuralEstimator(nn.Module):
@@ -73,6 +77,8 @@ class NeuralEstimator(nn.Module):
             fields=design.fields,
             mask=design.mask,
             uncertain_noise=design.uncertain_noise,
+            splits=design.splits,
+            turned=design.turned,
             **design.options,
         )
         self.rescale = Rescale(design.channels)

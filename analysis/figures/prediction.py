@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cmbforge.analysis.figures.posteriors import draw_density
@@ -43,7 +44,15 @@ def prediction_figure(
         panel.set(xlabel="multipole ℓ", ylabel="$C_ℓ$ [µK²]", yscale="log")
         panel.set_title(spectrum_title, fontsize=10)
     legend(axes[1])
-    for column, panel in enumerate(axes[2 * len(maps) :]):
+    draw_posteriors(axes[2 * len(maps) :], posteriors, names)
+    return figure
+
+
+def draw_posteriors(
+    axes: Sequence[Axes], posteriors: Mapping[str, Array], names: Sequence[str]
+) -> None:
+    """One parameter in each panel. Each posterior is `(draw, parameter)`."""
+    for column, panel in enumerate(axes):
         for number, (source, draws) in enumerate(posteriors.items()):
             values = draws[:, column]
             spread = f" ± {values.std():.2g}" if len(values) > 1 else ""
@@ -51,4 +60,3 @@ def prediction_figure(
         panel.set(xlabel=label(names[column]), ylabel="posterior density")
         panel.set_ylim(0, 1.3 * panel.get_ylim()[1])
         legend(panel)
-    return figure

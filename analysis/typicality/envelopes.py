@@ -34,7 +34,7 @@ class Envelope(ABC):
         centre = fitted.mean(axis=0)
         low, high = np.quantile(np.concatenate([fitted, held_out]), [0.001, 0.999], axis=0)
         shape = cls(centre, cls.whiten(fitted - centre), np.zeros(()), low, high)
-        threshold = _tail_threshold(shape.distances(held_out), false_alarm_rate)
+        threshold = tail_threshold(shape.distances(held_out), false_alarm_rate)
         return replace(shape, threshold=np.array(threshold))
 
     @staticmethod
@@ -100,7 +100,7 @@ class Box(Envelope):
         return pulls
 
 
-def _tail_threshold(distances: Array, rate: float) -> float:
+def tail_threshold(distances: Array, rate: float) -> float:
     """The distance that is passed at `rate`, from an exponential fit to the largest ones."""
     if len(distances) < 2:
         return 0.0  # with nothing to go by, no map is vouched for

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -11,6 +11,9 @@ from torch import Tensor
 
 from cmbforge.analysis.batches import Batch, batches, spread_if_dear
 from cmbforge.analysis.typicality import Typicality
+from cmbforge.platform.assembly import build_mask
+from cmbforge.platform.experiment.schema import Experiment
+from cmbforge.platform.parts.tables import Tables
 from cmbforge.platform.store.dataset import MapSplits
 from cmbforge.simulations.conventions import Array, Split, cell_count, nside_of
 from cmbforge.simulations.instrument.preparation import Preparation
@@ -22,6 +25,9 @@ from cmbforge.training.data.streams import first_samples
 from cmbforge.training.estimator import NeuralEstimator, restore
 from cmbforge.training.networks import Weighted
 from cmbforge.training.networks.harmonic.dense import DenseWeighting, suits_dense
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 EXAMPLES, EXAMPLE_VALUES = 1000, 12_000_000  # maps, or values: whichever is fewer
 ENVELOPE_MAPS, ENVELOPE_VALUES = 6000, 120_000_000
@@ -145,6 +151,24 @@ class Inspector:
         """How each map differs from the training maps, if it does."""
         coefficients = self.weigher(maps, weighted) if self.weigher else None
         return self.typicality.objections(maps, coefficients)
+
+    def relative_power(self, maps: Array, weighted: Tensor | None) -> Array | None:
+        """`Typicality.relative_power`, or None if it looks through no filter."""
+        weigher = self.weigher
+        return self.typicality.relative_power(maps, weigher(maps, weighted)) if weigher else None
+
+    def figure(
+        self, experiment: Experiment, tables: Tables, maps: Array, posteriors: Mapping[str, Array]
+    ) -> Figure:
+        """Of one sky, `(channel × field, cell)`, with posteriors that are `(draw, parameter)`."""
+        from cmbforge.analysis.figures.prediction import prediction_figure
+
+        centres, own, low, high = self.typicality.spectra(maps[None])
+        mask, fields = build_mask(experiment, tables), experiment.sky.fields
+        names = experiment.priors.names
+        return prediction_figure(
+            maps, mask, fields, own, low, high, posteriors, names, band_centres=centres
+        )
 
 
 type _Piece = tuple[Split, Batch, slice]

@@ -110,10 +110,6 @@ def _figure(
 
     With None for the `classical` estimates, the map gets no estimate at all.
     """
-    from cmbforge.analysis.figures.prediction import prediction_figure
-    from cmbforge.platform.assembly import build_mask
-
-    experiment = model.experiment
     posteriors = {}
     if classical is not None and not model.traits.has_classes:
         draws = np.atleast_2d(model.answers(maps[None], CHAIN_DRAWS // len(maps))[0])
@@ -121,18 +117,7 @@ def _figure(
         for name, found in classical.items():
             if found.samples is not None and len(found.answered) == len(maps):
                 posteriors[name] = np.concatenate(found.samples)
-    band_centres, spectrum, band_low, band_high = model.inspector.typicality.spectra(maps[:1])
-    figure = prediction_figure(
-        maps=maps[0],
-        mask=build_mask(experiment, model.tables),
-        fields=experiment.sky.fields,
-        band_centres=band_centres,
-        spectrum=spectrum,
-        band_low=band_low,
-        band_high=band_high,
-        posteriors=posteriors,
-        names=model.estimator.priors.names,
-    )
+    figure = model.inspector.figure(model.experiment, model.tables, maps[0], posteriors)
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=130, metadata={"Software": signature})
     return picture.getvalue()

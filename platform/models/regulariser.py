@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cmbforge.platform.models.inspector import Inspector
+from cmbforge.platform.models.channel_inspector import AnyInspector
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.preparation import Preparation
 
@@ -24,7 +24,7 @@ class Regulariser:
     One that holds such noise already, as a store's maps do, gets no more.
     """
 
-    inspector: Inspector
+    inspector: AnyInspector
     noise: Array
     """`(1, channel × field, cell)`."""
     weighted: Tensor | None
@@ -33,15 +33,15 @@ class Regulariser:
     """Weights that average over the multipoles that it fills, `(channel, field, ℓ)`, if any."""
 
     @classmethod
-    def of(cls, inspector: Inspector, preparation: Preparation, channels: int) -> Self | None:
+    def of(cls, inspector: AnyInspector, preparation: Preparation, channels: int) -> Self | None:
         """None for a model with no such noise. `channels` is the length of the field axis."""
         if not preparation.regularising_noise:
             return None
         blank = np.zeros((1, channels, preparation.mask.size), np.float32)
         noise = preparation(blank, rng=np.random.default_rng(SEED))
         weighted, shares = inspector.for_network(noise), None
-        if weigher := inspector.weigher:
-            (power,) = inspector.typicality.relative_power(noise, weigher(noise, weighted))
+        if (powers := inspector.relative_power(noise, weighted)) is not None:
+            (power,) = powers
             modes = (power > FILLED) * (2 * np.arange(power.shape[-1]) + 1)
             if modes.sum() * preparation.mask.mean() >= FEWEST_MODES:
                 shares = modes / modes.sum()
@@ -60,8 +60,6 @@ class Regulariser:
         return torch.addcmul(weighted, torch.as_tensor(lacks).to(weighted), self.weighted)
 
     def _holds_noise(self, maps: Array, weighted: Tensor | None) -> Array:
-        weigher = self.inspector.weigher
-        if self.shares is None or weigher is None:
+        if self.shares is None or (power := self.inspector.relative_power(maps, weighted)) is None:
             return np.zeros(len(maps), bool)
-        power = self.inspector.typicality.relative_power(maps, weigher(maps, weighted))
         return np.tensordot(power, self.shares, 3) > HELD

@@ -18,6 +18,7 @@ from cmbforge.platform.experiment.loading import recorded_experiment
 from cmbforge.platform.experiment.own_code import Allowed, model_classes, require_allowed
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import Location, as_path, require_vacant, write_atomically
+from cmbforge.platform.models.channel_inspector import AnyInspector, ChannelInspector
 from cmbforge.platform.models.inspector import Inspector
 from cmbforge.platform.models.memo import MEMO, read_memo, write_memo
 from cmbforge.platform.models.standing import (
@@ -33,6 +34,7 @@ from cmbforge.simulations.conventions import Array, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.parts import is_own
 from cmbforge.training.estimator import Design, NeuralEstimator
+from cmbforge.training.networks import Cleans
 from cmbforge.training.posteriors import DENSITIES
 
 FORMAT_VERSION = 4
@@ -57,7 +59,7 @@ class SavedModel:
 
     experiment: Experiment
     estimator: NeuralEstimator
-    inspector: Inspector
+    inspector: AnyInspector
     tables: Tables
     imported: bool
     fault: str | None = UNCHECKED
@@ -84,6 +86,8 @@ def new_estimator(
         sky.traits.has_classes,
         density or experiment.training.density,
         experiment.instrument.has_uncertain_noise,
+        experiment.instrument.splits,
+        experiment.is_turned,
     )
     return NeuralEstimator(design)
 
@@ -181,7 +185,11 @@ def read_model(path: Location, allow: Allowed) -> SavedModel:
             "restore its code to what it was at training."
         ) from None
     with _explaining_damage(folder):
-        inspector = Inspector.from_arrays(estimator, checks)
+        inspector: AnyInspector = (
+            ChannelInspector.from_arrays(experiment, estimator, checks)
+            if isinstance(estimator.network, Cleans)
+            else Inspector.from_arrays(estimator, checks)
+        )
     return SavedModel(
         experiment,
         estimator.eval(),

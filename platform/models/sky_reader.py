@@ -10,7 +10,7 @@ from cmbforge.platform.assembly.observed import NamedSkies, read_skies
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.map_options import MapOptions
 from cmbforge.platform.files.map_sources import MapSources
-from cmbforge.platform.models.inspector import Inspector
+from cmbforge.platform.models.channel_inspector import AnyInspector
 from cmbforge.platform.models.regulariser import Regulariser
 from cmbforge.platform.parts.tables import Tables
 from cmbforge.simulations.conventions import Array
@@ -33,7 +33,7 @@ class SkyReader:
     """Reads skies as one model takes them."""
 
     def __init__(
-        self, experiment: Experiment, tables: Tables, inspector: Inspector, *, imported: bool
+        self, experiment: Experiment, tables: Tables, inspector: AnyInspector, *, imported: bool
     ) -> None:
         self._experiment, self._inspector = experiment, inspector
         self._target = observed_target(experiment, tables, imported=imported)

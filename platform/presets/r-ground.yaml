@@ -22,5 +22,5 @@ instrument:
   mask: {fsky: 0.2}
   foregrounds: [{model: galaxy}]
 data: {train: 2000, val: 1000, test: 1500, keep: summaries}
-model: {name: harmonic, lmin: 30}
+model: {name: cleaning, lmin: 30, steps: 9}
 training: {epochs: 150, batch_size: 256, weight_decay: 0.1}

@@ -28,5 +28,5 @@ instrument:
   mask: {galactic_cut_deg: 23.5}
   foregrounds: [{model: galaxy}]
 data: {train: 8000, val: 3000, test: 4000, keep: summaries}
-model: {name: harmonic}
+model: {name: cleaning}
 training: {epochs: 150, batch_size: 256, weight_decay: 0.1}

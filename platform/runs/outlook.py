@@ -16,12 +16,13 @@ from cmbforge.platform.runtime.cores import local_cores
 from cmbforge.platform.runtime.mapping import RAY_START_SECONDS, is_long
 from cmbforge.platform.store.layout import SplitLayout, compression_for, store_bytes
 from cmbforge.platform.store.source import drawing_seconds, reading_seconds
-from cmbforge.platform.summaries.making import components_for
+from cmbforge.platform.summaries.making import NO_REUSE, plan_reuse
 from cmbforge.simulations.conventions import SPLITS, Array, cell_count
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.samples import ChunksInMemory, Samples
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.training.data.survey import adapt_count
+from cmbforge.training.estimator import NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.networks import Summarising, SummaryPlan
 from cmbforge.training.recipe import Recipe
@@ -71,7 +72,7 @@ class Outlook:
         if experiment.evaluation.classical and self._survey.spectra is not None:
             shared += CLASSICAL_SECONDS * math.sqrt(summary + drawing)
         start = START_SECONDS + 2 * RAY_START_SECONDS * is_long(shared, cores)
-        scoring = SECONDS_PER_POSTERIOR[self._density] * experiment.data.test
+        scoring = SECONDS_PER_POSTERIOR[self._estimator.density] * experiment.data.test
         modelled = (alone + shared / cores + scoring) * REFERENCE_FLOPS / _flops()
         return start + modelled + self._training_seconds() + bound_seconds
 
@@ -102,9 +103,9 @@ class Outlook:
     def _values(self) -> int:
         return self.experiment.channel_count * cell_count(self.experiment.sky.nside)
 
-    @property
-    def _density(self) -> str:
-        return new_estimator(self.experiment).density
+    @cached_property
+    def _estimator(self) -> NeuralEstimator:
+        return new_estimator(self.experiment)
 
     @cached_property
     def _survey(self) -> Survey:
@@ -113,7 +114,7 @@ class Outlook:
 
     @cached_property
     def _network(self) -> Summarising | None:
-        network = new_estimator(self.experiment).network
+        network = self._estimator.network
         return network if isinstance(network, Summarising) and network.summary_settings else None
 
     @cached_property
@@ -123,14 +124,12 @@ class Outlook:
     @cached_property
     def _summaries(self) -> dict[str, int]:
         """As much of `Record.summaries` as a layout needs."""
-        components = None
+        reuse = NO_REUSE
         if self._network and self.experiment.data.keep == "summaries":
-            components = components_for(
-                self.experiment, self._network, self.simulator, self._survey
-            )
+            reuse, _ = plan_reuse(self.experiment, self._network, self.simulator, self._survey)
         return {
             "length": self._plan.length if self._plan else 0,
-            "components": len(components.spectra) if components else 0,
+            **reuse,
             "has_line": self.experiment.sky.traits.is_linear,
         }
 

@@ -15,6 +15,7 @@ from cmbforge.platform.experiment.own_code import own_classes
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.folders import write_atomically
 from cmbforge.platform.models import seen_skies
+from cmbforge.platform.models.channel_inspector import AnyInspector, ChannelInspector
 from cmbforge.platform.models.inspector import Inspector
 from cmbforge.platform.models.saved import new_estimator, save_model
 from cmbforge.platform.models.trained import Model, load_model
@@ -30,11 +31,12 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.instrument.symmetries import shared_symmetries
 from cmbforge.simulations.samples import AtFixedValues, Chunks
+from cmbforge.training.data.fixed_stage import FixedStage, Summarised
 from cmbforge.training.data.survey import maps_to_adapt
 from cmbforge.training.estimator import NeuralEstimator
 from cmbforge.training.history import History
 from cmbforge.training.loop import Diverged, fit, worker_rank
-from cmbforge.training.networks import Summarising
+from cmbforge.training.networks import Cleans, Summarising
 from cmbforge.training.precision import half_precision_suits
 from cmbforge.training.recipe import Recipe
 
@@ -122,7 +124,7 @@ class Learner:
 
     def _from_maps(
         self, estimator: NeuralEstimator, earlier: Model | None, device: torch.device, hooks: Hooks
-    ) -> tuple[History, Callable[[], Inspector]]:
+    ) -> tuple[History, Callable[[], AnyInspector]]:
         instrument, sky = build_instrument(self.experiment, self.store.tables), self._sky(earlier)
         survey = Survey.of(instrument, self.experiment.sky.parameters, sky)
         maps = maps_to_adapt(self.store.split("train"))
@@ -134,6 +136,11 @@ class Learner:
         self._start(estimator, earlier)
         splits = self._splits(self.store.split)
         history = fit(estimator, *splits, recipe, device=device, symmetries=symmetries, **hooks)
+        if isinstance(network := estimator.network, Cleans):
+            fixed = FixedStage(network.fixed, estimator.priors, device)
+            train, val = (Summarised(chunks, fixed) for chunks in splits)
+            fitted = self.experiment, estimator, train, val, None if self.store.imported else sky
+            return history, partial(ChannelInspector.fit, *fitted)
         return history, partial(
             Inspector.fit, estimator, self.store, survey, instrument.preparation
         )
@@ -145,16 +152,19 @@ class Learner:
         earlier: Model | None,
         device: torch.device,
         hooks: Hooks,
-    ) -> tuple[History, Callable[[], Inspector]]:
+    ) -> tuple[History, Callable[[], AnyInspector]]:
         summaries.require_visible()
         stage, network = Stage(summaries.tables), estimator.network
         assert isinstance(network, Summarising)
         stage.install(estimator)
         network.adapt_learned(torch.as_tensor(maps_to_adapt(summaries.stored("train"))))
         self._start(estimator, earlier)
-        mix = stage.components.mix if stage.components else None
+        mix = stage.mix
         splits, recipe = self._splits(summaries.stored), self._recipe(half_suits=False)
         history = fit(estimator, *splits, recipe, device=device, summarised=True, mix=mix, **hooks)
+        if isinstance(network, Cleans):
+            sky = self._sky(None)
+            return history, partial(ChannelInspector.fit, self.experiment, estimator, *splits, sky)
         return history, partial(Inspector.from_arrays, estimator, stage.group(TYPICALITY))
 
     def _recipe(self, half_suits: bool) -> Recipe:
@@ -193,7 +203,7 @@ class Learner:
             return build_sky(earlier.experiment, earlier.tables)
         return None
 
-    def _model(self, estimator: NeuralEstimator, inspector: Inspector, earlier: Tables) -> Model:
+    def _model(self, estimator: NeuralEstimator, inspector: AnyInspector, earlier: Tables) -> Model:
         store = self.store
         tables = {
             name: table

@@ -52,6 +52,8 @@ class SplitLayout:
     """If not 0, it holds summaries of so many numbers in place of maps."""
     components: int = 0
     """In which its skies were drawn, if it holds their products."""
+    variants: int = 0
+    """If not 0, the products are so many summaries of each sky, with other skies' parts."""
 
     @classmethod
     def of(
@@ -79,6 +81,7 @@ class SplitLayout:
             compressed_to=None,
             summary_length=summaries["length"],
             components=is_training * summaries["components"],
+            variants=is_training * summaries.get("variants", 0),
         )
 
     @property
@@ -108,7 +111,8 @@ class SplitLayout:
     @cached_property
     def arrays(self) -> dict[str, ChunkedArray]:
         """By the names in `DIMENSIONS`."""
-        length, pairs = self.summary_length, self.components * (self.components + 1) // 2
+        length = self.summary_length
+        pairs = self.variants or self.components * (self.components + 1) // 2
         main, response = ("summaries", "summary_response") if length else ("maps", "response")
         kinds: dict[str, tuple[tuple[int, ...], str]] = {
             main: ((length,) if length else self.map_shape, "<f4"),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from cmbforge.platform.assembly import build_instrument, build_mask, build_simulator
@@ -17,30 +18,44 @@ from cmbforge.platform.store.layout import SplitLayout
 from cmbforge.platform.store.record import EXAMPLE_MAPS, without_summaries
 from cmbforge.platform.store.redrawing import Redrawn
 from cmbforge.platform.store.source import Contents, Draw, Origin
-from cmbforge.platform.summaries.stage import COMPONENTS, FIXED, TYPICALITY, Stage
+from cmbforge.platform.summaries.stage import COMPONENTS, FIXED, REUSE, TYPICALITY, Stage
 from cmbforge.simulations.components import Components
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.instrument.survey import Survey
+from cmbforge.simulations.pairing import VARIANTS, Pairing, can_pair, ties_signals
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.threads import Spread
 from cmbforge.training.data.fixed_stage import FixedStage
 from cmbforge.training.data.survey import maps_to_adapt
 from cmbforge.training.estimator import NeuralEstimator
-from cmbforge.training.networks import Staged, Summarising
+from cmbforge.training.networks import Cleans, Staged, Summarising
 from cmbforge.training.threads import torch_threads
 
 FEW_SKIES = 20_000  # with more to train on, mixing would cost more than it gives
+LONGEST_PAIRED = 2000  # numbers in a summary; the variants of a longer one are slow to read
+NO_REUSE = {"components": 0}
 CPU = torch.device("cpu")
 
 
-def components_for(
+def plan_reuse(
     experiment: Experiment, network: Summarising, simulator: Simulator, survey: Survey
-) -> Components | None:
-    """Those that simulated training skies are drawn in, where that pays."""
-    if not network.is_quadratic or experiment.data.train > FEW_SKIES:
-        return None
-    return Components.of(simulator, survey)
+) -> tuple[dict[str, int], Components | None]:
+    """How simulated training skies are used again, where that pays.
+
+    It gives that part of `Record.summaries`, and any components that they are drawn in.
+    """
+    if experiment.data.train > FEW_SKIES:
+        return NO_REUSE, None
+    if network.is_quadratic and (components := Components.of(simulator, survey)):
+        return {"components": len(components.spectra)}, components
+    is_short = isinstance(network, Cleans) and network.plan(survey).length <= LONGEST_PAIRED
+    if is_short and can_pair(simulator):
+        components = (
+            None if ties_signals(simulator.instrument) else Components.of(simulator, survey)
+        )
+        return {"components": Pairing(simulator).parts, "variants": VARIANTS}, components
+    return NO_REUSE, None
 
 
 @dataclass(frozen=True)
@@ -90,22 +105,20 @@ class SummarySource:
             del pilot
             bar.advance()
             preparation = build_instrument(self.experiment, tables).preparation
-            inspector = Inspector.fit(estimator, maps, survey, preparation, self.spread)
-            stage.keep(TYPICALITY, inspector.arrays())
+            if not isinstance(network, Cleans):  # whose check is fitted to the summaries
+                inspector = Inspector.fit(estimator, maps, survey, preparation, self.spread)
+                stage.keep(TYPICALITY, inspector.arrays())
             has_line = contents.has_response and fixed.suits(train)
             bar.advance()
-        components = None
+        reuse = NO_REUSE
         if self.stored is None:
             tables[EXAMPLE_MAPS] = maps.split("test").read(0).maps
             simulator = build_simulator(self.experiment, tables)
-            if components := components_for(self.experiment, network, simulator, survey):
+            reuse, components = plan_reuse(self.experiment, network, simulator, survey)
+            stage.keep(REUSE, {name: np.array([count]) for name, count in reuse.items()})
+            if components:
                 stage.keep(COMPONENTS, vars(components))
-        summaries = {
-            "key": self.key,
-            "length": length,
-            "components": len(components.spectra) if components else 0,
-            "has_line": has_line,
-        }
+        summaries = {"key": self.key, "length": length, **reuse, "has_line": has_line}
         return contents._replace(summaries=summaries)
 
     def mask(self, tables: Tables) -> Array:
@@ -124,7 +137,7 @@ class SummarySource:
         """As `Source.open`."""
         estimator = new_estimator(self.experiment, self.mask(tables))
         Stage(tables).install(estimator)
-        return _Summariser(self.experiment, estimator, self._maps(tables), Stage(tables).components)
+        return _Summariser(self.experiment, estimator, self._maps(tables), Stage(tables))
 
     def _maps(self, tables: Tables) -> MapSplits:
         return self.stored or Redrawn(self.experiment, without_summaries(tables))
@@ -149,13 +162,15 @@ class _Summariser:
     experiment: Experiment
     estimator: NeuralEstimator
     maps: MapSplits
-    components: Components | None
+    stage: Stage
 
     def __call__(self, split: Split, samples: range) -> Samples:
         rows = SplitLayout.of(self.experiment, split, has_response=False).rows
         size = rows * max(self.estimator.batch_size // rows, 1)
+        reduce = self._apart if split == "train" and self.stage.components else self._whole
+        if split == "train" and self.stage.is_paired:
+            reduce, size = self._paired, self._pairing.group
         pieces = (samples[start : start + size] for start in range(0, len(samples), size))
-        reduce = self._apart if split == "train" and self.components else self._whole
         with torch_threads(1):
             return Samples.join([reduce(split, piece, rows) for piece in pieces])
 
@@ -166,7 +181,25 @@ class _Summariser:
         return fixed(maps) if split == "train" else fixed.without_response(maps)
 
     def _apart(self, split: Split, samples: range, rows: int) -> Samples:
-        assert self.components and isinstance(self.maps, Redrawn)
-        drawn, points = self.components.draw(self.maps.simulator, self.experiment.seed, samples)
+        components = self.stage.components
+        assert components and isinstance(self.maps, Redrawn)
+        drawn, points = components.draw(self.maps.simulator, self.experiment.seed, samples)
         products = self.estimator.products(drawn.maps)
-        return replace(drawn, maps=self.components.combine(products, points), products=products)
+        return replace(drawn, maps=components.combine(products, points), products=products)
+
+    def _paired(self, split: Split, samples: range, rows: int) -> Samples:
+        network = self.estimator.network
+        assert isinstance(network, Summarising)
+
+        def weigh(maps: Array) -> Array:
+            return self.estimator.weigh(maps)[:, 0].numpy()
+
+        def reduce(weighted: Array) -> Array:
+            return network.summarise(torch.empty(0), torch.as_tensor(weighted)[:, None]).numpy()
+
+        return self._pairing.summarise(self.experiment.seed, samples, weigh, reduce)
+
+    @property
+    def _pairing(self) -> Pairing:
+        assert isinstance(self.maps, Redrawn)
+        return Pairing(self.maps.simulator, self.stage.components)

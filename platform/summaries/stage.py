@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,10 +13,12 @@ from cmbforge.platform.parts.tables import Tables
 from cmbforge.platform.store.record import SUMMARY_TABLES
 from cmbforge.simulations.components import Components
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.pairing import any_variant
+from cmbforge.training.data.streams import Mix
 from cmbforge.training.estimator import NeuralEstimator, restore
 from cmbforge.training.networks import Summarising
 
-FIXED, TYPICALITY, COMPONENTS = "fixed", "typicality", "components"
+FIXED, TYPICALITY, COMPONENTS, REUSE = "fixed", "typicality", "components", "reuse"
 
 
 def summary_key(experiment: Experiment) -> dict[str, Any] | None:
@@ -45,6 +48,19 @@ class Stage:
     def components(self) -> Components | None:
         """Those of the training skies, if they were kept apart."""
         return Components(**arrays) if (arrays := self.group(COMPONENTS)) else None
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether the training skies have exchanged their Galaxies and their noise."""
+        return "variants" in self.group(REUSE)
+
+    @property
+    def mix(self) -> Mix | None:
+        """What renews the training summaries in each epoch, if anything can."""
+        components = self.components
+        if self.is_paired:
+            return partial(any_variant, components)
+        return components.mix if components else None
 
     def install(self, estimator: NeuralEstimator) -> None:
         """Give the estimator's network this first stage."""

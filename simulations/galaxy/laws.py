@@ -20,12 +20,12 @@ Brightness = Callable[[Array], Array]
 
 @dataclass(frozen=True)
 class PowerLaw:
-    """T_RJ ∝ ν^(β + c ln(ν / ν₀)), where the index β is a Gaussian field on the sky.
+    """T_RJ ∝ ν^(β + c ln(ν / ν₀)), where β is a Gaussian field on the sky, and c follows it.
 
     Attributes:
         pivot_ghz: ν₀, at which the patterns are given.
-        priors: Of `index`, the mean of β; `index_rms`; `index_slope`, that of β's C_ℓ; and
-            `curvature`, which is c.
+        priors: Of `index`, the mean of β; `index_rms`; `index_slope`, that of β's C_ℓ;
+            `curvature`, the mean of c; and `bend`, by how much c follows β from place to place.
     """
 
     pivot_ghz: float
@@ -62,11 +62,12 @@ class PowerLaw:
         return seen
 
     def _brightness(self, values: Parameters, vary: Callable[[Array], Array]) -> Brightness:
-        index = values["index"] + vary(values["index_rms"])
+        change = vary(values["index_rms"])
 
         def brightness(ghz: Array) -> Array:
             reach = np.log(ghz / self.pivot_ghz)
-            return np.asarray(np.exp(index * reach + values["curvature"] * reach**2))
+            mean = reach * (values["index"] + reach * values["curvature"])
+            return np.asarray(np.exp(mean + reach * (1 + reach * values["bend"]) * change))
 
         return brightness
 
@@ -92,6 +93,7 @@ DUST = GreyBody(
             "index_rms": LogUniform(0.015, 0.4),
             "index_slope": (-3.2, 0),
             "curvature": (-0.08, 0.08),
+            "bend": (-0.1, 0.1),
             "temperature": (15, 25),
             "temperature_rms": LogUniform(0.02, 0.2),
         }
@@ -105,6 +107,7 @@ SYNCHROTRON = PowerLaw(
             "index_rms": LogUniform(0.02, 0.35),
             "index_slope": (-3.2, 0),
             "curvature": (-0.12, 0.08),
+            "bend": (-0.1, 0.1),
         }
     ),
 )

@@ -41,6 +41,8 @@ class Survey:
     even_noise: bool = True
     transfers: Array | None = None
     """Each channel's beam, `(channel × field, ℓ)`."""
+    coloured_noise: Array | None = None
+    """The part of `spectra` that is noise, `(channel × field, ℓ)`."""
 
     @property
     def is_even(self) -> bool:
@@ -70,7 +72,13 @@ class Survey:
             preparation.remove_dipole,
             instrument.even_noise,
             np.concatenate([channel.transfer for channel in instrument.channels]),
+            coloured,
         )
+
+    def noise_spectra(self, lmax: int) -> Array:
+        """`coloured_noise` to that multipole, in a shape that broadcasts to all the rows."""
+        known = np.zeros((1, 0)) if self.coloured_noise is None else self.coloured_noise
+        return np.pad(known, [(0, 0), (0, lmax + 1)])[:, : lmax + 1]
 
     def deepest(self, fields: Fields) -> slice:
         """The rows of the channel with the least white noise on the kept sky."""
@@ -88,7 +96,7 @@ class Survey:
         rows = self.deepest(fields)
         variance = NOISE_OF_CLEANING * np.asarray(self.variance)[rows]
         spectra = None if self.spectra is None else self.spectra[:, rows]
-        return replace(self, variance=variance, spectra=spectra, templates=None, transfers=None)
+        return type(self)(self.mask, variance, spectra, None, self.dipole_removed, self.even_noise)
 
     def unbeaming(self, fields: Fields) -> Array:
         """The factors that give every channel the beam of `shared`, `(channel × field, ℓ)`."""

@@ -1,5 +1,6 @@
 """Passing samples through the part of a network that does not learn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,3 +51,20 @@ class FixedStage:
     def through(self, maps: Array) -> Array:
         """The stage's outputs for `(sample, channel × field, cell)`."""
         return np.ascontiguousarray(self.stage(torch.as_tensor(maps, device=self.device)).cpu())
+
+
+@dataclass(frozen=True)
+class Summarised:
+    """`Chunks` of maps that pass through a fixed stage as they are read."""
+
+    chunks: Chunks
+    stage: FixedStage
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        """The number of samples in each chunk."""
+        return self.chunks.sizes
+
+    def read(self, index: int) -> Samples:
+        """The chunk of that number."""
+        return self.stage.without_response(self.chunks.read(index))

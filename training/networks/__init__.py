@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor, nn
 
+from cmbforge.simulations.channel_spectra import ChannelFactors
 from cmbforge.simulations.conventions import Array, Fields
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.parts import Room, construct
@@ -81,6 +82,19 @@ class Summarising(Protocol):
         """The summaries of `maps`, from what `weigh` gave."""
 
 
+@runtime_checkable
+class Cleans(Protocol):
+    """A `Summarising` network whose summaries are the spectra between the channels.
+
+    They depend on the weighted maps alone, and they serve its test of fit too.
+    """
+
+    fixed: nn.Module
+
+    def channel_factors(self, summaries: Tensor) -> ChannelFactors:
+        """What `(sample, number)` says of those spectra."""
+
+
 class SearchHints(NamedTuple):
     """What `cmbforge tune` tries of a network, unless it is told otherwise."""
 
@@ -115,12 +129,14 @@ def build_network(
     fields: Fields | None = None,
     mask: Array | None = None,
     uncertain_noise: bool = False,
+    splits: int = 1,
+    turned: bool = False,
     **options: Any,
 ) -> nn.Module:
     """An untrained network.
 
     Args:
-        name: harmonic, nnhealpix, planar, resnet, graph, or a class of your own as
+        name: harmonic, cleaning, nnhealpix, planar, resnet, graph, or a class of your own as
             `package.module:Name`.
         nside: The maps' resolution.
         channels: The number of maps for each sample: the fields of all channels together.
@@ -130,6 +146,9 @@ def build_network(
         mask: True where the sky is kept, `(cell,)`, NESTED.
         uncertain_noise: Whether the noise's level differs from map to map. A network that asks
             for this argument is told if so.
+        splits: Into how many parts with independent noise the channels fall, one after another.
+            A network that asks for it is told if there are several.
+        turned: Whether birefringence or a channel's angle may mix E with B; likewise.
         **options: The network's own, as in an experiment's `model` section.
 
     Returns:
@@ -141,6 +160,11 @@ def build_network(
     fields = fields or _USUAL_FIELDS.get(channels, "T")
     sizes = {"nside": nside, "channels": channels, "outputs": outputs}
     offered = sizes | {"fields": fields, "mask": mask}
-    offered |= {"uncertain_noise": True} if uncertain_noise else {}
+    unusual = {
+        "uncertain_noise": uncertain_noise,
+        "splits": splits > 1 and splits,
+        "turned": turned,
+    }
+    offered |= {name: value for name, value in unusual.items() if value}
     network: nn.Module = construct(NETWORKS.find(name, nn.Module), offered, options)
     return network

@@ -67,13 +67,7 @@ class Harmonic(nn.Module):
         depth: int = 2,
     ) -> None:
         super().__init__()
-        lmax = lmax or 3 * nside - 1
-        if not 2 <= lmax < 3 * nside:
-            raise InputError(f"The network's lmax must be from 2 to {3 * nside - 1}, not {lmax}.")
-        if not (isinstance(lmin, int) and 0 <= lmin < lmax):
-            raise InputError(f"The network's lmin must be from 0 to {lmax - 1}, not {lmin}.")
-        if steps is not None and not (isinstance(steps, int) and steps > 0):
-            raise InputError(f"The weighting cannot take {steps} steps: give 1 or more, or none.")
+        lmax = checked_lmax(nside, lmin, lmax, steps)
         if (
             min(filters + triples, width, weightings or 1) < 1
             or min(filters, triples, pixels, depth) < 0
@@ -215,6 +209,18 @@ class Harmonic(nn.Module):
 
     def _batch(self, maps: Tensor) -> int:
         return max(self.smallest_batch, ADAPT_BATCH_CELLS // maps[0].numel())
+
+
+def checked_lmax(nside: int, lmin: int, lmax: int | None, steps: int | None) -> int:
+    """The highest multipole to read, once these options of a weighting are found to be sound."""
+    lmax = lmax or 3 * nside - 1
+    if not 2 <= lmax < 3 * nside:
+        raise InputError(f"The network's lmax must be from 2 to {3 * nside - 1}, not {lmax}.")
+    if not (isinstance(lmin, int) and 0 <= lmin < lmax):
+        raise InputError(f"The network's lmin must be from 0 to {lmax - 1}, not {lmin}.")
+    if steps is not None and not (isinstance(steps, int) and steps > 0):
+        raise InputError(f"The weighting cannot take {steps} steps: give 1 or more, or none.")
+    return lmax
 
 
 def _as_it_was_saved(network: Harmonic, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
