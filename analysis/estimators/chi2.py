@@ -23,6 +23,8 @@ class Chi2(LikelihoodFit):
 
     def __init__(self, gaussian: GaussianModel, sampler: SamplerName) -> None:
         gaussian.require_all_nuisances()
+        if gaussian.spectra.is_chiral:
+            raise Withheld("it leaves out EB and TB")
         if is_aliased(gaussian.instrument) and gaussian.has_pixels:
             raise Withheld("the sky has multipoles that this nside cannot resolve")
         super().__init__(Chi2Likelihood(gaussian.harmonics), gaussian.spectra, sampler)

@@ -33,7 +33,7 @@ def latex_label(name: str) -> str:
     """
     if name in SYMBOLS:
         return SYMBOLS[name]
-    if numbered := re.fullmatch(r"(gain|noise_level|beam_width)_([0-9]+)", name):
+    if numbered := re.fullmatch(r"(gain|noise_level|beam_width|angle|band_shift)_([0-9]+)", name):
         return f"{_upright(numbered[1])}_{{{numbered[2]}}}"
     if numbered := re.fullmatch(r"foreground_([0-9]+)_(.+)", name):
         return rf"{_upright('foreground')}_{{{numbered[1]}}}\ {_upright(numbered[2])}"

@@ -67,13 +67,17 @@ def sampled_spectra(spectra: Array, nside: int) -> Array:
     if field_count != 2:
         sampled[..., 0, 0, :] = spread(spectra[..., 0, 0, :], 0, 0)
     if field_count == 3:
-        sampled[..., 0, 1:, :] = sampled[..., 1:, 0, :] = spread(spectra[..., 0, 1:, :], 2, 0)
+        sampled[..., 0, 1:, :] = spread(spectra[..., 0, 1:, :], 2, 0)
+        sampled[..., 1:, 0, :] = spread(spectra[..., 1:, 0, :], 2, 0)
     if field_count != 1:
         ee, bb = spectra[..., -2, -2, :], spectra[..., -1, -1, :]
         total, difference = spread(ee + bb, 2, 2), spread(ee - bb, 2, -2)
         sampled[..., -2, -2, :] = (total + difference) / 2
         sampled[..., -1, -1, :] = (total - difference) / 2
-        sampled[..., -2, -1, :] = sampled[..., -1, -2, :] = spread(spectra[..., -2, -1, :], 2, -2)
+        eb, be = spectra[..., -2, -1, :], spectra[..., -1, -2, :]  # unequal between two channels
+        total, difference = spread(eb + be, 2, -2), spread(eb - be, 2, 2)
+        sampled[..., -2, -1, :] = (total + difference) / 2
+        sampled[..., -1, -2, :] = (total - difference) / 2
     return sampled
 
 

@@ -98,6 +98,9 @@ class GaussianModel:
         """Raise `Withheld` if a nuisance matters, and is not among the unknowns."""
         if not has_rigid_foregrounds(self.simulator.instrument):
             raise Withheld("it cannot marginalise over a foreground that is no rigid template")
+        angles = [c.nuisances.get("angle") for c in self.simulator.instrument.channels]
+        if any(angle and angle.centre and not angle.sigma for angle in angles):
+            raise Withheld("it cannot allow for a channel whose angle is fixed away from 0")
         for factor in self._weighty:
             if obstacle := self._obstacle(factor):
                 raise Withheld(f"it cannot marginalise over {FACTORS[factor]} {obstacle}")
@@ -144,6 +147,8 @@ class GaussianModel:
         sky, count = self.sky, len(self.sky.estimated)
         if self.instrument.foregrounds and factor != "noise_level":
             return np.inf  # the channels would no longer cancel a bright template
+        if factor == "angle":
+            return np.inf  # it makes B from E at second order, which no Fisher matrix shows
         alone = self.holding(FACTORS.keys() - {factor})
         joint, priors = joint_information(sky, alone)
         own, prior = len(sky.priors), sky.cube.information

@@ -1,62 +1,26 @@
 """An instrument's nuisances, as the likelihoods and the bounds see them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
 
-from cmbforge.simulations.beams import Beams
-from cmbforge.simulations.conventions import Array, Split
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.galaxy import Foreground
 from cmbforge.simulations.galaxy.template import Template
 from cmbforge.simulations.instrument.observing import Channel, Factor, Instrument
-from cmbforge.simulations.noise import Noise
+from cmbforge.simulations.noise.scaled import ScaledNoise
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
 
 FACTORS: dict[Factor, str] = {
     "gain": "the gains",
     "beam_width": "the beam widths",
+    "angle": "the polarisation angles",
     "noise_level": "the noise levels",
 }
 NEAR_NORMAL = 0.06  # the gap between cumulative distributions. A uniform prior has 0.057
-
-
-@dataclass(frozen=True)
-class ScaledNoise(Noise):
-    """Another noise, at `level` times its rms."""
-
-    noise: Noise
-    level: float
-
-    def draw(self, split: Split, samples: Array, *, rng: np.random.Generator) -> Array:
-        """As `Noise.draw`."""
-        return self.level * self.noise.draw(split, samples, rng=rng)
-
-    def covariance(self, mask: Array) -> Array | None:
-        """As `Noise.covariance`."""
-        covariance = self.noise.covariance(mask)
-        return None if covariance is None else self.level**2 * covariance
-
-    @property
-    def gives_covariance(self) -> bool:
-        """As `Noise.gives_covariance`."""
-        return self.noise.gives_covariance
-
-    def sketch(self) -> tuple[Array | float, Array | float]:
-        """As `Noise.sketch`."""
-        white, coloured = self.noise.sketch()
-        return self.level**2 * white, self.level**2 * coloured
-
-    @property
-    def isotropic(self) -> bool:
-        """As `Noise.isotropic`."""
-        return self.noise.isotropic
-
-    @property
-    def least_variance(self) -> float:
-        """As `Noise.least_variance`."""
-        return self.level**2 * self.noise.least_variance
 
 
 def varying(priors: Priors) -> Priors:
@@ -80,26 +44,42 @@ def nuisance_titles(simulator: Simulator) -> list[str]:
 def at_centre(instrument: Instrument, shares: Mapping[str, float] = {}) -> Instrument:
     """The instrument with no uncertain factor: each is moved into the beams, the noise and the
     templates at its median, or with the share of its prior below it that `shares` gives.
+
+    The angles become 0, since a turn that is known takes no information from a map.
     """
     if not any(channel.nuisances for channel in instrument.channels):
         return instrument
-    channels, gains, changes = [], [], []
-    for channel in instrument.channels:
-        priors = channel.nuisances.items()
-        own = {name: float(p.quantile(np.array(shares.get(name, 0.5)))) for name, p in priors}
-        width, level = own.get("beam_width", 1), own.get("noise_level", 1)
-        change = channel.beam_change(np.array(width))
-        gains.append(own.get("gain", 1))
-        changes.append(None if width == 1 else change[None])
-        noise = tuple(each if level == 1 else ScaledNoise(each, level) for each in channel.noise)
-        channels.append(Channel(gains[-1] * change * channel.transfer, noise))
-    beams = Beams(instrument.nside, 1, [c.transfer for c in instrument.channels], changes)
-    by_row = np.repeat(gains, len(instrument.fields))[:, None]
-    foregrounds = [
-        Template(by_row * beams.widen(template)[0], foreground.nuisances["amplitude"])
-        for template, foreground in zip(instrument.templates, instrument.foregrounds, strict=True)
+    values = [
+        {
+            name: float(p.quantile(np.array(shares.get(name, 0.5))))
+            for name, p in c.nuisances.items()
+        }
+        for c in instrument.channels
     ]
-    return replace(instrument, channels=tuple(channels), foregrounds=tuple(foregrounds))
+    channels = []
+    for channel, own in zip(instrument.channels, values, strict=True):
+        change, level = (
+            channel.beam_change(np.array(own.get("beam_width", 1))),
+            own.get("noise_level", 1),
+        )
+        noise = tuple(each if level == 1 else ScaledNoise(each, level) for each in channel.noise)
+        transfer = own.get("gain", 1) * change * channel.transfer
+        channels.append(Channel(transfer, noise, band=channel.band))
+
+    values = values[: len(instrument.first_split)]
+
+    def each_band(factor: Factor) -> list[Array | None]:
+        return [np.array([own[factor]]) if factor in own else None for own in values]
+
+    beams = instrument.beams(1, each_band("beam_width"))
+    gains = np.repeat([own.get("gain", 1) for own in values], len(instrument.fields))[:, None]
+
+    def as_seen(rigid: Foreground) -> Template:
+        (maps,) = rigid.draw({"amplitude": np.ones(1)}, beams, rng=np.random.default_rng(0))
+        return Template(gains * maps, rigid.nuisances["amplitude"])
+
+    foregrounds = tuple(as_seen(f) if _is_rigid(f) else f for f in instrument.foregrounds)
+    return replace(instrument, channels=tuple(channels), foregrounds=foregrounds)
 
 
 def at_best(instrument: Instrument) -> Instrument:
@@ -114,8 +94,11 @@ def silent(instrument: Instrument) -> Instrument:
 
 def has_rigid_foregrounds(instrument: Instrument) -> bool:
     """Whether each foreground, if there is any, is one pattern times an amplitude."""
-    foregrounds = instrument.foregrounds
-    return all(f.template is not None and f.nuisances.names == ["amplitude"] for f in foregrounds)
+    return all(map(_is_rigid, instrument.foregrounds))
+
+
+def _is_rigid(foreground: Foreground) -> bool:
+    return foreground.template is not None and foreground.nuisances.names == ["amplitude"]
 
 
 def has_gaussian_noise(instrument: Instrument) -> bool:

@@ -9,6 +9,7 @@ from cmbforge.analysis.gaussian.nuisances import FACTORS, varying
 from cmbforge.analysis.unit_cube import UnitCube, spread
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Channel
+from cmbforge.simulations.polarisation import turned_spectra
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.skies import HasSpectra
 
@@ -25,7 +26,8 @@ class SkySpectra:
     """Of the sky."""
     channel: Channel | None = None
     """The only one, if its `nuisances` are unknowns too. Away from the centres of their priors,
-    its gain and its beam count as a change in the sky. Its noise level is the last unknown."""
+    its gain and its beam count as a change in the sky, as does all of its angle. Its noise level
+    is the last unknown."""
 
     def __call__(self, points: Array) -> Array:
         """From `(..., unknown)` to `(..., ℓ, field, field)`."""
@@ -40,6 +42,8 @@ class SkySpectra:
             change = self.channel.beam_change(values["beam_width"])
             change = (change / self.channel.beam_change(self._centres["beam_width"])).mT
             spectra = spectra * change[..., None] * change[..., None, :]
+        if "angle" in self.factors:
+            spectra = turned_spectra(spectra, values["angle"])
         return spectra.reshape(*points.shape[:-1], *spectra.shape[1:])
 
     @cached_property
@@ -68,6 +72,12 @@ class SkySpectra:
         """The auto-spectra averaged over the prior, `(ℓ, field)`."""
         power: Array = np.einsum("plff->lf", self(self.probes)) / len(self.probes)
         return power
+
+    @property
+    def is_chiral(self) -> bool:
+        """Whether B is correlated with another field anywhere in the prior."""
+        spectra = self(self.probes)
+        return bool(spectra[..., -1, :-1].any())
 
     @property
     def noise_varies(self) -> bool:

@@ -1,5 +1,7 @@
 """The Fisher matrix of the spectra between all channels, with the nuisances marginalised."""
 
+from typing import cast
+
 import numpy as np
 
 from cmbforge.analysis.gaussian.aliasing import sampled_spectra
@@ -8,7 +10,9 @@ from cmbforge.analysis.gaussian.nuisances import at_centre, silent, templates, v
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra, marginalised
 from cmbforge.analysis.unit_cube import UnitCube
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.instrument.observing import Factor, Instrument
+from cmbforge.simulations.polarisation import TURN_RATE
+from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.sphere.transform import adjoint
 
 
@@ -41,7 +45,8 @@ def joint_information(
     for ell, rows in enumerate(observed):
         modes = slice(ell**2, (ell + 1) ** 2)
         shifts = np.zeros((slopes.shape[1], len(rows), 2 * ell + 1))
-        shifts[len(point) :] = by_beam[..., ell].reshape(-1, len(rows), 1) * mean[:, modes]
+        moved = by_beam[..., ell] @ mean[:, modes].reshape(*by_beam.shape[1:3], -1)
+        shifts[len(point) :] = moved.reshape(-1, *shifts.shape[1:])
         terms = _terms(
             covariance[ell][rows][:, rows],
             slopes[ell][:, rows][:, :, rows],
@@ -58,24 +63,31 @@ def joint_information(
 
 
 def _factor_slopes(instrument: Instrument) -> tuple[Array, Array, Array]:
-    """By each uncertain factor, the derivatives of the logarithms of the beams, `(factor, channel,
-    field, ℓ)`, and of the noise's variance, `(factor, channel)`; and its prior's information.
+    """By each uncertain factor, the matrix that makes the signal's derivative from the signal,
+    `(factor, channel, field, field, ℓ)`; the derivative of the logarithm of the noise's variance,
+    `(factor, channel)`; and its prior's information. A band's splits may share a factor.
     """
-    channels = instrument.channels
-    each = [(n, name) for n, channel in enumerate(channels) for name in varying(channel.nuisances)]
-    by_beam = np.zeros((len(each), len(channels), *channels[0].transfer.shape))
-    by_noise = np.zeros((len(each), len(channels)))
-    for row, (number, name) in enumerate(each):
-        centre = channels[number].nuisances[name].centre
-        if name == "noise_level":
+    channels, identity = instrument.channels, np.eye(len(instrument.fields))[..., None]
+    each = [
+        (number, factor, instrument.name_of(cast(Factor, factor), number))
+        for number, channel in enumerate(channels)
+        for factor in varying(channel.nuisances)
+    ]
+    priors = Priors({name: channels[number].nuisances[factor] for number, factor, name in each})
+    by_beam = np.zeros((len(priors), len(channels), len(identity), *channels[0].transfer.shape))
+    by_noise = np.zeros((len(priors), len(channels)))
+    for number, factor, name in each:
+        row, centre = priors.names.index(name), priors[name].centre
+        if factor == "noise_level":
             by_noise[row, number] = 2 / centre
-        elif name == "gain":
-            by_beam[row, number] = 1 / centre
-        else:  # the beam goes as B^(w²), and is B² at w = √2
+        elif factor == "gain":
+            by_beam[row, number] = identity / centre
+        elif factor == "angle":
+            by_beam[row, number, -2:, -2:] = TURN_RATE[..., None]
+        elif factor == "beam_width":  # the beam goes as B^(w²), and is B² at w = √2
             beam = channels[number].beam_change(np.array(2**0.5))
-            by_beam[row, number] = 2 * centre * np.log(beam)
-    priors = [UnitCube(varying(channel.nuisances)).information for channel in channels]
-    return by_beam, by_noise, np.concatenate(priors)
+            by_beam[row, number] = identity * 2 * centre * np.log(beam)
+    return by_beam, by_noise, UnitCube(priors).information
 
 
 def _channel_spectra(
@@ -89,7 +101,8 @@ def _channel_spectra(
     white, coloured = noise_levels(sky, instrument, rounding_margin=AUDIBLE)
     seen = np.einsum("cfl,plfg,dgl->pcdfgl", beams, spectra, beams)
     noise = np.einsum("cd,fg,cfl->cdfgl", np.eye(len(beams)), np.eye(beams.shape[1]), coloured)
-    by_factor = (by_beam[:, :, None, :, None] + by_beam[:, None, :, None]) * seen[0]
+    by_factor = np.einsum("pcfhl,cdhgl->pcdfgl", by_beam, seen[0])
+    by_factor = by_factor + by_factor.transpose(0, 2, 1, 4, 3, 5)
     by_factor += by_noise[:, :, None, None, None, None] * noise
     seen[0] += noise
     sampled = sampled_spectra(np.concatenate([seen, by_factor]), instrument.nside)

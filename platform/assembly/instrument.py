@@ -1,11 +1,11 @@
 """The instrument that an experiment describes."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from cmbforge.platform.assembly.instrument_checks import check_instrument
 from cmbforge.platform.experiment.instrument import ChannelSettings
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.conform import MapTarget
@@ -24,17 +24,16 @@ from cmbforge.simulations.sphere.masks import cap_mask, galactic_mask
 from cmbforge.simulations.sphere.pixel_window import pixel_window
 
 FEWEST_CELLS = 8
-LARGEST_FACTOR = 10  # of a channel's nuisance. Beyond it, a value was meant and no factor
 NARROW_BEAM = 0.9  # the least b_ℓ at lmax of a beam that stays within about a third of a cell
 
 
 def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
     """The channels, the foregrounds and the mask. What is read from files is added to `tables`."""
     settings, sky = experiment.instrument, experiment.sky
-    target = map_target(experiment, tables)
+    target = _first_split_target(experiment, tables)
     if sky.traits.has_classes and np.any(target.transfer != 1):
         raise InputError("Images are made in pixels: remove the beam and instrument.pixel_window.")
-    frequencies = [each.frequency_ghz for each in settings.all_channels if each.frequency_ghz]
+    frequencies = [each.frequency_ghz for each in settings.first_split if each.frequency_ghz]
     window = pixel_window(sky.nside, sky.band_limit) if settings.pixel_window else np.ones((2, 1))
 
     def site(name: str, transfer: Array) -> Site:
@@ -50,15 +49,17 @@ def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
             Band.narrow(channel.frequency_ghz) if channel.frequency_ghz else None,
         )
         for number, (channel, transfer) in enumerate(
-            zip(settings.all_channels, target.transfer, strict=True)
+            zip(settings.first_split, target.transfer, strict=True)
         )
     )
-    _check_nuisances(channels)
+    instrument = Instrument(channels, build_preparation(experiment, tables))
+    instrument = instrument.split_into(settings.splits)
+    check_instrument(instrument)
     foregrounds = tuple(
         foreground.build(site(f"foregrounds/{number}", target.transfer))
         for number, foreground in enumerate(settings.foregrounds)
     )
-    return Instrument(channels, build_preparation(experiment, tables), foregrounds)
+    return replace(instrument, foregrounds=foregrounds)
 
 
 def build_preparation(experiment: Experiment, tables: Tables) -> Preparation:
@@ -75,15 +76,8 @@ def build_mask(experiment: Experiment, tables: Tables) -> Array:
 
 def map_target(experiment: Experiment, tables: Tables) -> MapTarget:
     """What a map from outside must be brought to, to stand beside this experiment's."""
-    sky, settings = experiment.sky, experiment.instrument
-    channels = settings.all_channels
-    transfer = keep(
-        tables, "transfer", lambda: np.stack([_transfer(c, experiment) for c in channels])
-    )
-    mask = build_mask(experiment, tables)
-    kept = None if mask.all() else mask
-    sees_galaxy = bool(settings.foregrounds) and _has_wide_beam(transfer, experiment)
-    return MapTarget(sky.nside, sky.band_limit, kept, transfer, settings.pixel_window, sees_galaxy)
+    target = _first_split_target(experiment, tables)
+    return replace(target, transfer=np.tile(target.transfer, (experiment.instrument.splits, 1, 1)))
 
 
 def observed_target(experiment: Experiment, tables: Tables, *, imported: bool) -> MapTarget:
@@ -94,21 +88,16 @@ def observed_target(experiment: Experiment, tables: Tables, *, imported: bool) -
     return replace(map_target(experiment, tables), fills_twice=True, allows_dipole=allows_dipole)
 
 
-def _check_nuisances(channels: Sequence[Channel]) -> None:
-    for channel in channels:
-        for name, prior in channel.nuisances.items():
-            if prior.bounds[0] <= 0 or prior.bounds[1] > LARGEST_FACTOR:
-                raise InputError(
-                    f"{name} is a factor on the nominal value, such as [0.99, 1.01] for 1%: "
-                    f"keep its prior above 0 and within {LARGEST_FACTOR}. A normal prior reaches "
-                    "4 σ, unless it has bounds."
-                )
-    noisy = [channel.noise for channel in channels if "noise_level" in channel.nuisances]
-    if noisy and not any(noisy):
-        raise InputError("noise_level does nothing with no noise; give a noise, or remove it.")
-    changes = [each.beam_change(np.array(2)) for each in channels if "beam_width" in each.nuisances]
-    if changes and np.allclose(np.array(changes)[..., 2:], 1, rtol=0, atol=1e-12):
-        raise InputError("beam_width does nothing with no beam; give a beam, or remove it.")
+def _first_split_target(experiment: Experiment, tables: Tables) -> MapTarget:
+    sky, settings = experiment.sky, experiment.instrument
+    channels = settings.first_split
+    transfer = keep(
+        tables, "transfer", lambda: np.stack([_transfer(c, experiment) for c in channels])
+    )
+    mask = build_mask(experiment, tables)
+    kept = None if mask.all() else mask
+    sees_galaxy = bool(settings.foregrounds) and _has_wide_beam(transfer, experiment)
+    return MapTarget(sky.nside, sky.band_limit, kept, transfer, settings.pixel_window, sees_galaxy)
 
 
 def _has_wide_beam(transfer: Array, experiment: Experiment) -> bool:

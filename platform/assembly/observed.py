@@ -158,5 +158,9 @@ def _wrong_band(sky: SkyMaps, experiment: Experiment) -> InputError:
 
 
 def _bands(experiment: Experiment) -> str:
-    bands = [channel.frequency_ghz for channel in experiment.instrument.all_channels]
-    return f" ({', '.join(f'{band:g}' for band in bands)} GHz)" if all(bands) else ""
+    settings = experiment.instrument
+    bands = [channel.frequency_ghz for channel in settings.first_split]
+    named = [f"{', '.join(f'{band:g}' for band in bands)} GHz"] if all(bands) else []
+    if settings.splits > 1:
+        named.append(f"in {settings.splits} splits, one after another")
+    return f" ({', '.join(named)})" if named else ""

@@ -33,7 +33,7 @@ def _of_sky(experiment: Experiment, written: Settings) -> Idle:
 
 def _of_instrument(experiment: Experiment, written: Settings) -> Idle:
     instrument = experiment.instrument
-    for number, channel in enumerate(instrument.all_channels):
+    for number, channel in enumerate(instrument.first_split):
         place = f"instrument.channels.{number}.noise" if instrument.channels else "instrument.noise"
         for key in NOISES.stray_keys(value_at(written, place)):
             yield f"{place}.{key}", "for this kind of noise; remove it."

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from cmbforge.platform.parts.foregrounds import AnyForeground
 from cmbforge.platform.parts.noises import AnyNoise
@@ -10,6 +10,8 @@ from cmbforge.platform.parts.noises.level import LevelSettings
 from cmbforge.platform.parts.priors import PriorSetting, own_priors
 from cmbforge.platform.parts.settings import HeaderSettings, Section, TableFile
 from cmbforge.simulations.errors import InputError
+
+MOST_SPLITS = 16
 
 # Each tuple lists the keys of which a section takes one.
 MASK_KINDS = ("fsky", "galactic_cut_deg", "path")
@@ -46,11 +48,12 @@ class MaskSettings(HeaderSettings):
 
 
 class ChannelNuisances(Section):
-    """The prior of each factor on a channel's nominal value that is uncertain."""
+    """The prior of each of a channel's properties that is uncertain."""
 
     gain: PriorSetting | None = None
     noise_level: PriorSetting | None = None
     beam_width: PriorSetting | None = None
+    angle: PriorSetting | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -77,6 +80,7 @@ class InstrumentSettings(ChannelSettings):
     """With one channel, its keys stand in this section itself. A `nuisance` here is every one's."""
 
     channels: list[ChannelSettings] = []
+    splits: PositiveInt = Field(default=1, le=MOST_SPLITS, exclude_if=lambda count: count == 1)
     pixel_window: bool = False
     mask: MaskSettings = MaskSettings()
     remove_dipole: bool = False
@@ -84,9 +88,14 @@ class InstrumentSettings(ChannelSettings):
     foregrounds: list[AnyForeground] = []
 
     @property
-    def all_channels(self) -> list[ChannelSettings]:
-        """At least one."""
+    def first_split(self) -> list[ChannelSettings]:
+        """One channel for each band, and at least one."""
         return self.channels or [self]
+
+    @property
+    def all_channels(self) -> list[ChannelSettings]:
+        """Those that the maps have: all the bands of the first split, then of the second."""
+        return self.first_split * self.splits
 
     @property
     def has_uncertain_noise(self) -> bool:

@@ -1,6 +1,6 @@
 """What stands between the sky and a map: beams, foregrounds, gains, noise and the mask."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Self, get_args
 
@@ -9,13 +9,17 @@ import numpy as np
 from cmbforge.simulations.bands import Band
 from cmbforge.simulations.beams import Beams
 from cmbforge.simulations.conventions import Array, Fields, Split, nside_of
+from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.galaxy import Foreground
 from cmbforge.simulations.instrument.preparation import Preparation
 from cmbforge.simulations.noise import Noise
+from cmbforge.simulations.noise.scaled import ScaledNoise
+from cmbforge.simulations.polarisation import turn_maps
 from cmbforge.simulations.priors import Prior, Priors
 
-Factor = Literal["gain", "noise_level", "beam_width"]
-"""What may be uncertain in a channel. Each multiplies the nominal value, so 1 changes nothing."""
+Factor = Literal["gain", "noise_level", "beam_width", "angle"]
+"""What may be uncertain in a channel. The first three multiply the nominal value, so 1 changes
+nothing. `angle` turns the polarisation by so many degrees."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +60,23 @@ class Observation(NamedTuple):
 
 @dataclass(frozen=True)
 class Instrument:
-    """Channel c records  gain_c × beam_c ∗ (sky + foregrounds_c) + noise_c,  then is prepared."""
+    """Channel c records  gain_c × beam_c ∗ (sky + foregrounds_c) + noise_c,  then is prepared.
+
+    Its angle turns the sky and the foregrounds alike, and not the noise.
+    """
 
     channels: tuple[Channel, ...]
     preparation: Preparation
     foregrounds: tuple[Foreground, ...] = ()
     splits: int = 1
     """Into how many parts with independent noise the data are cut. `channels` then holds all the
-    bands of the first part, then those of the second, and so on."""
+    bands of the first part, then those of the second, and so on. The parts share all but their
+    noise and its level, so skies and foregrounds are seen through the first part's beams alone."""
+
+    @property
+    def first_split(self) -> tuple[Channel, ...]:
+        """One channel for each band."""
+        return self.channels[: len(self.channels) // self.splits]
 
     @property
     def bands(self) -> list[Band]:
@@ -99,7 +112,8 @@ class Instrument:
     @property
     def templates(self) -> list[Array]:
         """The patterns of the foregrounds that are rigid, each `(channel × field, cell)`."""
-        return [each.template for each in self.foregrounds if each.template is not None]
+        patterns = (each.template for each in self.foregrounds)
+        return [self._in_each_split(pattern) for pattern in patterns if pattern is not None]
 
     @property
     def nuisances(self) -> Priors:
@@ -108,8 +122,29 @@ class Instrument:
         return Priors({name: prior for name, prior in every.items() if prior.sigma > 0})
 
     def name_of(self, factor: Factor, channel: int) -> str:
-        """The name in `nuisances` of one channel's factor."""
-        return f"{factor}_{channel}" if len(self.channels) > 1 else factor
+        """The name in `nuisances` of one channel's factor. Splits have only their noise levels."""
+        count = len(self.channels if factor == "noise_level" else self.first_split)
+        return f"{factor}_{channel % count}" if count > 1 else factor
+
+    def split_into(self, parts: int) -> Self:
+        """The same data in that many parts, each with `parts` times the noise's variance.
+
+        Raises:
+            InputError: If a noise is not Gaussian, so that its parts are unknown.
+        """
+        if parts == 1:
+            return self
+        if not all(noise.gives_covariance for each in self.channels for noise in each.noise):
+            raise InputError(
+                "Noise maps, and a noise model that gives no covariance, do not say what the noise "
+                "of a part of the data is: in place of splits, list each part as a channel with "
+                "noise of its own."
+            )
+        channels = tuple(
+            replace(each, noise=tuple(ScaledNoise(noise, parts**0.5) for noise in each.noise))
+            for each in self.channels
+        )
+        return replace(self, channels=channels * parts, splits=self.splits * parts)
 
     def doubting(self, **priors: Prior | tuple[float, float]) -> Self:
         """The same instrument, in each of whose channels these factors have these priors."""
@@ -133,24 +168,26 @@ class Instrument:
         for group in self._groups:
             drawn |= group.named(group.draw(len(samples), rng=rng))
 
-        def each_channels(factor: Factor) -> list[Array | None]:
-            return [drawn.get(self.name_of(factor, n)) for n in range(len(self.channels))]
+        def each_band(factor: Factor) -> list[Array | None]:
+            return [drawn.get(self.name_of(factor, n)) for n in range(len(self.first_split))]
 
-        widths = zip(self.channels, each_channels("beam_width"), strict=True)
-        changes = [None if width is None else c.beam_change(width) for c, width in widths]
-        transfers = [channel.transfer for channel in self.channels]
-        beams = Beams(self.nside, len(samples), transfers, changes, self.bands)
+        beams = self.beams(len(samples), each_band("beam_width"))
         maps, response = view(beams)
         for number, foreground in enumerate(self.foregrounds):
             own = {name: drawn[f"foreground_{number}_{name}"] for name in foreground.nuisances}
             maps += foreground.draw(own, beams, rng=rng)
 
-        for scaled in [maps] if response is None else [maps, response]:
-            for part, gain in zip(self._by_channel(scaled), each_channels("gain"), strict=True):
+        def recorded(signal: Array) -> Array:
+            each = self._by_channel(signal), each_band("gain"), each_band("angle")
+            for part, gain, angle in zip(*each, strict=True):
                 if gain is not None:
                     part *= gain[:, None, None]
+                if angle is not None:
+                    turn_maps(part, angle)
+            return self._in_each_split(signal)
 
-        levels = each_channels("noise_level")
+        maps, response = recorded(maps), None if response is None else recorded(response)
+        levels = [drawn.get(self.name_of("noise_level", n)) for n in range(len(self.channels))]
         for channel, part, level in zip(self.channels, self._by_channel(maps), levels, strict=True):
             for noise in channel.noise:
                 added = noise.draw(split, samples, rng=rng)
@@ -160,6 +197,14 @@ class Instrument:
             self.preparation.project(response)
         maps = self.preparation(maps, rng=rng)
         return Observation(maps, response, {name: drawn[name] for name in self.nuisances})
+
+    def beams(self, count: int, widths: Sequence[Array | None]) -> Beams:
+        """Those of the first split for `count` skies, given each band's factor `(sample,)`."""
+        channels = self.first_split
+        pairs = zip(channels, widths, strict=True)
+        changes = [None if width is None else c.beam_change(width) for c, width in pairs]
+        transfers = [channel.transfer for channel in channels]
+        return Beams(self.nside, count, transfers, changes, self.bands[: len(channels)])
 
     def noise_sketch(self, channel: Channel) -> tuple[Array, Array]:
         """A channel's nominal noise: a white variance `(field, cell)` plus a spectrum `(field, ℓ)`.
@@ -176,7 +221,10 @@ class Instrument:
         return variance, spectrum
 
     def _by_channel(self, maps: Array) -> list[Array]:
-        return np.split(maps, len(self.channels), axis=-2)
+        return np.split(maps, maps.shape[-2] // len(self.fields), axis=-2)
+
+    def _in_each_split(self, maps: Array) -> Array:
+        return maps if self.splits == 1 else np.concatenate([maps] * self.splits, axis=-2)
 
     @property
     def _groups(self) -> list[Priors]:

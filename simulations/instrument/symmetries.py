@@ -49,7 +49,8 @@ def grid_symmetries(nside: int, fields: Fields) -> list[Symmetry]:
 def shared_symmetries(instrument: Instrument, sky: object) -> list[Symmetry]:
     """Those that the sky model, the mask, the noise and the foregrounds all have, if any.
 
-    A sky model has none unless it says so, in an attribute `invariance`.
+    A sky model has none unless it says so, in an attribute `invariance`. A reflection would
+    change the sign of a channel's angle, so an instrument with one has none.
     """
     invariance, templates = SkyTraits.of(sky).invariance, instrument.templates
     noises = [noise.pattern for channel in instrument.channels for noise in channel.noise]
@@ -58,10 +59,12 @@ def shared_symmetries(instrument: Instrument, sky: object) -> list[Symmetry]:
         return []
     if len(templates) < len(instrument.foregrounds):
         return []
+    has_angles = any("angle" in channel.nuisances for channel in instrument.channels)
+    mirrors = invariance != "rotations" and not has_angles
     shared = [
         symmetry
         for symmetry in grid_symmetries(instrument.nside, instrument.fields)
-        if (invariance != "rotations" or not symmetry.reflects)
+        if (mirrors or not symmetry.reflects)
         and all(_same(pattern, pattern[..., symmetry.sources]) for pattern in patterns)
         and all(_same(template, symmetry(template)) for template in templates)
     ]

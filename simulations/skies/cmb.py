@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array, Fields
+from cmbforge.simulations.polarisation import turned_spectra
 from cmbforge.simulations.priors import Parameters
 from cmbforge.simulations.skies import GaussianSky
 
@@ -39,6 +40,18 @@ class CmbSky(GaussianSky):
             spectra = spectra + parameters["a_lens"][:, None, None, None] * lensing_b
         scaled: Array = parameters.get("amplitude", np.ones(1))[:, None, None, None] * spectra
         return scaled
+
+
+class BirefringentSky(CmbSky):
+    """The same sky with its polarisation turned by `birefringence` degrees, which makes EB and TB.
+
+    Its mirror image is turned the other way.
+    """
+
+    invariance: ClassVar = "rotations"
+
+    def spectra(self, parameters: Parameters) -> Array:
+        return turned_spectra(super().spectra(parameters), parameters["birefringence"])
 
 
 PART = CmbSky

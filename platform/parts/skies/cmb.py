@@ -13,7 +13,8 @@ from cmbforge.platform.parts.tables import Tables, keep, keep_group
 from cmbforge.platform.runtime.camb_runs import CambRuns
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.skies.cmb import CmbSky
+from cmbforge.simulations.polarisation import LARGEST_TURN
+from cmbforge.simulations.skies.cmb import BirefringentSky, CmbSky
 from cmbforge.simulations.spectra.cosmology import (
     VARIABLE_PARAMETERS,
     Hold,
@@ -39,18 +40,22 @@ class CmbSettings(SkySettings):
 
     def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> CmbSky:
         if self.spectrum:
-            self._require_among(["amplitude"], "a sky from a table")
-        self._require_among(["amplitude", "a_lens", *VARIABLE_PARAMETERS])
+            self._require_among(["amplitude", "birefringence"], "a sky from a table")
+        self._require_among(["amplitude", "a_lens", "birefringence", *VARIABLE_PARAMETERS])
         bounds = self.parameters.bounds
         self._check_factors(bounds)
         if table := self.spectrum:
-            return CmbSky(self.fields, keep(tables, "spectra", lambda: self._tabulated(table)))
+            return self._class(self.fields, keep(tables, "spectra", lambda: self._tabulated(table)))
         with CambRuns(map, partial(check_priors, self.cosmology, self._varied)) as runs:
             return self._emulated(tables, runs, cache(errors))
 
     def idle(self) -> Iterator[tuple[str, str]]:
         for key in self.changed("cosmology", "lensing", "hold") if self.spectrum else ():
             yield key, "for a sky from a table; remove it."
+
+    @property
+    def _class(self) -> type[CmbSky]:
+        return BirefringentSky if "birefringence" in self.priors | self.nuisance else CmbSky
 
     @property
     def _varied(self) -> Ranges:
@@ -69,6 +74,12 @@ class CmbSettings(SkySettings):
             )
         if "a_lens" in bounds and self.fields == "T":
             raise InputError("a_lens multiplies the lensing B: set sky.fields to QU or TQU.")
+        if "birefringence" in bounds and self.fields == "T":
+            raise InputError("birefringence turns Q and U: set sky.fields to QU or TQU.")
+        if np.abs(bounds.get("birefringence", 0)).max() > LARGEST_TURN:
+            raise InputError(
+                f"birefringence is in degrees: keep its prior within ±{LARGEST_TURN}. {cure}"
+            )
 
     def _emulated(self, tables: Tables, runs: CambRuns, errors: Errors) -> CmbSky:
         """One emulator for the scalars, and one for each part that a parameter multiplies."""
@@ -110,7 +121,7 @@ class CmbSettings(SkySettings):
             lensing_b = emulator("lensing_b", camb(lensing_b_spectra), scalar, of_lensing)
         if apart:
             tensors = emulator("tensors", camb(tensor_spectra), varied, of_tensors)
-        return CmbSky(self.fields, theory, lensing_b, tensors)
+        return self._class(self.fields, theory, lensing_b, tensors)
 
     def _tabulated(self, table: SpectrumFile) -> Array:
         read = read_spectra(
