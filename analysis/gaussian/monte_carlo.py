@@ -14,11 +14,13 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.noise import Noise
 from cmbforge.simulations.threads import Spread
+from cmbforge.simulations.weighting.system import depth_of
 from cmbforge.simulations.weighting.wiener import WienerFilter
 
 LARGEST_NSIDE = 256
 LEAST_NOISE = 1e-6  # of the signal's variance: single precision cannot weight quieter maps
 DIPOLE_POWER = 1e3  # times the greatest: a removed monopole and dipole then have no weight
+TRACE_OF_NOISE = 1e-3  # of the white noise's power
 WEAK_PRIOR = 1e-2  # of its information: it stands in where the maps say nothing
 STEPS = (16, 48, 144, 432)
 FEWEST_PROBES, MOST_PROBES = 4, 256
@@ -142,6 +144,8 @@ def _model(sky: SkySpectra, instrument: Instrument) -> tuple[WienerFilter, Array
     seen = seen.reshape(*spectra.shape[:2], len(variance), len(variance))
     if instrument.preparation.remove_dipole and "T" in instrument.fields:
         coloured[:: len(instrument.fields), :2] += DIPOLE_POWER * (seen[0].max() + coloured.max())
-    covariance = seen[0] + coloured.T[..., None] * np.eye(len(variance))
     weights = np.divide(1, variance, np.zeros(variance.shape), where=instrument.mask)
+    if sky.is_chiral:  # probes reach only the modes that Σ has, and a turn moves E into others
+        coloured[:, 2:] += TRACE_OF_NOISE / depth_of(weights)[:, None]
+    covariance = seen[0] + coloured.T[..., None] * np.eye(len(variance))
     return WienerFilter(instrument.fields, weights, covariance), seen[1:]

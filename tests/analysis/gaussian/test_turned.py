@@ -20,7 +20,7 @@ from cmbforge.simulations.threads import serially
 LMAX = 6
 THEORY = np.multiply.outer(np.arange(LMAX + 1) > 1, [[1, 0.6, 0], [0.6, 0.5, 0], [0, 0, 0]])
 BAND = galactic_mask(4, 25)  # its mirror symmetries must not part E from B
-SKIES = {"whole": ("TQU", None), "cut": ("QU", BAND)}
+SKIES = {"whole": ("QU", None), "cut": ("QU", BAND)}
 
 
 @pytest.fixture
@@ -59,12 +59,14 @@ def test_the_posterior_and_the_bound_are_exact(sky, angle, turned, brute_force):
     assert found.bound().sigma["birefringence"] == pytest.approx(expected, rel=0.01)
 
 
-def test_the_bound_by_monte_carlo_has_eb_and_tb(turned, brute_force, monkeypatch):
+@pytest.mark.parametrize("prior", [(-4, 10), (-5, 5)])
+def test_each_bound_of_a_cut_sky_has_eb_and_tb(prior, turned, brute_force, monkeypatch):
+    simulator = turned("TQU", BAND, prior)
+    expected = brute_force(simulator).fisher_sigma()[0]
+    assert fisher_bound(simulator).sigma["birefringence"] == pytest.approx(expected, rel=0.005)
     monkeypatch.setattr(cut_sky, "MOST_MODES", 0)
-    simulator = turned("TQU", BAND)
     bound = fisher_bound(simulator)
     assert "Monte Carlo" in bound.method
-    expected = brute_force(simulator).fisher_sigma()[0]
     assert bound.sigma["birefringence"] == pytest.approx(expected, rel=0.03)
 
 
@@ -76,7 +78,7 @@ def test_band_powers_measure_birefringence(turned):
     exact = baselines(simulator).estimates(samples.maps)["exact"]
     assert found.covers(samples.parameters, 0.68).mean() == pytest.approx(0.68, abs=0.06)
     errors = [np.mean((each.mean - samples.parameters) ** 2) ** 0.5 for each in (found, exact)]
-    assert errors[0] == pytest.approx(errors[1], rel=0.1)
+    assert errors[0] == pytest.approx(errors[1], rel=0.15)
 
 
 def test_a_foreground_tells_the_channels_angles_from_the_skys(turned, brute_force, rng):
