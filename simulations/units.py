@@ -1,12 +1,13 @@
 """Units of sky brightness, and their conversion to µK_CMB."""
 
-import math
 import re
 import unicodedata
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, overload
 
-from cmbforge.simulations.conventions import T_CMB
+import numpy as np
+
+from cmbforge.simulations.conventions import T_CMB, Array
 from cmbforge.simulations.errors import InputError
 
 PLANCK = 6.62607015e-34  # J s
@@ -40,14 +41,17 @@ class Unit:
         return factor * 1e-20 * LIGHT_SPEED**2 / (2 * BOLTZMANN * (frequency_ghz * 1e9) ** 2)
 
 
-def cmb_per_rayleigh_jeans(frequency_ghz: float) -> float:
+@overload
+def cmb_per_rayleigh_jeans(frequency_ghz: float) -> float: ...
+@overload
+def cmb_per_rayleigh_jeans(frequency_ghz: Array) -> Array: ...
+def cmb_per_rayleigh_jeans(frequency_ghz: float | Array) -> float | Array:
     """(eˣ − 1)² / (x² eˣ) at x = hν / kT_CMB: µK_CMB per µK of Rayleigh-Jeans temperature."""
-    if frequency_ghz > _HIGHEST_GHZ:
-        raise InputError(
-            f"The CMB has no signal at {frequency_ghz:g} GHz; give frequencies in GHz."
-        )
+    if (highest := np.max(frequency_ghz)) > _HIGHEST_GHZ:
+        raise InputError(f"The CMB has no signal at {highest:g} GHz; give frequencies in GHz.")
     half_x = KELVIN_PER_GHZ * frequency_ghz / (T_CMB * 1e-6) / 2
-    return (math.sinh(half_x) / half_x) ** 2
+    factor: Array = (np.sinh(half_x) / half_x) ** 2
+    return factor if factor.ndim else float(factor)
 
 
 def parse_unit(text: str, *, squared: bool = False) -> Unit | None:

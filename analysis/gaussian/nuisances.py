@@ -18,6 +18,7 @@ FACTORS: dict[Factor, str] = {
     "gain": "the gains",
     "beam_width": "the beam widths",
     "angle": "the polarisation angles",
+    "band_shift": "the shifts of the bands",
     "noise_level": "the noise levels",
 }
 NEAR_NORMAL = 0.06  # the gap between cumulative distributions. A uniform prior has 0.057
@@ -58,20 +59,20 @@ def at_centre(instrument: Instrument, shares: Mapping[str, float] = {}) -> Instr
     ]
     channels = []
     for channel, own in zip(instrument.channels, values, strict=True):
-        change, level = (
-            channel.beam_change(np.array(own.get("beam_width", 1))),
-            own.get("noise_level", 1),
-        )
+        change = channel.beam_change(np.array(own.get("beam_width", 1)))
+        level, band = own.get("noise_level", 1), channel.band
+        if band and "band_shift" in own:
+            band = band.shifted(np.array(own["band_shift"]))
         noise = tuple(each if level == 1 else ScaledNoise(each, level) for each in channel.noise)
         transfer = own.get("gain", 1) * change * channel.transfer
-        channels.append(Channel(transfer, noise, band=channel.band))
+        channels.append(Channel(transfer, noise, band=band))
 
     values = values[: len(instrument.first_split)]
 
     def each_band(factor: Factor) -> list[Array | None]:
         return [np.array([own[factor]]) if factor in own else None for own in values]
 
-    beams = instrument.beams(1, each_band("beam_width"))
+    beams = instrument.beams(1, each_band("beam_width"), each_band("band_shift"))
     gains = np.repeat([own.get("gain", 1) for own in values], len(instrument.fields))[:, None]
 
     def as_seen(rigid: Foreground) -> Template:

@@ -15,6 +15,8 @@ from cmbforge.simulations.polarisation import TURN_RATE
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.sphere.transform import adjoint
 
+QUARTILES = (0.25, 0.75)
+
 
 def spectral_information(sky: SkySpectra, instrument: Instrument) -> Array:
     """The `joint_information` on the estimated parameters, with every nuisance summed out."""
@@ -33,11 +35,12 @@ def joint_information(
     multipoles add their mean power. The amplitudes of the templates are marginalised.
     """
     point = sky.priors.centre
-    by_beam, by_noise, priors = _factor_slopes(instrument)
-    instrument = at_centre(instrument)
+    by_beam, by_noise, by_shift, priors = _factor_slopes(instrument)
+    given, instrument = instrument, at_centre(instrument)
     covariance, slopes, cell_slopes = _channel_spectra(sky, point, instrument, by_beam, by_noise)
     lmax = len(covariance) - 1
     mean, spread = _template_modes(instrument, lmax)
+    recoloured = _shift_modes(given, lmax) if by_shift.any() else None
     observed = np.tile(observed_multipoles(instrument, lmax), len(instrument.channels))
     observed &= among(read, lmax)[:, None]
 
@@ -46,6 +49,8 @@ def joint_information(
         modes = slice(ell**2, (ell + 1) ** 2)
         shifts = np.zeros((slopes.shape[1], len(rows), 2 * ell + 1))
         moved = by_beam[..., ell] @ mean[:, modes].reshape(*by_beam.shape[1:3], -1)
+        if recoloured is not None:
+            moved += by_shift[..., None, None] * recoloured[:, modes].reshape(moved.shape[1:])
         shifts[len(point) :] = moved.reshape(-1, *shifts.shape[1:])
         terms = _terms(
             covariance[ell][rows][:, rows],
@@ -62,10 +67,11 @@ def joint_information(
     return information * instrument.mask.mean(), priors
 
 
-def _factor_slopes(instrument: Instrument) -> tuple[Array, Array, Array]:
+def _factor_slopes(instrument: Instrument) -> tuple[Array, Array, Array, Array]:
     """By each uncertain factor, the matrix that makes the signal's derivative from the signal,
     `(factor, channel, field, field, ℓ)`; the derivative of the logarithm of the noise's variance,
-    `(factor, channel)`; and its prior's information. A band's splits may share a factor.
+    `(factor, channel)`; that of `_shift_modes`, in the same shape; and its prior's information.
+    A band's splits may share a factor.
     """
     channels, identity = instrument.channels, np.eye(len(instrument.fields))[..., None]
     each = [
@@ -75,7 +81,7 @@ def _factor_slopes(instrument: Instrument) -> tuple[Array, Array, Array]:
     ]
     priors = Priors({name: channels[number].nuisances[factor] for number, factor, name in each})
     by_beam = np.zeros((len(priors), len(channels), len(identity), *channels[0].transfer.shape))
-    by_noise = np.zeros((len(priors), len(channels)))
+    by_noise, by_shift = np.zeros((2, len(priors), len(channels)))
     for number, factor, name in each:
         row, centre = priors.names.index(name), priors[name].centre
         if factor == "noise_level":
@@ -84,10 +90,12 @@ def _factor_slopes(instrument: Instrument) -> tuple[Array, Array, Array]:
             by_beam[row, number] = identity / centre
         elif factor == "angle":
             by_beam[row, number, -2:, -2:] = TURN_RATE[..., None]
-        elif factor == "beam_width":  # the beam goes as B^(w²), and is B² at w = √2
+        elif factor == "band_shift":
+            by_shift[row, number] = 1 / np.ptp(priors[name].quantile(np.array(QUARTILES)))
+        else:  # the beam goes as B^(w²), and is B² at w = √2
             beam = channels[number].beam_change(np.array(2**0.5))
             by_beam[row, number] = identity * 2 * centre * np.log(beam)
-    return by_beam, by_noise, UnitCube(priors).information
+    return by_beam, by_noise, by_shift, UnitCube(priors).information
 
 
 def _channel_spectra(
@@ -126,6 +134,13 @@ def _template_modes(instrument: Instrument, lmax: int) -> tuple[Array, Array]:
     scale = 4 * np.pi / instrument.mask.size / np.sqrt(instrument.mask.mean())
     coefficients = scale * adjoint(maps, lmax).reshape(-1, rows, modes)
     return coefficients[0], coefficients[1:]
+
+
+def _shift_modes(instrument: Instrument, lmax: int) -> Array:
+    """The change in the templates' mean as each band crosses the `QUARTILES` of its shift."""
+    low, high = (at_centre(instrument, {"band_shift": share}) for share in QUARTILES)
+    change: Array = _template_modes(high, lmax)[0] - _template_modes(low, lmax)[0]
+    return change
 
 
 def _terms(covariance: Array, slopes: Array, shifts: Array, spread: Array) -> list[Array]:

@@ -9,6 +9,7 @@ from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
 from cmbforge.simulations.harmonics import auto_spectra
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
+from cmbforge.simulations.polarisation import turned_spectra
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
@@ -60,7 +61,6 @@ def _theory(samples: Samples, simulator: Simulator, sky: HasSpectra) -> Array:
     drawn = priors.named(centres if samples.nuisances is None else samples.nuisances)
     of_sky = {name: drawn[name] for name in simulator.sky_nuisances}
     spectra = sky.spectra(simulator.priors.named(samples.parameters) | of_sky)
-    signal = np.einsum("slff->sfl", spectra)
     floor = instrument.preparation.regularising_noise**2 * 4 * np.pi / instrument.mask.size
 
     theory = []
@@ -70,6 +70,8 @@ def _theory(samples: Samples, simulator: Simulator, sky: HasSpectra) -> Array:
             drawn.get(instrument.name_of(factor, number), fixed.get(factor, np.ones(1)))
             for factor in ("gain", "noise_level", "beam_width")
         )
+        angle = drawn.get(instrument.name_of("angle", number), fixed.get("angle", np.zeros(1)))
+        signal = np.einsum("slff->sfl", turned_spectra(spectra, angle))
         transfer = gain[:, None, None] * channel.transfer * channel.beam_change(width)
         noise = floor + np.mean(level**2) * (mean_noise(instrument, channel) - floor)
         theory.append(np.mean(signal * transfer**2, axis=0) + noise)

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from cmbforge.platform.assembly.instrument_checks import check_instrument
+from cmbforge.platform.assembly.instrument_checks import checked_instrument
+from cmbforge.platform.assembly.passbands import build_bands, build_filters
 from cmbforge.platform.experiment.instrument import ChannelSettings
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.conform import MapTarget
@@ -14,7 +15,6 @@ from cmbforge.platform.files.tables import read_beam
 from cmbforge.platform.parts.priors import build_priors
 from cmbforge.platform.parts.site import Site
 from cmbforge.platform.parts.tables import Tables, keep
-from cmbforge.simulations.bands import Band
 from cmbforge.simulations.beams import gaussian_beam
 from cmbforge.simulations.conventions import Array, cell_count, per_field
 from cmbforge.simulations.errors import InputError
@@ -31,35 +31,35 @@ def build_instrument(experiment: Experiment, tables: Tables) -> Instrument:
     """The channels, the foregrounds and the mask. What is read from files is added to `tables`."""
     settings, sky = experiment.instrument, experiment.sky
     target = _first_split_target(experiment, tables)
-    if sky.traits.has_classes and np.any(target.transfer != 1):
-        raise InputError("Images are made in pixels: remove the beam and instrument.pixel_window.")
-    frequencies = [each.frequency_ghz for each in settings.first_split if each.frequency_ghz]
+    bands, filters = build_bands(experiment, tables), build_filters(experiment, tables)
+    filtered = target.transfer * filters
+    if sky.traits.has_classes and np.any(filtered != 1):
+        raise InputError(
+            "Images are made in pixels: remove the beam, any transfer_function and "
+            "instrument.pixel_window."
+        )
     window = pixel_window(sky.nside, sky.band_limit) if settings.pixel_window else np.ones((2, 1))
 
     def site(name: str, transfer: Array) -> Site:
-        own = replace(target, transfer=transfer)
-        return Site(sky.fields, own, frequencies, partial(keep, tables, name))
+        own, known = replace(target, transfer=transfer), [band for band in bands if band]
+        return Site(sky.fields, own, known, partial(keep, tables, name))
 
     channels = tuple(
         Channel(
-            per_field(transfer, sky.fields),
-            channel.noise.build(site(f"noise/{number}", transfer)),
+            per_field(filtered[number], sky.fields),
+            channel.noise.build(site(f"noise/{number}", target.transfer[number])),
             build_priors(settings.nuisance.given | channel.nuisance.given),
-            per_field(window, sky.fields),
-            Band.narrow(channel.frequency_ghz) if channel.frequency_ghz else None,
+            per_field(window * filters[number], sky.fields),
+            bands[number],
         )
-        for number, (channel, transfer) in enumerate(
-            zip(settings.first_split, target.transfer, strict=True)
-        )
+        for number, channel in enumerate(settings.first_split)
     )
-    instrument = Instrument(channels, build_preparation(experiment, tables))
-    instrument = instrument.split_into(settings.splits)
-    check_instrument(instrument)
     foregrounds = tuple(
-        foreground.build(site(f"foregrounds/{number}", target.transfer))
+        foreground.build(site(f"foregrounds/{number}", filtered))
         for number, foreground in enumerate(settings.foregrounds)
     )
-    return replace(instrument, foregrounds=foregrounds)
+    whole = Instrument(channels, build_preparation(experiment, tables), foregrounds)
+    return checked_instrument(whole.split_into(settings.splits))
 
 
 def build_preparation(experiment: Experiment, tables: Tables) -> Preparation:
@@ -75,9 +75,15 @@ def build_mask(experiment: Experiment, tables: Tables) -> Array:
 
 
 def map_target(experiment: Experiment, tables: Tables) -> MapTarget:
-    """What a map from outside must be brought to, to stand beside this experiment's."""
-    target = _first_split_target(experiment, tables)
-    return replace(target, transfer=np.tile(target.transfer, (experiment.instrument.splits, 1, 1)))
+    """What a map from outside must be brought to, to stand beside this experiment's.
+
+    It has been through the channel's filter already, so that is no part of the target.
+    """
+    target, settings = _first_split_target(experiment, tables), experiment.instrument
+    pairs = zip(settings.first_split, build_bands(experiment, tables), strict=True)
+    named = [each.frequency_ghz or (band and round(band.centre_ghz, 1)) for each, band in pairs]
+    transfer = np.tile(target.transfer, (settings.splits, 1, 1))
+    return replace(target, transfer=transfer, frequencies_ghz=tuple(named * settings.splits))
 
 
 def observed_target(experiment: Experiment, tables: Tables, *, imported: bool) -> MapTarget:

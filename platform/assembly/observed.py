@@ -37,7 +37,7 @@ def read_skies(
 
     For a model of n channels, a sky is an array that stacks them, or n sources in a row.
     """
-    for files in _grouped(each_source(sources), experiment, options):
+    for files in _grouped(each_source(sources), experiment, target, options):
         name, count = " + ".join(map(name_of, files)), count_maps(files[0])
         names = (f"{name}[{number}]" if count > 1 else name for number in range(count))
         for maps in read_sky(files, experiment, target, options):
@@ -53,11 +53,12 @@ def read_sky(
         for number, source in enumerate(sources, 1)
     ]
     fields, channels = experiment.sky.fields, len(experiment.instrument.all_channels)
-    own = options.for_channels(channels)
+    has_bandpass = any(channel.bandpass for channel in experiment.instrument.first_split)
+    own = [replace(each, has_bandpass=has_bandpass) for each in options.for_channels(channels)]
     if len(files) == len(set(own)) == 1:
         for batch in read_map_batches(files[0], fields, own[0], channels):
             for channel in range(channels):
-                _require_band(batch, channel, experiment)
+                _require_band(batch, channel, experiment, target)
             yield conform_fills(batch, target, blanks=not experiment.sky.traits.has_classes)
         return
     if len(counts := {count_maps(path) for path in files}) > 1:
@@ -84,7 +85,7 @@ def read_sky(
 
 
 def _grouped(
-    paths: Iterable[MapSource], experiment: Experiment, options: MapOptions
+    paths: Iterable[MapSource], experiment: Experiment, target: MapTarget, options: MapOptions
 ) -> Iterator[list[MapSource]]:
     """Each sky's files. A wrong count is found before any map is read."""
     fields, channels = experiment.sky.fields, len(experiment.instrument.all_channels)
@@ -104,7 +105,7 @@ def _grouped(
             groups.append([path])
     if begun:
         raise InputError(
-            f"the model has {channels} channels{_bands(experiment)}, and "
+            f"the model has {channels} channels{_bands(experiment, target)}, and "
             f"{' + '.join(map(name_of, begun))} make only {len(begun)}; give {channels} files in "
             "a row for each sky, or one array that stacks the channels' fields."
         )
@@ -118,29 +119,29 @@ def _stacked(
     placed: dict[int, Array] = {}
     moved = unlabelled = None
     for position, sky in enumerate(skies):
-        free = [channel for channel in _channels_for(sky, experiment) if channel not in placed]
+        free = [channel for channel in _channels_for(sky, target) if channel not in placed]
         channel = position if position in free or in_order or not free else free[0]
         moved = moved or (sky if channel != position else None)
         unlabelled = sky if sky.frequency_ghz is None else unlabelled
         if channel not in free or (moved and unlabelled):
-            raise _wrong_band(moved or sky, experiment)
-        _require_band(sky, channel, experiment)
+            raise _wrong_band(moved or sky, experiment, target)
+        _require_band(sky, channel, experiment, target)
         own = replace(target, transfer=target.transfer[channel])
         placed[channel] = conform_fills(sky, own, blanks=not experiment.sky.traits.has_classes)
     return np.concatenate(np.broadcast_arrays(*(placed[n] for n in sorted(placed))), axis=2)
 
 
-def _channels_for(sky: SkyMaps, experiment: Experiment) -> list[int]:
+def _channels_for(sky: SkyMaps, target: MapTarget) -> list[int]:
     """The channels nearest to a map's frequency, or all where that cannot be judged."""
-    distances = [_distance(sky, each.frequency_ghz) for each in experiment.instrument.all_channels]
+    distances = [_distance(sky, frequency) for frequency in target.frequencies_ghz]
     return [channel for channel, distance in enumerate(distances) if distance == min(distances)]
 
 
-def _require_band(sky: SkyMaps, channel: int, experiment: Experiment) -> None:
+def _require_band(sky: SkyMaps, channel: int, experiment: Experiment, target: MapTarget) -> None:
     """A model of one channel may be given any band, as a clean sky is the same in all."""
-    channels = experiment.instrument.all_channels
-    if len(channels) > 1 and _distance(sky, channels[channel].frequency_ghz) > SAME_BAND:
-        raise _wrong_band(sky, experiment)
+    frequencies = target.frequencies_ghz
+    if len(frequencies) > 1 and _distance(sky, frequencies[channel]) > SAME_BAND:
+        raise _wrong_band(sky, experiment, target)
 
 
 def _distance(sky: SkyMaps, frequency_ghz: float | None) -> float:
@@ -149,17 +150,17 @@ def _distance(sky: SkyMaps, frequency_ghz: float | None) -> float:
     return abs(math.log(sky.frequency_ghz / frequency_ghz))
 
 
-def _wrong_band(sky: SkyMaps, experiment: Experiment) -> InputError:
+def _wrong_band(sky: SkyMaps, experiment: Experiment, target: MapTarget) -> InputError:
     return InputError(
         f"{sky.source} is at {sky.frequency_ghz:g} GHz, which does not fit its place among the "
-        f"model's channels{_bands(experiment)}; give each sky's maps, and any --frequency-ghz, "
-        "once for each channel and in that order."
+        f"model's channels{_bands(experiment, target)}; give each sky's maps, and any "
+        "--frequency-ghz, once for each channel and in that order."
     )
 
 
-def _bands(experiment: Experiment) -> str:
+def _bands(experiment: Experiment, target: MapTarget) -> str:
     settings = experiment.instrument
-    bands = [channel.frequency_ghz for channel in settings.first_split]
+    bands = target.frequencies_ghz[: len(settings.first_split)]
     named = [f"{', '.join(f'{band:g}' for band in bands)} GHz"] if all(bands) else []
     if settings.splits > 1:
         named.append(f"in {settings.splits} splits, one after another")

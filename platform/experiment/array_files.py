@@ -27,8 +27,8 @@ def map_file(maps: Any, key: str) -> str:
     return _written(content.getvalue(), key, ".npy")
 
 
-def table_file(table: Any, key: str) -> str:
-    """The path of a text table by multipole.
+def table_file(table: Any, key: str, by_multipole: bool) -> str:
+    """The path of a text table, by multipole or else by frequency.
 
     `table` is one column from ℓ = 0, a dict of named columns, or all the columns of a file, which
     run along its longer axis. A dict with no `ell` begins at ℓ = 0.
@@ -39,10 +39,12 @@ def table_file(table: Any, key: str) -> str:
         if values.ndim != 2:
             raise InputError(f"Each column of {key} is one value for each ℓ: give 1-D arrays.")
         names = [*map(str, table)]
-        if "ell" not in names:
+        if by_multipole and "ell" not in names:
             names, values = ["ell", *names], np.vstack([np.arange(values.shape[1]), values])
         header, values = " ".join(names), values.T
-    elif (values := _numbers(table, key)).ndim == 1:
+    elif (values := _numbers(table, key)).ndim != 2 and not by_multipole:
+        raise InputError(f"{key} has the shape {values.shape}: give rows of GHz and response.")
+    elif values.ndim == 1:
         values = np.column_stack([np.arange(len(values)), values])
     elif values.ndim != 2:
         raise InputError(f"{key} has the shape {values.shape}: give a table by multipole.")

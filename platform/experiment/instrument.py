@@ -1,6 +1,6 @@
 """The `instrument` section of an experiment file."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -8,10 +8,12 @@ from cmbforge.platform.parts.foregrounds import AnyForeground
 from cmbforge.platform.parts.noises import AnyNoise
 from cmbforge.platform.parts.noises.level import LevelSettings
 from cmbforge.platform.parts.priors import PriorSetting, own_priors
-from cmbforge.platform.parts.settings import HeaderSettings, Section, TableFile
+from cmbforge.platform.parts.settings import HeaderSettings, Lower, MapFile, Section, TableFile
 from cmbforge.simulations.errors import InputError
 
 MOST_SPLITS = 16
+BY_MULTIPOLE, BY_FREQUENCY = ("beam_table", "transfer_function"), ("bandpass",)
+TABLE_KEYS = (*BY_MULTIPOLE, *BY_FREQUENCY)
 
 # Each tuple lists the keys of which a section takes one.
 MASK_KINDS = ("fsky", "galactic_cut_deg", "path")
@@ -54,6 +56,7 @@ class ChannelNuisances(Section):
     noise_level: PriorSetting | None = None
     beam_width: PriorSetting | None = None
     angle: PriorSetting | None = None
+    band_shift: PriorSetting | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -61,18 +64,53 @@ class ChannelNuisances(Section):
         return {name: prior for name, prior in self if prior is not None}
 
 
+class BandpassFile(TableFile):
+    """A table of the response against frequency, and what that is a response to."""
+
+    kind: Annotated[Literal["intensity", "rayleigh-jeans"], Lower] = "intensity"
+
+
+class TransferFile(TableFile):
+    """A table of the share of the signal that a filter keeps: of its a_ℓm, or of its C_ℓ."""
+
+    kind: Annotated[Literal["amplitude", "power"], Lower]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _require_the_kind(cls, given: Any) -> Any:
+        if isinstance(given, str) or (isinstance(given, dict) and given.get("kind") is None):
+            raise ValueError(
+                "say what the table multiplies, as {path: FILE, kind: power} for C_ℓ or "
+                "kind: amplitude for a_ℓm"
+            )
+        return given
+
+
 class ChannelSettings(Section):
-    """One band: its frequency in GHz, its beam and its noise."""
+    """One band: its frequency in GHz or its bandpass, its beam, its filter and its noise."""
 
     frequency_ghz: PositiveFloat | None = None
+    bandpass: BandpassFile | None = None
     beam_arcmin: NonNegativeFloat = 0
     beam_table: TableFile | None = None
+    transfer_function: TransferFile | None = None
     noise: AnyNoise = LevelSettings()
     nuisance: ChannelNuisances = ChannelNuisances()
 
     @model_validator(mode="after")
     def _check_beam(self) -> Self:
         _require_one(self, BEAM_KINDS)
+        return self
+
+    @model_validator(mode="after")
+    def _check_units(self) -> Self:
+        values = (value if isinstance(value, tuple) else [value] for _, value in self.noise)
+        files = [file for some in values for file in some if isinstance(file, MapFile)]
+        if self.bandpass and any(file.frequency_ghz for file in files):
+            raise ValueError(
+                "one frequency cannot convert the noise of a channel with a bandpass; give its "
+                "file in K_CMB, with no frequency_ghz"
+            )
         return self
 
 
@@ -122,6 +160,8 @@ class InstrumentSettings(ChannelSettings):
         for key in self.changed(*ChannelSettings.model_fields) if self.channels else ():
             if key != "nuisance":
                 raise ValueError(f"there are several channels, so set {key} in each of them")
-        if self.foregrounds and None in [channel.frequency_ghz for channel in self.all_channels]:
-            raise ValueError("foregrounds depend on frequency, so give each channel frequency_ghz")
+        if self.foregrounds and not all(c.frequency_ghz or c.bandpass for c in self.first_split):
+            raise ValueError(
+                "foregrounds depend on frequency, so give each channel frequency_ghz or a bandpass"
+            )
         return self

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from cmbforge.platform.experiment.instrument import BEAM_KINDS, MASK_KINDS, with_gain
+from cmbforge.platform.experiment.instrument import BEAM_KINDS, MASK_KINDS, TABLE_KEYS, with_gain
 from cmbforge.platform.parts.noises import NOISES, noise_keys
 from cmbforge.platform.parts.priors import kinds_in
 from cmbforge.platform.parts.skies import SKIES
@@ -12,7 +12,7 @@ from cmbforge.simulations.spectra.cosmology import STAND_INS, resolve_cosmology
 
 Settings = dict[str, Any]
 
-PATH_KEYS = {"path", "beam_table", "init_from", *NOISES.file_keys, *SKIES.file_keys}
+PATH_KEYS = {"path", "init_from", *TABLE_KEYS, *NOISES.file_keys, *SKIES.file_keys}
 PRIOR_SECTIONS = ("priors", "nuisance")
 
 # In each section, the groups of keys of which one replaces the others.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from cmbforge.platform.experiment.instrument import BY_FREQUENCY, TABLE_KEYS
 from cmbforge.platform.experiment.merging import PATH_KEYS, Settings
 from cmbforge.platform.experiment.yaml_text import parse_yaml
 from cmbforge.simulations.errors import InputError
@@ -18,7 +19,7 @@ type Overrides = Mapping[str, Any] | Iterable[str]
 """`{"key.path": value}`, or texts of the form `key.path=value`."""
 
 _DEEPEST_KEY = 50
-_TABLE_KEYS = ("spectrum", "beam_table")
+_TABLE_KEYS = ("spectrum", *TABLE_KEYS)
 _NULLS = ("null", "~")
 
 
@@ -62,7 +63,8 @@ def _as_file(value: Any, keys: tuple[str, ...]) -> Any:
     takes_file = name in PATH_KEYS or name == "mask"
     if keys[0] not in ("sky", "instrument") or "options" in keys or not takes_file:
         return None
-    is_table = (parent if name == "path" else name) in _TABLE_KEYS
+    setting = parent if name == "path" else name
+    is_table = setting in _TABLE_KEYS
     if not (_holds_numbers(value) or (is_table and name == "path" and isinstance(value, Mapping))):
         return None
     from cmbforge.platform.experiment.array_files import map_file, table_file
@@ -70,7 +72,8 @@ def _as_file(value: Any, keys: tuple[str, ...]) -> Any:
     place = ".".join(keys).removesuffix(".path")
     if name == "half_rings":
         return [map_file(half, place) for half in value]
-    path = table_file(value, place) if is_table else map_file(value, place)
+    by_multipole = setting not in BY_FREQUENCY
+    path = table_file(value, place, by_multipole) if is_table else map_file(value, place)
     return path if name == "path" else {"path": path}
 
 

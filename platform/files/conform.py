@@ -35,6 +35,8 @@ class MapTarget:
     fills_twice: bool = False
     allows_dipole: bool = True
     """Whether the model removes T's monopole and dipole, or has seen maps with them."""
+    frequencies_ghz: tuple[float | None, ...] = ()
+    """Each channel's name in GHz, or else the centre of its bandpass, if it has either."""
 
 
 def conform(sky: SkyMaps, target: MapTarget, *, blanks: bool = False) -> Array:

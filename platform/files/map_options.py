@@ -50,6 +50,8 @@ class MapOptions:
     """The convention for the sign of U: cosmo or iau."""
     channels: tuple[MapOptions, ...] = ()
     """Where a sky's channels differ, the options of each, in place of all the above."""
+    has_bandpass: bool = False
+    """Whether the model has one, so that no single frequency converts the map's unit."""
 
     def __post_init__(self) -> None:
         if self.beam_arcmin is not None and not 0 <= self.beam_arcmin < math.inf:
@@ -160,6 +162,11 @@ class MapOptions:
             raise _contradiction("unit", str(stated), str(self.unit), path)
         if unit.kind == "thermodynamic":
             factor = unit.scale
+        elif self.has_bandpass:
+            raise InputError(
+                f"{path} is in {self.unit or stated}, whose conversion through a bandpass depends "
+                "on the spectrum that its makers assumed; convert it to K_CMB with their factor."
+            )
         elif self.frequency_ghz is None:
             raise InputError(
                 f"{path} is in {self.unit or stated}, whose conversion to µK_CMB depends on the "

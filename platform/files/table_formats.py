@@ -42,7 +42,9 @@ def _read_fits(path: Path) -> RawTable:
             if table.size and not {"ORDERING", "PIXTYPE"} & set(table.header)
         ]
         if not tables:
-            raise InputError(f"{path} holds no table by multipole; give one, not a map or image.")
+            raise InputError(
+                f"{path} holds no table by multipole or frequency; give one, not a map or image."
+            )
         table, *others = tables
         if any(other.columns.names == table.columns.names for other in others):
             raise InputError(f"{path} holds several like tables; save the one you mean by itself.")

@@ -70,8 +70,14 @@ BEAMS = {
         set(),
     ),
 }
+_FREQUENCIES = {"frequency", "freq", "nu", "ν", "ghz", "wavenumber"}
+_RESPONSES = {"response", "transmission", "bandpass", "passband", "weight", "weights"}
+FREQUENCY = ColumnMeaning(_FREQUENCIES, _FREQUENCIES)
+RESPONSE = ColumnMeaning(_RESPONSES, _RESPONSES)
+TRANSFER = ColumnMeaning({"transfer", "transferfunction", "tf", "fl", "fell", "filter"}, set())
 _KNOWN = FILE_NAMES.union(
-    *(quantity.names for quantity in (MULTIPOLE, ANY_SPECTRUM, *SPECTRA.values(), *BEAMS.values()))
+    *(each.names for each in (MULTIPOLE, ANY_SPECTRUM, *SPECTRA.values(), *BEAMS.values())),
+    *(each.names for each in (FREQUENCY, RESPONSE, TRANSFER)),
 )
 
 

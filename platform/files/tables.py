@@ -1,4 +1,4 @@
-"""Tables by multipole, as text or FITS: the spectra of skies and of noise, and beams."""
+"""Tables by multipole, as text or FITS: the spectra of skies and of noise, beams and filters."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -25,6 +25,7 @@ from cmbforge.platform.files.table_names import (
     BEAMS,
     MULTIPOLE,
     SPECTRA,
+    TRANSFER,
     ColumnMeaning,
     as_dl,
     says_dl,
@@ -38,6 +39,7 @@ Kind = Literal["Cl", "Dl"]
 
 # Far more noise than that hides the other scales from a network too.
 _UNMEASURED = "about 10 times the sky's own power"
+_MISSING_NOISE = f"{_UNMEASURED} for noise that is not measured there"
 # In µK·arcmin. healpy writes FITS with no unit, and WMAP's noise in mK² looks like 0.5.
 _DEEPEST_IN_TEXT, _DEEPEST_IN_FITS = 0.09, 0.9
 
@@ -128,6 +130,30 @@ def read_beam(path: Path | str, lmax: int, *, columns: Sequence[str] | None = No
     return np.pad([beams[0], beams[-1]], ((0, 0), (first, 0)), constant_values=1)
 
 
+def read_transfer_function(
+    path: Path | str, lmax: int, *, columns: Sequence[str] | None = None
+) -> Array:
+    """A filter's factor at each ℓ for temperature and polarisation, `(2, lmax + 1)`.
+
+    One column serves both, and below its first row it stays as it is there. `columns` names the
+    table's columns in order.
+    """
+    table = _open(path, columns)
+    found = list((_find(table, BEAMS) or _find(table, {"both": TRANSFER})).values())
+    if not found and table.width == 2:
+        found = [0 if MULTIPOLE.among(table.names) == [1] else 1]
+    if not found:
+        raise _unnamed(table, "[ell, T, P]")
+    first = _first_multipole(table, lmax, at_zero=False, missing="the filter's factor there, or 0")
+    read = np.array([table.numbers(column, lmax + 1 - first) for column in (found[0], found[-1])])
+    if read.min() < 0 or read.max() >= 1.5 or not read[:, 2 - first :].any(axis=1).all():
+        raise InputError(
+            f"{path} has values from {read.min():g} to {read.max():g} up to lmax, or a column of "
+            "zeros; give the share of the signal that the filter keeps, from 0 to about 1."
+        )
+    return np.pad(read, ((0, 0), (first, 0)), "edge")
+
+
 def _starts_near_one(values: Array) -> bool:
     return bool(0.5 < values.max() < 1.5)
 
@@ -212,10 +238,13 @@ def _values(table: RawTable, column: int, first: int, lmax: int) -> Array:
     return np.concatenate([np.zeros(first), lowest, rest.numbers(column, lmax - 1)])[: lmax + 1]
 
 
-def _first_multipole(table: RawTable, lmax: int, *, at_zero: bool) -> int:
+def _first_multipole(
+    table: RawTable, lmax: int, *, at_zero: bool, missing: str = _MISSING_NOISE
+) -> int:
     """It is 0, 1 or 2, and the rows go on from it to `lmax`.
 
     `at_zero` says that the values look as they do from ℓ = 0, for a table that has no multipoles.
+    `missing` says what to write in rows that a table lacks at its start.
     """
     check_lmax(lmax)
     unnamed_pair = table.width == 2 and not any(table.names)
@@ -225,7 +254,7 @@ def _first_multipole(table: RawTable, lmax: int, *, at_zero: bool) -> int:
             f"{table.path} has no column of multipoles, so it could start at ℓ = 0, 1 or 2; "
             "add one named ell or, if it is there, name the columns in order with `columns`."
         )
-    first = 0 if column is None else _check_multipoles(table, column, lmax)
+    first = 0 if column is None else _check_multipoles(table, column, lmax, missing)
     if first + len(table.rows) <= lmax:
         raise InputError(
             f"{table.path} ends at ℓ = {first + len(table.rows) - 1}, short of lmax {lmax}; "
@@ -234,14 +263,14 @@ def _first_multipole(table: RawTable, lmax: int, *, at_zero: bool) -> int:
     return first
 
 
-def _check_multipoles(table: RawTable, column: int, lmax: int) -> int:
+def _check_multipoles(table: RawTable, column: int, lmax: int, missing: str) -> int:
     first = table.numbers(column, 1)[0]
     if first not in (0, 1, 2):
         cure = "give every whole ℓ in rising order, from 0, 1 or 2"
         if first > 2 and first.is_integer():
             cure = (
                 f"the maps hold every ℓ from 2, so add rows for ℓ = 2 to {first - 1:g}, with "
-                f"{_UNMEASURED} for noise that is not measured there"
+                f"{missing}"
             )
         raise InputError(f"{table.path} starts at ℓ = {first:g}; {cure}.")
     ell = table.numbers(column, lmax + 1 - int(first))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cmbforge.platform.files.conform import MapTarget
+from cmbforge.simulations.bands import Band
 from cmbforge.simulations.conventions import Array, Fields, cell_count
 
 
@@ -16,9 +17,10 @@ class Site:
 
     fields: Fields
     target: MapTarget
-    """Their grid and mask, with the beam of a noise's own channel, or of all for a foreground."""
-    frequencies_ghz: Sequence[float]
-    """Of each channel that has one."""
+    """Their grid and mask, with the beam of a noise's own channel. For a foreground it has the
+    beam times the filter of every channel in one split."""
+    bands: Sequence[Band]
+    """Of each channel in one split that has one."""
     keep: Callable[[Callable[[], Array]], Array]
     """Computes this part's table, or takes it from the store that has it."""
 
@@ -27,6 +29,11 @@ class Site:
         """True where the sky is kept, `(cell,)`."""
         whole = np.ones(cell_count(self.target.nside), bool)
         return whole if self.target.mask is None else self.target.mask
+
+    @property
+    def frequencies_ghz(self) -> list[float]:
+        """The centres of the `bands`."""
+        return [band.centre_ghz for band in self.bands]
 
     @property
     def offered(self) -> dict[str, Any]:

@@ -17,9 +17,10 @@ from cmbforge.simulations.noise.scaled import ScaledNoise
 from cmbforge.simulations.polarisation import turn_maps
 from cmbforge.simulations.priors import Prior, Priors
 
-Factor = Literal["gain", "noise_level", "beam_width", "angle"]
+Factor = Literal["gain", "noise_level", "beam_width", "angle", "band_shift"]
 """What may be uncertain in a channel. The first three multiply the nominal value, so 1 changes
-nothing. `angle` turns the polarisation by so many degrees."""
+nothing. `angle` turns the polarisation by so many degrees, and `band_shift` moves the band by that
+fraction of its frequencies."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class Channel:
     """One band of an instrument."""
 
     transfer: Array
-    """The beam, times the pixel window if there is one, `(field, lmax + 1)`."""
+    """The beam, times any pixel window and any filter's transfer function, `(field, lmax + 1)`."""
     noise: tuple[Noise, ...] = ()
     nuisances: Priors = field(default_factory=Priors)
     """The prior of each `Factor` that is uncertain. `noise_level` multiplies the noise's rms."""
     window: Array | float = 1.0
-    """The pixel window within `transfer`, which a wider beam leaves as it is."""
+    """The pixel window and the filter within `transfer`, which a wider beam leaves as they are."""
     band: Band | None = None
     """Its frequencies, if they are known."""
 
@@ -171,7 +172,7 @@ class Instrument:
         def each_band(factor: Factor) -> list[Array | None]:
             return [drawn.get(self.name_of(factor, n)) for n in range(len(self.first_split))]
 
-        beams = self.beams(len(samples), each_band("beam_width"))
+        beams = self.beams(len(samples), each_band("beam_width"), each_band("band_shift"))
         maps, response = view(beams)
         for number, foreground in enumerate(self.foregrounds):
             own = {name: drawn[f"foreground_{number}_{name}"] for name in foreground.nuisances}
@@ -198,13 +199,18 @@ class Instrument:
         maps = self.preparation(maps, rng=rng)
         return Observation(maps, response, {name: drawn[name] for name in self.nuisances})
 
-    def beams(self, count: int, widths: Sequence[Array | None]) -> Beams:
-        """Those of the first split for `count` skies, given each band's factor `(sample,)`."""
+    def beams(
+        self, count: int, widths: Sequence[Array | None], shifts: Sequence[Array | None]
+    ) -> Beams:
+        """The first split's for `count` skies, at each band's width and shift, `(sample,)`."""
         channels = self.first_split
         pairs = zip(channels, widths, strict=True)
         changes = [None if width is None else c.beam_change(width) for c, width in pairs]
-        transfers = [channel.transfer for channel in channels]
-        return Beams(self.nside, count, transfers, changes, self.bands[: len(channels)])
+        bands = [
+            band if shift is None else band.shifted(shift)
+            for band, shift in zip(self.bands, shifts, strict=False)
+        ]
+        return Beams(self.nside, count, [channel.transfer for channel in channels], changes, bands)
 
     def noise_sketch(self, channel: Channel) -> tuple[Array, Array]:
         """A channel's nominal noise: a white variance `(field, cell)` plus a spectrum `(field, ℓ)`.

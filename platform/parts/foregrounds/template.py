@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Self
 
 import numpy as np
@@ -14,9 +15,10 @@ from cmbforge.platform.parts.foregrounds import ForegroundSettings
 from cmbforge.platform.parts.priors import FixedOrPrior, build_prior, own_priors
 from cmbforge.platform.parts.settings import Lower, MapFile
 from cmbforge.platform.parts.site import Site
+from cmbforge.simulations.bands import Band
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.galaxy.emission import Emission, frequency_scaling
+from cmbforge.simulations.galaxy.emission import Emission, band_scaling
 from cmbforge.simulations.galaxy.template import Template
 
 
@@ -28,14 +30,22 @@ class TemplateSettings(MapFile, ForegroundSettings):
     amplitude: FixedOrPrior = (1, 1)
 
     def build(self, site: Site) -> Template:
-        return Template(site.keep(lambda: self._read(site)), build_prior(self.amplitude))
+        colours = [partial(self._colour, nominal) for nominal in site.bands]
+        return Template(site.keep(lambda: self._read(site)), build_prior(self.amplitude), colours)
 
     @property
     def classes(self) -> list[str]:
         return own_priors([self.amplitude])
 
+    def _scaling(self, band: Band) -> Array:
+        assert self.frequency_ghz
+        return band_scaling(self.emission, self.frequency_ghz, band, self.index)
+
+    def _colour(self, nominal: Band, shifted: Band) -> Array:
+        return self._scaling(shifted) / self._scaling(nominal)
+
     def _read(self, site: Site) -> Array:
-        """At each channel's frequency and through its beam, `(channel × field, cell)`."""
+        """In each channel's band, and through its beam and filter, `(channel × field, cell)`."""
         sky = read_maps(self.path, site.fields, self.options)
         sky = replace(sky, beam_arcmin=sky.beam_arcmin or 0.0)
         stated, given = sky.frequency_ghz, self.frequency_ghz
@@ -51,10 +61,11 @@ class TemplateSettings(MapFile, ForegroundSettings):
                 "for a power law, give it `emission: synchrotron`."
             )
         seen = []
-        for frequency, transfer in zip(site.frequencies_ghz, site.target.transfer, strict=True):
-            check_frequency(frequency)
-            scaling = frequency_scaling(self.emission, given, frequency, self.index)
-            seen.append(scaling * conform(sky, replace(site.target, transfer=transfer))[0])
+        for band, transfer in zip(site.bands, site.target.transfer, strict=True):
+            check_frequency(band.centre_ghz)
+            peak = max(float(transfer[:, 2:].max()), 1)  # `conform` would refuse to sharpen
+            (maps,) = conform(sky, replace(site.target, transfer=transfer / peak))
+            seen.append(peak * float(self._scaling(band)) * maps)
         return np.concatenate(seen)
 
     @model_validator(mode="after")

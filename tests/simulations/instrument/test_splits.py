@@ -46,7 +46,9 @@ def test_splits_share_the_sky_the_foregrounds_and_the_bands_nuisances():
 
 def test_their_noise_is_independent_and_its_mean_has_the_stated_depth():
     spectrum = np.tile(0.3 * (np.arange(LMAX + 1) > 1), (2, 1))
-    whole = with_noise(WhiteNoise(np.full((2, CELLS), 2.0)), ColouredNoise(spectrum, np.ones(CELLS)))
+    whole = with_noise(
+        WhiteNoise(np.full((2, CELLS), 2.0)), ColouredNoise(spectrum, np.ones(CELLS))
+    )
     maps = simulate(whole.split_into(3), 300).maps - np.tile(simulate(QUIET, 300).maps, (1, 3, 1))
     stated = 2 + 0.3 * ((LMAX + 1) ** 2 - 4) / (4 * np.pi)
     covariance = np.cov(maps.swapaxes(0, 1).reshape(12, -1))
