@@ -50,7 +50,7 @@ def cmb_per_rayleigh_jeans(frequency_ghz: float | Array) -> float | Array:
     if (highest := np.max(frequency_ghz)) > _HIGHEST_GHZ:
         raise InputError(f"The CMB has no signal at {highest:g} GHz; give frequencies in GHz.")
     half_x = KELVIN_PER_GHZ * frequency_ghz / (T_CMB * 1e-6) / 2
-    factor: Array = (np.sinh(half_x) / half_x) ** 2
+    factor = np.asarray((np.sinh(half_x) / half_x) ** 2)
     return factor if factor.ndim else float(factor)
 
 

@@ -81,7 +81,9 @@ def map_target(experiment: Experiment, tables: Tables) -> MapTarget:
     """
     target, settings = _first_split_target(experiment, tables), experiment.instrument
     pairs = zip(settings.first_split, build_bands(experiment, tables), strict=True)
-    named = [each.frequency_ghz or (band and round(band.centre_ghz, 1)) for each, band in pairs]
+    named = [
+        each.frequency_ghz or (round(band.centre_ghz, 1) if band else None) for each, band in pairs
+    ]
     transfer = np.tile(target.transfer, (settings.splits, 1, 1))
     return replace(target, transfer=transfer, frequencies_ghz=tuple(named * settings.splits))
 

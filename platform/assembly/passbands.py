@@ -8,7 +8,7 @@ import numpy as np
 from cmbforge.platform.experiment.instrument import BandpassFile, ChannelSettings, TransferFile
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.files.bandpasses import read_bandpass
-from cmbforge.platform.files.map_options import SAME_BAND
+from cmbforge.platform.files.map_options import SAME_BAND, check_frequency
 from cmbforge.platform.files.tables import read_transfer_function
 from cmbforge.platform.parts.tables import Tables, keep
 from cmbforge.simulations.bands import Band
@@ -26,7 +26,10 @@ def build_bands(experiment: Experiment, tables: Tables) -> list[Band | None]:
         if channel.bandpass:
             read = partial(_quadrature, channel.bandpass, channel.frequency_ghz)
             return Band(*keep(tables, f"bandpasses/{number}", read))
-        return Band.narrow(channel.frequency_ghz) if channel.frequency_ghz else None
+        if channel.frequency_ghz is None:
+            return None
+        check_frequency(channel.frequency_ghz)
+        return Band.narrow(channel.frequency_ghz)
 
     return [band(*each) for each in enumerate(experiment.instrument.first_split)]
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import model_validator
 
 from cmbforge.platform.files.conform import conform
-from cmbforge.platform.files.map_options import SAME_BAND, check_frequency
+from cmbforge.platform.files.map_options import SAME_BAND
 from cmbforge.platform.files.maps import read_maps
 from cmbforge.platform.parts.foregrounds import ForegroundSettings
 from cmbforge.platform.parts.priors import FixedOrPrior, build_prior, own_priors
@@ -62,7 +62,6 @@ class TemplateSettings(MapFile, ForegroundSettings):
             )
         seen = []
         for band, transfer in zip(site.bands, site.target.transfer, strict=True):
-            check_frequency(band.centre_ghz)
             peak = max(float(transfer[:, 2:].max()), 1)  # `conform` would refuse to sharpen
             (maps,) = conform(sky, replace(site.target, transfer=transfer / peak))
             seen.append(peak * float(self._scaling(band)) * maps)
