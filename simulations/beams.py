@@ -1,6 +1,6 @@
 """Beam transfer functions, and the beams through which a batch of skies is seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,15 +47,9 @@ class Beams:
 
     def see_each(self, coefficients: Sequence[Array]) -> Array:
         """From each channel's own `(sample, field, mode)` to `(sample, channel × field, cell)`."""
-        seen = []
-        for own, transfer, change in zip(coefficients, self.transfers, self.changes, strict=True):
-            transfer = transfer if change is None else transfer * change
-            if np.any(transfer != 1):
-                own = own * transfer[..., multipoles(lmax_of(own))].astype(np.float32)
-            seen.append(own)
-        together = seen[0] if len(seen) == 1 else np.stack(seen, axis=1)
-        maps = synthesise(together.reshape(-1, *together.shape[-2:]), self.nside)
-        return maps.reshape(len(together), -1, maps.shape[-1])
+        # One channel at a time: the rounding of a seed's maps depends on the size of the batch.
+        seen = [synthesise(own, self.nside) for own in self._damped(coefficients)]
+        return seen[0] if len(seen) == 1 else np.concatenate(seen, axis=1)
 
     def smooth(self, maps: Array) -> Array:
         """From each channel's unbeamed `(sample, channel, field, cell)` to what `see_each` gives.
@@ -67,7 +61,9 @@ class Beams:
             return maps.reshape(len(maps), -1, maps.shape[-1])
         lmax = min(self.lmax, 3 * self.nside - 1)
         coefficients = adjoint(maps.reshape(-1, *maps.shape[2:]), lmax) * cell_area(self.nside)
-        return self.see_each(list(coefficients.reshape(*maps.shape[:3], -1).swapaxes(0, 1)))
+        each = self._damped(list(coefficients.reshape(*maps.shape[:3], -1).swapaxes(0, 1)))
+        together = np.stack(list(each), axis=1).reshape(coefficients.shape)
+        return synthesise(together, self.nside).reshape(len(maps), -1, maps.shape[-1])
 
     def widen(self, maps: Array) -> Array:
         """From `(channel × field, cell)` at the nominal widths to maps for each sky, or for all."""
@@ -80,3 +76,10 @@ class Beams:
                 difference = analyse(own[:1], lmax) * (change - 1)[..., multipoles(lmax)]
                 own += synthesise(difference.astype(own.dtype), self.nside)
         return widened
+
+    def _damped(self, coefficients: Sequence[Array]) -> Iterator[Array]:
+        for own, transfer, change in zip(coefficients, self.transfers, self.changes, strict=True):
+            transfer = transfer if change is None else transfer * change
+            if np.any(transfer != 1):
+                own = own * transfer[..., multipoles(lmax_of(own))].astype(np.float32)
+            yield own
