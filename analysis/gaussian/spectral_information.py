@@ -1,5 +1,7 @@
 """The Fisher matrix of the spectra between all channels, with the nuisances marginalised."""
 
+from typing import cast
+
 import numpy as np
 
 from cmbforge.analysis.gaussian.aliasing import sampled_spectra
@@ -8,8 +10,12 @@ from cmbforge.analysis.gaussian.nuisances import at_centre, silent, templates, v
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra, marginalised
 from cmbforge.analysis.unit_cube import UnitCube
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.instrument.observing import Factor, Instrument
+from cmbforge.simulations.polarisation import TURN_RATE
+from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.sphere.transform import adjoint
+
+QUARTILES = (0.25, 0.75)
 
 
 def spectral_information(sky: SkySpectra, instrument: Instrument) -> Array:
@@ -29,11 +35,12 @@ def joint_information(
     multipoles add their mean power. The amplitudes of the templates are marginalised.
     """
     point = sky.priors.centre
-    by_beam, by_noise, priors = _factor_slopes(instrument)
-    instrument = at_centre(instrument)
+    by_beam, by_noise, by_shift, priors = _factor_slopes(instrument)
+    given, instrument = instrument, at_centre(instrument)
     covariance, slopes, cell_slopes = _channel_spectra(sky, point, instrument, by_beam, by_noise)
     lmax = len(covariance) - 1
     mean, spread = _template_modes(instrument, lmax)
+    recoloured = _shift_modes(given, lmax) if by_shift.any() else None
     observed = np.tile(observed_multipoles(instrument, lmax), len(instrument.channels))
     observed &= among(read, lmax)[:, None]
 
@@ -41,7 +48,10 @@ def joint_information(
     for ell, rows in enumerate(observed):
         modes = slice(ell**2, (ell + 1) ** 2)
         shifts = np.zeros((slopes.shape[1], len(rows), 2 * ell + 1))
-        shifts[len(point) :] = by_beam[..., ell].reshape(-1, len(rows), 1) * mean[:, modes]
+        moved = by_beam[..., ell] @ mean[:, modes].reshape(*by_beam.shape[1:3], -1)
+        if recoloured is not None:
+            moved += by_shift[..., None, None] * recoloured[:, modes].reshape(moved.shape[1:])
+        shifts[len(point) :] = moved.reshape(-1, *shifts.shape[1:])
         terms = _terms(
             covariance[ell][rows][:, rows],
             slopes[ell][:, rows][:, :, rows],
@@ -57,25 +67,35 @@ def joint_information(
     return information * instrument.mask.mean(), priors
 
 
-def _factor_slopes(instrument: Instrument) -> tuple[Array, Array, Array]:
-    """By each uncertain factor, the derivatives of the logarithms of the beams, `(factor, channel,
-    field, ℓ)`, and of the noise's variance, `(factor, channel)`; and its prior's information.
+def _factor_slopes(instrument: Instrument) -> tuple[Array, Array, Array, Array]:
+    """By each uncertain factor, the matrix that makes the signal's derivative from the signal,
+    `(factor, channel, field, field, ℓ)`; the derivative of the logarithm of the noise's variance,
+    `(factor, channel)`; that of `_shift_modes`, in the same shape; and its prior's information.
+    A band's splits may share a factor.
     """
-    channels = instrument.channels
-    each = [(n, name) for n, channel in enumerate(channels) for name in varying(channel.nuisances)]
-    by_beam = np.zeros((len(each), len(channels), *channels[0].transfer.shape))
-    by_noise = np.zeros((len(each), len(channels)))
-    for row, (number, name) in enumerate(each):
-        centre = channels[number].nuisances[name].centre
-        if name == "noise_level":
+    channels, identity = instrument.channels, np.eye(len(instrument.fields))[..., None]
+    each = [
+        (number, factor, instrument.name_of(cast(Factor, factor), number))
+        for number, channel in enumerate(channels)
+        for factor in varying(channel.nuisances)
+    ]
+    priors = Priors({name: channels[number].nuisances[factor] for number, factor, name in each})
+    by_beam = np.zeros((len(priors), len(channels), len(identity), *channels[0].transfer.shape))
+    by_noise, by_shift = np.zeros((2, len(priors), len(channels)))
+    for number, factor, name in each:
+        row, centre = priors.names.index(name), priors[name].centre
+        if factor == "noise_level":
             by_noise[row, number] = 2 / centre
-        elif name == "gain":
-            by_beam[row, number] = 1 / centre
+        elif factor == "gain":
+            by_beam[row, number] = identity / centre
+        elif factor == "angle":
+            by_beam[row, number, -2:, -2:] = TURN_RATE[..., None]
+        elif factor == "band_shift":
+            by_shift[row, number] = 1 / np.ptp(priors[name].quantile(np.array(QUARTILES)))
         else:  # the beam goes as B^(w²), and is B² at w = √2
             beam = channels[number].beam_change(np.array(2**0.5))
-            by_beam[row, number] = 2 * centre * np.log(beam)
-    priors = [UnitCube(varying(channel.nuisances)).information for channel in channels]
-    return by_beam, by_noise, np.concatenate(priors)
+            by_beam[row, number] = identity * 2 * centre * np.log(beam)
+    return by_beam, by_noise, by_shift, UnitCube(priors).information
 
 
 def _channel_spectra(
@@ -89,7 +109,8 @@ def _channel_spectra(
     white, coloured = noise_levels(sky, instrument, rounding_margin=AUDIBLE)
     seen = np.einsum("cfl,plfg,dgl->pcdfgl", beams, spectra, beams)
     noise = np.einsum("cd,fg,cfl->cdfgl", np.eye(len(beams)), np.eye(beams.shape[1]), coloured)
-    by_factor = (by_beam[:, :, None, :, None] + by_beam[:, None, :, None]) * seen[0]
+    by_factor = np.einsum("pcfhl,cdhgl->pcdfgl", by_beam, seen[0])
+    by_factor = by_factor + by_factor.transpose(0, 2, 1, 4, 3, 5)
     by_factor += by_noise[:, :, None, None, None, None] * noise
     seen[0] += noise
     sampled = sampled_spectra(np.concatenate([seen, by_factor]), instrument.nside)
@@ -113,6 +134,13 @@ def _template_modes(instrument: Instrument, lmax: int) -> tuple[Array, Array]:
     scale = 4 * np.pi / instrument.mask.size / np.sqrt(instrument.mask.mean())
     coefficients = scale * adjoint(maps, lmax).reshape(-1, rows, modes)
     return coefficients[0], coefficients[1:]
+
+
+def _shift_modes(instrument: Instrument, lmax: int) -> Array:
+    """The change in the templates' mean as each band crosses the `QUARTILES` of its shift."""
+    low, high = (at_centre(instrument, {"band_shift": share}) for share in QUARTILES)
+    change: Array = _template_modes(high, lmax)[0] - _template_modes(low, lmax)[0]
+    return change
 
 
 def _terms(covariance: Array, slopes: Array, shifts: Array, spread: Array) -> list[Array]:
