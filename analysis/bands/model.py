@@ -1,14 +1,14 @@
 """The mean of the band powers, as a function of the unknowns."""
 
 from collections.abc import MutableMapping
-from operator import attrgetter
 
 import numpy as np
 from scipy.optimize import nnls
 
-from cmbforge.analysis.bands.monte_carlo import Effort, mean_windows, simulated_powers
+from cmbforge.analysis.bands.monte_carlo import Effort, mean_windows, rehearse_once, simulated_powers
 from cmbforge.analysis.bands.quadratic import Quadratic
 from cmbforge.analysis.gaussian.model import GaussianModel
+from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.threads import Spread
 
@@ -44,11 +44,7 @@ class BandModel:
         gaussian.require_all_nuisances()
         simulator, self.spectra = gaussian.simulator, gaussian.spectra
         self.quadratic = Quadratic(gaussian, edges)
-        if "bandpowers_schedule" not in memo:
-            own = self.quadratic.filter
-            (schedule,) = spread(attrgetter("schedule"), [own], core_seconds=4 * own.seconds)
-            memo["bandpowers_schedule"] = schedule
-        self.quadratic.follow(memo["bandpowers_schedule"])
+        rehearse_once(self.quadratic, spread, memo, "bandpowers_schedule")
         self.effort = Effort.of(self.quadratic)
         if not all(name in memo for name in MEMO_NAMES):
             windows = mean_windows(self.quadratic, self.effort.probes, spread)
@@ -72,12 +68,7 @@ class BandModel:
         return mean
 
     def _signal(self, points: Array) -> Array:
-        flat = points.reshape(-1, points.shape[-1])
-        parts = np.split(flat, range(POINTS_AT_ONCE, len(flat), POINTS_AT_ONCE))
-        signal = [
-            np.tensordot(self.spectra(p), self.windows, ((1, 2, 3), (3, 4, 5))) for p in parts
-        ]
-        return np.concatenate(signal).reshape(*points.shape[:-1], *self.windows.shape[:3])
+        return through_windows(self.windows, self.spectra, points)
 
     def _fit_levels(self) -> None:
         signal, modes = self._signal(self.points), self.quadratic.modes
@@ -94,6 +85,14 @@ class BandModel:
         crossed = np.average(self.powers - heights * signal, axis=0, weights=weights)
         is_auto = np.eye(modes.shape[1], dtype=bool)
         self._bias = np.where(is_auto, np.where(modes, fixed, 1)[..., None], crossed)
+
+
+def through_windows(windows: Array, spectra: SkySpectra, points: Array) -> Array:
+    """Σ_ℓ W C_ℓ: from `(*band, ℓ, field, field)` and `(*point, unknown)` to `(*point, *band)`."""
+    flat = points.reshape(-1, points.shape[-1])
+    parts = np.split(flat, range(POINTS_AT_ONCE, len(flat), POINTS_AT_ONCE))
+    signal = [np.tensordot(spectra(part), windows, ((1, 2, 3), (-3, -2, -1))) for part in parts]
+    return np.concatenate(signal).reshape(*points.shape[:-1], *windows.shape[:-3])
 
 
 def _levels(terms: Array, powers: Array, probes: int) -> Array:

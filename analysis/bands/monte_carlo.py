@@ -1,8 +1,10 @@
 """The dear part of band powers: their windows, and their values on simulated skies."""
 
+from collections.abc import MutableMapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from operator import attrgetter
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -10,6 +12,17 @@ from cmbforge.analysis.bands.quadratic import MAPS_AT_ONCE, Quadratic
 from cmbforge.simulations.conventions import CALIBRATION_SEED, Array
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.threads import Spread
+
+
+class Measure(Protocol):
+    """What turns maps into band powers, as `Quadratic` does."""
+
+    @property
+    def seconds(self) -> float:
+        """Roughly what one map costs one core."""
+
+    def __call__(self, maps: Array) -> Array:
+        """From `(sample, channel × field, cell)` to `(sample, ...)`."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,16 @@ class Effort:
         return cls(skies, probes, int(np.clip(share, 100, 2000)) // 100 * 100)
 
 
+def rehearse_once(
+    quadratic: Quadratic, spread: Spread, memo: MutableMapping[str, Array], name: str
+) -> None:
+    """Give the filter the schedule that `memo` keeps under `name`, finding it first if need be."""
+    if name not in memo:
+        own = quadratic.filter
+        (memo[name],) = spread(attrgetter("schedule"), [own], core_seconds=4 * own.seconds)
+    quadratic.follow(memo[name])
+
+
 def mean_windows(quadratic: Quadratic, probes: Array, spread: Spread) -> Array:
     """`Quadratic.windows` of every band, averaged over that many probes, in float32."""
     bands, fields = quadratic.modes.shape
@@ -49,16 +72,23 @@ def mean_windows(quadratic: Quadratic, probes: Array, spread: Spread) -> Array:
 
 
 def simulated_powers(
-    quadratic: Quadratic, simulator: Simulator, count: int, spread: Spread
+    measure: Measure, simulator: Simulator, count: int, spread: Spread
 ) -> tuple[Array, Array]:
-    """Skies from the prior: their `(sky, band, field, field)`, and what they were drawn at.
+    """Skies from the prior: what `measure` makes of them, and what they were drawn at.
 
     That is `(sky, value)`: the parameters, and then `Simulator.nuisances`.
     """
-    starts, seconds = range(0, count, MAPS_AT_ONCE), count * quadratic.seconds
-    results = spread(partial(_simulate, quadratic, simulator), starts, core_seconds=seconds)
+    starts, seconds = range(0, count, MAPS_AT_ONCE), count * measure.seconds
+    results = spread(partial(_simulate, measure, simulator), starts, core_seconds=seconds)
     powers, values = (np.concatenate(parts) for parts in zip(*results, strict=True))
     return powers, values
+
+
+def calibration_skies(simulator: Simulator, start: int) -> tuple[Array, Array]:
+    """`MAPS_AT_ONCE` maps that no experiment has, from that number on, and their values."""
+    skies = simulator.simulate(CALIBRATION_SEED, "train", range(start, start + MAPS_AT_ONCE))
+    nuisances = [] if skies.nuisances is None else [skies.nuisances]
+    return skies.maps, np.hstack([skies.parameters, *nuisances])
 
 
 def _probe(quadratic: Quadratic, batch: tuple[int, Array]) -> Array:
@@ -66,7 +96,6 @@ def _probe(quadratic: Quadratic, batch: tuple[int, Array]) -> Array:
     return quadratic.windows(bands, rng=np.random.default_rng([CALIBRATION_SEED, number]))
 
 
-def _simulate(quadratic: Quadratic, simulator: Simulator, start: int) -> tuple[Array, Array]:
-    skies = simulator.simulate(CALIBRATION_SEED, "train", range(start, start + MAPS_AT_ONCE))
-    nuisances = [] if skies.nuisances is None else [skies.nuisances]
-    return quadratic(skies.maps), np.hstack([skies.parameters, *nuisances])
+def _simulate(measure: Measure, simulator: Simulator, start: int) -> tuple[Array, Array]:
+    maps, values = calibration_skies(simulator, start)
+    return measure(maps), values

@@ -38,15 +38,16 @@ class Quadratic:
     Args:
         gaussian: The experiment.
         edges: The first ℓ of each band, and one past the last ℓ of all. They must rise.
+        survey: What the filter is made from, if not the experiment's own.
 
     Raises:
         Withheld: If the bands hold no signal.
     """
 
-    def __init__(self, gaussian: GaussianModel, edges: Array) -> None:
+    def __init__(self, gaussian: GaussianModel, edges: Array, survey: Survey | None = None) -> None:
         simulator, self.instrument = gaussian.simulator, gaussian.instrument
         priors = simulator.priors | simulator.sky_nuisances
-        survey = Survey.of(self.instrument, priors, simulator.sky)
+        survey = survey or Survey.of(self.instrument, priors, simulator.sky)
         self.filter = survey.filter(self.instrument.fields, lmax=int(edges[-1]) - 1)
         self.edges, self._templates = edges, survey.templates
         weights = _weights(gaussian, self.filter)
@@ -61,9 +62,13 @@ class Quadratic:
     def __call__(self, maps: Array) -> Array:
         """From `(sample, channel × field, cell)` to `(sample, band, field, field)`."""
         batches = np.split(maps, range(MAPS_AT_ONCE, len(maps), MAPS_AT_ONCE))
-        sums = [_sums(self._cleaned(self._filtered(batch))) for batch in batches]
+        sums = [_sums(self.coefficients(batch)) for batch in batches]
         powers: Array = np.einsum("bl,slfg->sbfg", self._members, np.concatenate(sums))
         return powers * self._per_mode
+
+    def coefficients(self, maps: Array) -> Array:
+        """From `(sample, channel × field, cell)` to x, `(sample, field, mode)`."""
+        return self._cleaned(self._filtered(maps))
 
     def follow(self, schedule: Array) -> None:
         """Take the `WienerFilter.schedule` that was found elsewhere, and rehearse none."""

@@ -1,15 +1,14 @@
 """A likelihood of the band powers of a cut sky, which holds at low ℓ too."""
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
+from cmbforge.analysis.bands.freedom import band_freedom
 from cmbforge.analysis.bands.model import BandModel, whitening
 from cmbforge.analysis.gaussian.nuisances import has_gaussian_noise
 from cmbforge.analysis.likelihoods import LogLikelihood, contract
 from cmbforge.simulations.conventions import Array
 
 STEP = 1e-4  # of the prior's width, for derivatives
-SMOOTHING = 1.0  # bands
 LIKELY_MISFIT = 0.1  # of a parameter's variance, once each band's own scatter is right
 TOLERATED_MISFIT = 0.2  # 68% intervals then cover between 63% and 73%
 UNKNOWN_NOISE = "It knows the noise only from its training maps, which may be too few."
@@ -28,7 +27,9 @@ class BandLikelihood:
 
     def __init__(self, model: BandModel) -> None:
         self.model, self.capacity = model, model.effort.maps
-        self.freedom = _freedom(model)
+        rows = whitening(model(model.points))
+        excess = np.einsum("sbfi,sbij,sbfj->fbs", rows, model.powers, rows) - 1
+        self.freedom = band_freedom(model.quadratic, excess)
         """ν, `(band, field)`."""
         ratios, chance = self._variance_ratios(), np.sqrt(2 / len(model.points))
         factor = np.mean(ratios) ** (1 / (1 + (chance / LIKELY_MISFIT) ** 2))
@@ -87,19 +88,3 @@ class BandLikelihood:
             contract(score, rows) ** 2, stated, out=np.ones_like(stated), where=stated > 0
         )
         return ratios.mean(axis=0)
-
-
-def _freedom(model: BandModel) -> Array:
-    """The ν at which a change in the power of many neighbouring bands gets its true error bar."""
-    modes, edges = model.quadratic.modes, model.quadratic.edges
-    rows = whitening(model(model.points))
-    excess = np.einsum("sbfi,sbij,sbfj->fbs", rows, model.powers, rows) - 1
-    reach = 2 + 2 / model.quadratic.instrument.mask.mean()
-    gaps = np.subtract.outer(edges[:-1], edges[1:])
-    are_near = np.maximum(gaps, gaps.T) < reach
-    covariance = excess @ excess.mT / excess.shape[-1] * modes.T[:, None, :]
-    # The modes that each degree of freedom takes, which vary slowly from band to band.
-    cost = np.maximum((covariance * are_near).sum(axis=-1), np.einsum("fbb->fb", covariance)).T / 2
-    total, count = (gaussian_filter1d(x * (modes > 0), SMOOTHING, axis=0) for x in (cost, 1.0))
-    freedom: Array = np.divide(modes * count, total, out=np.zeros(modes.shape), where=modes > 0)
-    return freedom

@@ -1,0 +1,114 @@
+"""Dust and synchrotron as Gaussian fields with power-law spectra, and the moments of their laws."""
+
+import numpy as np
+
+from cmbforge.analysis.separation.powers import differences, distinct_channels
+from cmbforge.analysis.separation.response import Response
+from cmbforge.simulations.bands import Band
+from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.units import KELVIN_PER_GHZ, cmb_per_rayleigh_jeans
+
+PIVOT_GHZ, PIVOT_ELL = np.array([353.0, 23.0]), 80  # of dust and of synchrotron
+AMPLITUDE_WIDTH = 5.0  # in ln D_ℓ
+SHAPES = {
+    "slope": [(-0.3, 0.5), (-0.7, 0.5)],
+    "index": [(1.55, 0.2), (-3.1, 0.3)],
+    "curvature": [(0.01, 0.03), (0.0, 0.05)],
+    "log_index_rms": [(-2.3, 1.0), (-2.3, 1.0)],
+    "moment_slope": [(0.0, 0.5), (0.0, 0.5)],
+    "log_second_moment": [(0.0, 0.7), (0.0, 0.7)],
+}
+"""The mean and σ of each normal prior, for dust and for synchrotron."""
+SINGLES = {
+    "log_temperature": (np.log(19.6), 0.12),
+    "log_temperature_rms": (-2.7, 1.0),
+    "correlation": (0.1, 0.4),
+}
+"""The same for the dust's temperature in K and its relative rms, and the atanh of a correlation."""
+
+
+class ParametricForegrounds:
+    """The foregrounds' part of the band powers, G Gᵀ, as a function of a point in its parameters.
+
+    Each of the two has D_ℓ = A (ℓ / 80)^slope in each field, in µK²_CMB at its pivot ν₀, and the law
+    exp(index × L + curvature × L²), where L = ln(ν / ν₀); the dust's is times a black body. An index
+    that varies over the sky adds fields with that law times L and L², which are its first and
+    second moments, and the dust's temperature adds one more. The moments have a slope of their own.
+
+    A point has ln A of dust in each field, the same of synchrotron, `SHAPES`, and `SINGLES`.
+    """
+
+    def __init__(self, instrument: Instrument, response: Response) -> None:
+        self._rows, self._fields = differences(instrument), response.windows.shape[-1]
+        self._bands = _stacked(instrument.bands[: len(distinct_channels(instrument))])
+        ell = np.arange(response.windows.shape[1]).clip(1)
+        self._log_ell = np.log(ell / PIVOT_ELL)
+        per_d_ell = np.einsum("slff,l->fls", response.windows, 2 * np.pi / (ell * (ell + 1)))
+        self._windows = per_d_ell.reshape(-1, len(response.windows))
+        amplitudes = [(0.0, AMPLITUDE_WIDTH)] * 2 * self._fields
+        shapes = [prior for pair in SHAPES.values() for prior in pair]
+        self.centre, self.widths = np.transpose([*amplitudes, *shapes, *SINGLES.values()])
+        """Of the normal priors, `(parameter,)`. The amplitudes' centre is for a fit to set."""
+
+    def named(self, points: Array) -> dict[str, Array]:
+        """Views of `(..., parameter)`: `log_amplitude` as `(..., foreground, field)`, each of
+        `SHAPES` as `(..., foreground)`, and each of `SINGLES` as `(..., 1)`.
+        """
+        sizes = [2 * self._fields] + [2] * len(SHAPES) + [1] * len(SINGLES)
+        first, *others = np.split(points, np.cumsum(sizes)[:-1], axis=-1)
+        amplitudes = first.reshape(*points.shape[:-1], 2, self._fields)
+        return dict(zip(["log_amplitude", *SHAPES, *SINGLES], [amplitudes, *others], strict=True))
+
+    def factors(self, points: Array) -> Array:
+        """Gᵀ, from `(point, parameter)` to `(slot, point, component, row)`.
+
+        The first two components are the dust and the synchrotron at their mean laws.
+        """
+        values = self.named(points)
+        mean = self._amplitudes(values["log_amplitude"], values["slope"])
+        varied = self._amplitudes(values["log_amplitude"], values["slope"] + values["moment_slope"])
+        rms = np.exp(values["log_index_rms"])
+        second = rms**2 / np.sqrt(2) * np.exp(values["log_second_moment"])
+        warmth = np.exp(values["log_temperature_rms"]) * varied[..., :1]
+        amplitudes = np.concatenate([mean, rms * varied, second * varied, warmth], axis=-1)
+        factors: Array = amplitudes[..., None] * self._laws(values)
+        correlation = np.tanh(values["correlation"])
+        factors[:, :, 0] += correlation * factors[:, :, 1]
+        factors[:, :, 1] *= np.sqrt(1 - correlation**2)
+        return factors
+
+    def _amplitudes(self, logarithms: Array, slopes: Array) -> Array:
+        """The root of each band power at the pivot, `(slot, point, foreground)`."""
+        spectra = np.exp(logarithms)[..., None] * np.exp(slopes[..., None, None] * self._log_ell)
+        powers = spectra.reshape(2 * len(slopes), -1) @ self._windows
+        roots: Array = np.sqrt(powers.T.clip(0)).reshape(-1, *slopes.shape)
+        return roots
+
+    def _laws(self, values: dict[str, Array]) -> Array:
+        """What each row reads of each component, `(point, component, row)`."""
+        index, curvature = (values[name][..., None, None] for name in ("index", "curvature"))
+        kelvin = np.exp(values["log_temperature"])[..., None, None]
+        pivots = PIVOT_GHZ[:, None, None]
+        units = np.reshape([cmb_per_rayleigh_jeans(pivot) for pivot in PIVOT_GHZ], pivots.shape)
+
+        def brightness(ghz: Array) -> Array:
+            distance = np.log(ghz / pivots)
+            laws = np.exp(index * distance + curvature * distance**2) / units
+            x, x_0 = (KELVIN_PER_GHZ * each / kelvin for each in (ghz, pivots[0]))
+            laws[:, :1] *= x / np.expm1(x) * np.expm1(x_0) / x_0
+            warming = laws[:, :1] * (x_0 / np.expm1(-x_0) - x / np.expm1(-x))
+            return np.concatenate([laws, laws * distance, laws * distance**2, warming], axis=1)
+
+        rows: Array = self._bands.average(brightness) @ self._rows.T
+        return rows
+
+
+def _stacked(bands: list[Band]) -> Band:
+    """All of them as one, `(channel, node)`. The shorter ones get nodes of no weight."""
+    gaps = [(0, max(len(other.weights) for other in bands) - len(b.weights)) for b in bands]
+    pairs = list(zip(bands, gaps, strict=True))
+    return Band(
+        np.array([np.pad(band.frequencies_ghz, gap, "edge") for band, gap in pairs]),
+        np.array([np.pad(band.weights, gap) for band, gap in pairs]),
+    )

@@ -1,0 +1,91 @@
+"""The band powers between the channels of a cut sky."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from cmbforge.analysis.bands.quadratic import Quadratic
+from cmbforge.analysis.gaussian.model import GaussianModel
+from cmbforge.simulations.conventions import Array, multipoles
+from cmbforge.simulations.instrument.observing import Channel, Instrument
+from cmbforge.simulations.noise.white import WhiteNoise
+from cmbforge.simulations.simulator import Simulator
+
+SKIES_AT_ONCE = 4
+FAINTEST_BEAM = 1e-4  # beside the cleaned sky's: a channel is amplified by no more than its inverse
+
+
+def distinct_channels(instrument: Instrument) -> tuple[Channel, ...]:
+    """One for each frequency: those of the first split."""
+    return instrument.channels[: len(instrument.channels) // instrument.splits]
+
+
+def differences(instrument: Instrument) -> Array:
+    """`(row, frequency)`: each channel less the quietest one, and last that one itself."""
+    channels = distinct_channels(instrument)
+    quietest = np.argmin([np.median(instrument.noise_sketch(c)[0]) for c in channels])
+    identity = np.eye(len(channels))
+    others = np.delete(identity, quietest, axis=0) - identity[quietest]
+    return np.vstack([others, identity[quietest]])
+
+
+class ChannelPowers:
+    """The mean of x xᵀ over the modes of each slot, a matrix between the `differences`.
+
+    Every channel goes through the one filter that suits the cleaned sky, so that a foreground
+    cancels between channels mode by mode, while E stays out of B. Its own beam is then exchanged
+    for the cleaned sky's. Splits are averaged first.
+
+    Args:
+        simulator: The experiment.
+        edges: The first ℓ of each band, and one past the last ℓ of all.
+
+    Raises:
+        Withheld: If the bands hold no signal.
+    """
+
+    def __init__(self, simulator: Simulator, edges: Array) -> None:
+        instrument = simulator.instrument
+        self._splits, self._rows = instrument.splits, differences(instrument)
+        variances = np.array([instrument.noise_sketch(c)[0] for c in instrument.channels])
+        transfers = np.array([channel.transfer for channel in instrument.channels])
+        depths = 1 / np.median(variances, axis=-1).clip(1e-30)
+        transfer = np.einsum("cf,cfl->fl", depths / depths.sum(axis=0), transfers)
+        preparation = replace(instrument.preparation, regularising_noise=0.0)
+        self.bare = replace(simulator, instrument=Instrument((Channel(transfer),), preparation))
+        """The experiment with the cleaned sky's beam, and neither foregrounds nor noise."""
+        noise = WhiteNoise(2 / (1 / variances).sum(axis=0))
+        cleaned = Instrument((Channel(transfer, (noise,)),), preparation)
+        self.quadratic = Quadratic(GaussianModel(replace(simulator, instrument=cleaned)), edges)
+        """Of one channel with that beam."""
+        own = transfers[: len(self._rows)]
+        ratios = transfer / np.maximum(own, FAINTEST_BEAM * transfer).clip(1e-300)
+        self._beam_changes = ratios[..., multipoles(self.quadratic.filter.lmax)]
+        self.slots: Array = self.quadratic.modes > 0
+        """Which bands of which fields have modes, `(band, field)`."""
+
+    def __call__(self, maps: Array) -> Array:
+        """From `(sample, channel × field, cell)` to `(sample, slot, row, row)`."""
+        batches = np.split(maps, range(SKIES_AT_ONCE, len(maps), SKIES_AT_ONCE))
+        return np.concatenate([self.products(self.coefficients(batch)) for batch in batches])
+
+    @property
+    def seconds(self) -> float:
+        """Roughly what one sky costs one core."""
+        return len(self._rows) * self.quadratic.seconds
+
+    def coefficients(self, maps: Array) -> Array:
+        """From `(sample, channel × field, cell)` to x, `(sample, field, row, mode)`."""
+        shape = (-1, self.slots.shape[1], maps.shape[-1])
+        averaged = maps.reshape(len(maps), self._splits, -1).mean(axis=1).reshape(shape)
+        filtered = self.quadratic.coefficients(averaged).reshape(-1, *self._beam_changes.shape)
+        rows: Array = self._rows @ (filtered * self._beam_changes).swapaxes(1, 2)
+        return rows
+
+    def products(self, coefficients: Array) -> Array:
+        """From `(sample, field, row, mode)` to `(sample, slot, row, row)`."""
+        bands = [coefficients[..., a**2 : b**2] for a, b in pairwise(self.quadratic.edges)]
+        sums = np.stack([band @ band.mT for band in bands], axis=1)
+        powers: Array = sums[:, self.slots] / self.quadratic.modes[self.slots, None, None]
+        return powers
