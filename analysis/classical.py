@@ -12,9 +12,10 @@ import numpy as np
 
 from cmbforge.analysis.bounds import BOUNDS, Bound
 from cmbforge.analysis.bounds.fisher import FisherBound
-from cmbforge.analysis.estimators import ESTIMATORS, ClassicalEstimator, SamplerName, estimates_of
+from cmbforge.analysis.estimators import ESTIMATORS, ClassicalEstimator, SamplerName, estimates_of, measure_all
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.marginals import Estimates
+from cmbforge.analysis.separation.shared import Separation
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
@@ -43,11 +44,12 @@ class Baselines:
 
     def estimates(self, maps: Array, *, valid_only: bool = True) -> dict[str, Estimates]:
         """By the estimators that can answer for these maps: by default, with true error bars."""
+        wanted = {n: len(maps) for n, e in self.estimators.items() if e.valid or not valid_only}
         estimates = {}
-        for name, estimator in self.estimators.items():
-            if estimator.valid or not valid_only:
+        for name, measured in measure_all(self.estimators, maps, wanted).items():
+            if not isinstance(measured, str):
                 with suppress(Withheld):
-                    estimates[name] = estimates_of(estimator, estimator.measure(maps), self.columns)
+                    estimates[name] = estimates_of(self.estimators[name], measured, self.columns)
         return estimates
 
 
@@ -77,11 +79,14 @@ def baselines(
         raise InputError(f"There is no sampler {sampler!r}: choose auto or emcee.")
     if simulator is None:
         return Baselines()
+    multipoles = range(3 * simulator.instrument.nside) if multipoles is None else multipoles
+    memo = {} if memo is None else memo
     offered = {"simulator": simulator, "sampler": sampler, "gaussian": GaussianModel(simulator)}
     extras = {
-        "multipoles": range(3 * simulator.instrument.nside) if multipoles is None else multipoles,
+        "multipoles": multipoles,
         "spread": spread,
-        "memo": {} if memo is None else memo,
+        "memo": memo,
+        "separation": Separation(simulator, multipoles, spread, memo),
     }
     found = Baselines(partial(_bound, simulator, offered | extras), len(simulator.priors))
     chosen = [

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from cmbforge.analysis.batches import Batch, spread_if_dear
-from cmbforge.analysis.estimators import ClassicalEstimator, estimates_of
+from cmbforge.analysis.estimators import ClassicalEstimator, estimates_of, measure_all
 from cmbforge.analysis.marginals import Estimates, Tally
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
@@ -68,13 +68,7 @@ def _measure(
     """How many maps were used, and each estimator's measurements or its reason for giving none."""
     batch, wanted = order
     maps = batch.read(split).maps[: max(wanted.values())]
-    measured: dict[str, Array | str] = {}
-    for name, count in wanted.items():
-        try:
-            measured[name] = estimators[name].measure(maps[:count])
-        except Withheld as reason:
-            measured[name] = str(reason)
-    return len(maps), measured
+    return len(maps), measure_all(estimators, maps, wanted)
 
 
 class _Queue:

@@ -1,6 +1,7 @@
 """Classical estimators, one a file: what a network is measured against."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
@@ -46,6 +47,11 @@ class ClassicalEstimator(ABC):
         """Whether it is meant at all for the experiment that `simulator` draws."""
         return True
 
+    @property
+    def measurer(self) -> object:
+        """Estimators that give the same object here measure alike, and do so once for them all."""
+        return self
+
     def measure(self, maps: Array) -> Array:
         """From `maps` to what `estimate` needs of each, `(sample, ...)`: by default, all.
 
@@ -68,6 +74,24 @@ class ClassicalEstimator(ABC):
         Raises:
             Withheld: If it cannot answer for these maps.
         """
+
+
+def measure_all(
+    estimators: Mapping[str, ClassicalEstimator], maps: Array, counts: Mapping[str, int]
+) -> dict[str, Array | str]:
+    """For each name in `counts`, the measurements of that many maps, or the reason for none."""
+    by_measurer: dict[int, Array | str] = {}
+    measured: dict[str, Array | str] = {}
+    for name in sorted(counts, key=lambda name: -counts[name]):
+        estimator = estimators[name]
+        if (key := id(estimator.measurer)) not in by_measurer:
+            try:
+                by_measurer[key] = estimator.measure(maps[: counts[name]])
+            except Withheld as reason:
+                by_measurer[key] = str(reason)
+        found = by_measurer[key]
+        measured[name] = found if isinstance(found, str) else found[: counts[name]]
+    return {name: measured[name] for name in counts}
 
 
 def estimates_of(estimator: ClassicalEstimator, measurements: Array, columns: int) -> Estimates:

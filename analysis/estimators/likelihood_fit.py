@@ -2,7 +2,7 @@
 
 from cmbforge.analysis.estimators import ClassicalEstimator, SamplerName
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
-from cmbforge.analysis.likelihoods import Expandable, Likelihood
+from cmbforge.analysis.likelihoods import Expandable, Likelihood, Sampled
 from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.samplers import Sampler
 from cmbforge.analysis.samplers.grid import NODES, GridSampler
@@ -20,8 +20,8 @@ class LikelihoodFit(ClassicalEstimator):
     batch = 10_000
 
     def __init__(self, likelihood: Likelihood, spectra: SkySpectra, sampler: SamplerName) -> None:
-        self.likelihood, self.columns = likelihood, slice(len(spectra.estimated))
-        self.sampler = _sampler(likelihood, spectra.priors, sampler)
+        self.likelihood, self.columns = likelihood, len(spectra.estimated)
+        self.sampler = sampler_for(likelihood, spectra.priors, sampler)
         limits = [likelihood.capacity, self.sampler.capacity]
         self.capacity = min(filter(None, limits), default=None)
         self.valid, self.caveat = likelihood.valid, likelihood.caveat
@@ -33,19 +33,22 @@ class LikelihoodFit(ClassicalEstimator):
     def estimate(self, measurements: Array) -> Estimates:
         """The marginal posterior of the estimated parameters."""
         joint = self.sampler(self.likelihood.statistics(measurements))
-        assert joint.sigma is not None
-        assert joint.quantiles is not None
-        assert joint.samples is not None
-        own = self.columns
-        return Estimates(
-            joint.mean[:, own],
-            joint.sigma[:, own],
-            joint.quantiles[:, own],
-            joint.samples[..., own],
-        )
+        return marginal(joint, self.columns)
 
 
-def _sampler(likelihood: Likelihood, priors: Priors, name: SamplerName) -> Sampler:
+def marginal(joint: Estimates, columns: int) -> Estimates:
+    """A sampler's posteriors, of their first so many parameters alone."""
+    assert joint.sigma is not None
+    assert joint.quantiles is not None
+    assert joint.samples is not None
+    own = slice(columns)
+    return Estimates(
+        joint.mean[:, own], joint.sigma[:, own], joint.quantiles[:, own], joint.samples[..., own]
+    )
+
+
+def sampler_for(likelihood: Sampled, priors: Priors, name: SamplerName) -> Sampler:
+    """The quickest that suits the likelihood, unless `name` asks for emcee."""
     if name == "auto" and len(priors) in NODES:
         return GridSampler(likelihood, priors)
     if name == "auto" and isinstance(likelihood, Expandable):

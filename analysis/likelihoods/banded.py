@@ -5,6 +5,7 @@ import numpy as np
 from cmbforge.analysis.bands.freedom import band_freedom
 from cmbforge.analysis.bands.model import BandModel, whitening
 from cmbforge.analysis.gaussian.nuisances import has_gaussian_noise
+from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
 from cmbforge.analysis.likelihoods import LogLikelihood, contract
 from cmbforge.simulations.conventions import Array
 
@@ -81,10 +82,25 @@ class BandLikelihood:
         score, information = self.expansion(
             model.powers.reshape(len(model.points), -1), model.points
         )
-        rows = np.linalg.inv(information + np.diag(1 / spectra.cube.variance))
-        rows = rows[:, : len(spectra.estimated)]
-        stated = np.einsum("sai,sij,saj->sa", rows, information, rows)
-        ratios: Array = np.divide(
-            contract(score, rows) ** 2, stated, out=np.ones_like(stated), where=stated > 0
-        )
-        return ratios.mean(axis=0)
+        return linear_fit(score, information, spectra)[1]
+
+
+def linear_fit(score: Array, information: Array, spectra: SkySpectra) -> tuple[Array, Array]:
+    """One Newton step from the truth, under the priors, for the estimated parameters.
+
+    Args:
+        score: Of simulated skies at their true values, `(sky, unknown)`.
+        information: Their Fisher matrices there.
+        spectra: What gives the priors.
+
+    Returns:
+        The matrices that take the score to the step, `(sky, parameter, unknown)`; and the step's
+        mean square over what the information would have, `(parameter,)`.
+    """
+    rows = np.linalg.inv(information + np.diag(1 / spectra.cube.variance))
+    rows = rows[:, : len(spectra.estimated)]
+    stated = np.einsum("sai,sij,saj->sa", rows, information, rows)
+    ratios = np.divide(
+        contract(score, rows) ** 2, stated, out=np.ones_like(stated), where=stated > 0
+    )
+    return rows, ratios.mean(axis=0)

@@ -17,6 +17,8 @@ class Cleaned(NamedTuple):
     """With as much of the foregrounds as is known to be left."""
     doubt: Array
     """The error of `noise`, as independent shapes, `(slot, shape)`."""
+    shift: Array | float = 0.0
+    """If `noise` is quoted at some z other than 0, doubt · z there. The mean is less by that."""
 
 
 class Cleaner(Protocol):

@@ -53,7 +53,7 @@ class FittedCombination:
         """As if the fit to `powers`, `(slot, row, row)`, had ended at that point of the model."""
         found = self._expand(point, powers)
         root = np.linalg.inv(np.linalg.cholesky(found.information))
-        power, freedom, noise, slopes = found.cleaned
+        power, freedom, noise, slopes, _ = found.cleaned
         kept = kept_share(np.sum((root @ found.weight_slopes) ** 2, axis=(1, 2)))
         return Cleaned(power / kept, freedom * kept, noise, slopes @ root.T)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from cmbforge.analysis.separation.powers import differences, distinct_channels
 from cmbforge.analysis.separation.response import Response
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.bands import Band
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Instrument
@@ -14,18 +15,24 @@ AMPLITUDE_WIDTH = 5.0  # in ln D_ℓ
 SHAPES = {
     "slope": [(-0.3, 0.5), (-0.7, 0.5)],
     "index": [(1.55, 0.2), (-3.1, 0.3)],
-    "curvature": [(0.01, 0.03), (0.0, 0.05)],
-    "log_index_rms": [(-2.3, 1.0), (-2.3, 1.0)],
+    "curvature": [(0.01, 0.05), (-0.02, 0.06)],
+    "log_index_rms": [(-2.5, 1.0), (-2.5, 1.0)],
     "moment_slope": [(0.0, 0.5), (0.0, 0.5)],
     "log_second_moment": [(0.0, 0.7), (0.0, 0.7)],
 }
 """The mean and σ of each normal prior, for dust and for synchrotron."""
 SINGLES = {
-    "log_temperature": (np.log(19.6), 0.12),
+    "log_temperature": (np.log(19.6), 0.15),
     "log_temperature_rms": (-2.7, 1.0),
     "correlation": (0.1, 0.4),
 }
 """The same for the dust's temperature in K and its relative rms, and the atanh of a correlation."""
+
+
+def require_frequencies(instrument: Instrument) -> None:
+    """Raise `Withheld` unless the emission laws can be taken to every channel."""
+    if not instrument.bands:
+        raise Withheld("a channel has no frequency_ghz")
 
 
 class ParametricForegrounds:

@@ -1,19 +1,18 @@
 """The band powers between the channels of a cut sky."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
 from cmbforge.analysis.bands.quadratic import Quadratic
 from cmbforge.analysis.gaussian.model import GaussianModel
+from cmbforge.simulations.channel_spectra import band_matrices
 from cmbforge.simulations.conventions import Array, multipoles
 from cmbforge.simulations.instrument.observing import Channel, Instrument
-from cmbforge.simulations.noise.white import WhiteNoise
+from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.simulator import Simulator
 
 SKIES_AT_ONCE = 4
-FAINTEST_BEAM = 1e-4  # beside the cleaned sky's: a channel is amplified by no more than its inverse
 
 
 def distinct_channels(instrument: Instrument) -> tuple[Channel, ...]:
@@ -47,21 +46,18 @@ class ChannelPowers:
 
     def __init__(self, simulator: Simulator, edges: Array) -> None:
         instrument = simulator.instrument
+        fields, priors = instrument.fields, simulator.priors | simulator.sky_nuisances
         self._splits, self._rows = instrument.splits, differences(instrument)
-        variances = np.array([instrument.noise_sketch(c)[0] for c in instrument.channels])
-        transfers = np.array([channel.transfer for channel in instrument.channels])
-        depths = 1 / np.median(variances, axis=-1).clip(1e-30)
-        transfer = np.einsum("cf,cfl->fl", depths / depths.sum(axis=0), transfers)
+        survey = Survey.of(instrument, priors, simulator.sky)
+        deepest = instrument.channels[survey.deepest(fields).start // len(fields)]
         preparation = replace(instrument.preparation, regularising_noise=0.0)
-        self.bare = replace(simulator, instrument=Instrument((Channel(transfer),), preparation))
+        alone = Instrument((Channel(deepest.transfer),), preparation)
+        self.bare = replace(simulator, instrument=alone)
         """The experiment with the cleaned sky's beam, and neither foregrounds nor noise."""
-        noise = WhiteNoise(2 / (1 / variances).sum(axis=0))
-        cleaned = Instrument((Channel(transfer, (noise,)),), preparation)
-        self.quadratic = Quadratic(GaussianModel(replace(simulator, instrument=cleaned)), edges)
+        self.quadratic = Quadratic(GaussianModel(self.bare), edges, survey.shared(fields))
         """Of one channel with that beam."""
-        own = transfers[: len(self._rows)]
-        ratios = transfer / np.maximum(own, FAINTEST_BEAM * transfer).clip(1e-300)
-        self._beam_changes = ratios[..., multipoles(self.quadratic.filter.lmax)]
+        changes = survey.unbeaming(fields).reshape(-1, *deepest.transfer.shape)[: len(self._rows)]
+        self._beam_changes = changes[..., multipoles(self.quadratic.filter.lmax)]
         self.slots: Array = self.quadratic.modes > 0
         """Which bands of which fields have modes, `(band, field)`."""
 
@@ -85,7 +81,5 @@ class ChannelPowers:
 
     def products(self, coefficients: Array) -> Array:
         """From `(sample, field, row, mode)` to `(sample, slot, row, row)`."""
-        bands = [coefficients[..., a**2 : b**2] for a, b in pairwise(self.quadratic.edges)]
-        sums = np.stack([band @ band.mT for band in bands], axis=1)
-        powers: Array = sums[:, self.slots] / self.quadratic.modes[self.slots, None, None]
-        return powers
+        powers: Array = band_matrices(coefficients, self.quadratic.edges).swapaxes(1, 2)
+        return np.asarray(powers[:, self.slots])

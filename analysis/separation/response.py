@@ -13,13 +13,10 @@ from cmbforge.analysis.bands.quadratic import MAPS_AT_ONCE
 from cmbforge.analysis.gaussian.full_sky import observed_multipoles
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
-from cmbforge.analysis.separation.powers import (
-    FAINTEST_BEAM,
-    ChannelPowers,
-    differences,
-)
+from cmbforge.analysis.separation.powers import ChannelPowers, differences
 from cmbforge.simulations.conventions import Array, cell_area
 from cmbforge.simulations.instrument.observing import Instrument
+from cmbforge.simulations.instrument.survey import FAINTEST_BEAM
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.threads import Spread
 

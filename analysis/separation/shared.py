@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from cmbforge.analysis.bands.monte_carlo import rehearse_once, simulated_powers
-from cmbforge.analysis.bands.quadratic import MAPS_AT_ONCE, band_edges
+from cmbforge.analysis.bands.quadratic import MAPS_AT_ONCE
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.gaussian.nuisances import has_rigid_foregrounds
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
 from cmbforge.analysis.separation.powers import ChannelPowers, distinct_channels
 from cmbforge.analysis.separation.response import Response, unknowns
 from cmbforge.analysis.withheld import Withheld
+from cmbforge.simulations.channel_spectra import band_edges
 from cmbforge.simulations.conventions import HARMONIC_FIELDS, Array
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
@@ -29,6 +30,11 @@ def needs_separation(simulator: Simulator) -> bool:
     has_several = len(distinct_channels(instrument)) > 1
     is_gaussian = isinstance(simulator.sky, HasSpectra)
     return is_gaussian and has_several and not has_rigid_foregrounds(instrument)
+
+
+def edges_of(simulator: Simulator, read: range) -> Array:
+    """Of the bands that cover the multipoles which are read, and which the sky has."""
+    return band_edges(read.start, min(read.stop - 1, simulator.instrument.lmax))
 
 
 def require_even_parity(simulator: Simulator) -> None:
@@ -58,7 +64,7 @@ class Separation:
     def powers(self) -> ChannelPowers:
         """Raises `Withheld` where they cannot show the parameters."""
         require_even_parity(self.simulator)
-        powers = ChannelPowers(self.simulator, band_edges(self.multipoles))
+        powers = ChannelPowers(self.simulator, edges_of(self.simulator, self.multipoles))
         rehearse_once(powers.quadratic, self.spread, self.memo, "separation_schedule")
         return powers
 
