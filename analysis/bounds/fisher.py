@@ -34,6 +34,8 @@ class FisherBound:
     """Computes `least_errors` where σ changes over the prior, or the parameters are degenerate."""
     multipoles: range | None = None
     """Those that it reads, if it leaves out some of the sky's."""
+    is_strict: bool = True
+    """Whether `sigma` is a limit. If not, it is a forecast that an estimator may beat."""
 
     @property
     def has_figure(self) -> bool:

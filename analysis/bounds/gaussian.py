@@ -25,6 +25,7 @@ from cmbforge.analysis.gaussian.monte_carlo import SETTLED, Measured, MonteCarlo
 from cmbforge.analysis.gaussian.nuisances import (
     FACTORS,
     at_best,
+    at_centre,
     has_gaussian_noise,
     has_rigid_foregrounds,
     nuisance_titles,
@@ -32,6 +33,7 @@ from cmbforge.analysis.gaussian.nuisances import (
 )
 from cmbforge.analysis.gaussian.sky_spectra import marginalised
 from cmbforge.analysis.gaussian.spectral_information import joint_information
+from cmbforge.analysis.separation.shared import needs_separation
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Channel, Instrument
@@ -59,16 +61,14 @@ class GaussianBound:
 
     @classmethod
     def applies(cls, simulator: Simulator) -> bool:
-        """To a sky that `HasSpectra`."""
-        return isinstance(simulator.sky, HasSpectra)
+        """To a sky that `HasSpectra`, unless its channels must be combined against a Galaxy."""
+        return isinstance(simulator.sky, HasSpectra) and not needs_separation(simulator)
 
     def compute(self) -> FisherBound:
         """The limit, and how it was found."""
         priors, instrument = self.simulator.priors, self.simulator.instrument
         ceiling = self._ceiling()
         try:
-            if not has_rigid_foregrounds(instrument):
-                raise Withheld(NOT_RIGID)
             information, source, approximations = self._information()
         except Withheld as reason:
             return without_figure(priors, str(reason), ceiling)
@@ -77,27 +77,33 @@ class GaussianBound:
         cheap = FullSky(self.gaussian.sky, self._clean, least_squares=False)
         return FisherBound(
             dict(zip(priors, self._sigma(information).tolist(), strict=True)),
-            describe(source, approximations, nuisance_titles(self.simulator)),
+            describe(source, approximations, self._marginalised),
             ceiling,
             joint_errors=partial(errors_over_prior, cheap, information, self._read),
             multipoles=self._read,
         )
 
     @property
+    def _marginalised(self) -> list[str]:
+        return nuisance_titles(self.simulator)
+
+    @property
     def _clean(self) -> Instrument:
         """With no nuisances."""
-        return replace(self.gaussian.instrument, foregrounds=())
+        return at_centre(replace(self.simulator.instrument, foregrounds=()))
 
     @cached_property
     def _read(self) -> range | None:
         """`multipoles`, or None if they leave out nothing that the grid resolves."""
-        power = self.gaussian.sky.mean_power[: 3 * self.gaussian.instrument.nside]
+        power = self.gaussian.sky.mean_power[: 3 * self.simulator.instrument.nside]
         if not power[~among(self.multipoles, len(power) - 1)].any():
             return None
         return range(self.multipoles.start, min(self.multipoles.stop, len(power)))
 
     def _information(self) -> tuple[Array, str, list[str]]:
         """The Fisher matrix, its source, and what is approximate in it."""
+        if not has_rigid_foregrounds(self.simulator.instrument):
+            raise Withheld(NOT_RIGID)
         if self._read is None and self.gaussian.has_pixels:
             return self._by_pixels()
         if not is_isotropic(self.gaussian.instrument):

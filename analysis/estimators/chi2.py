@@ -6,6 +6,7 @@ from cmbforge.analysis.gaussian.aliasing import is_aliased
 from cmbforge.analysis.gaussian.full_sky import is_isotropic
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.likelihoods.chi2 import Chi2Likelihood
+from cmbforge.analysis.separation.shared import needs_separation
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
@@ -16,10 +17,13 @@ class Chi2(LikelihoodFit):
 
     @classmethod
     def applies(cls, simulator: Simulator) -> bool:
-        """To a whole Gaussian sky with isotropic noise and no foregrounds."""
+        """To a whole Gaussian sky with isotropic noise and no foregrounds.
+
+        Behind a Galaxy it is tried too, so that the report says why it is missing.
+        """
         instrument = simulator.instrument
         is_plain = is_isotropic(instrument) and not instrument.foregrounds
-        return is_plain and isinstance(simulator.sky, HasSpectra)
+        return needs_separation(simulator) or (is_plain and isinstance(simulator.sky, HasSpectra))
 
     def __init__(self, gaussian: GaussianModel, sampler: SamplerName) -> None:
         gaussian.require_all_nuisances()

@@ -127,6 +127,8 @@ class Evaluation:
         notes += [f"{name}: {caveat}" for name, caveat in self.caveats.items()]
         if self.bound and not self.bound.has_figure:
             notes.append(f"There is no Fisher bound, as {self.bound.method}.")
+        elif self.bound and not self.bound.is_strict:
+            notes.append("The Fisher σ is a forecast: a network may beat it without a leak.")
         if self.bound and (best := self.bound.best_scores):
             notes.append(
                 "The best that this prior allows is MAE {mae:.3g}, R² {r2:.2f}.".format(**best)

@@ -48,4 +48,5 @@ def by_scatter(at_centre: Score, bound: FisherBound) -> Distance:
 def _title(bound: FisherBound) -> str:
     approximate = "approximate " * bound.method.startswith("approximate")
     reach = f" {span(bound.multipoles)}" if bound.multipoles else ""
-    return f"{approximate}Fisher bound{reach}"
+    title = f"{approximate}Fisher bound" if bound.is_strict else "Gaussian forecast"
+    return title + reach

@@ -16,14 +16,14 @@ SHAPES = {
     "slope": [(-0.3, 0.5), (-0.7, 0.5)],
     "index": [(1.55, 0.2), (-3.1, 0.3)],
     "curvature": [(0.01, 0.05), (-0.02, 0.06)],
-    "log_index_rms": [(-2.5, 1.0), (-2.5, 1.0)],
-    "moment_slope": [(0.0, 0.5), (0.0, 0.5)],
+    "log_index_rms": [(-2.2, 1.1), (-2.2, 1.1)],
+    "moment_slope": [(0.3, 0.6), (0.3, 0.6)],
     "log_second_moment": [(0.0, 0.7), (0.0, 0.7)],
 }
 """The mean and σ of each normal prior, for dust and for synchrotron."""
 SINGLES = {
     "log_temperature": (np.log(19.6), 0.15),
-    "log_temperature_rms": (-2.7, 1.0),
+    "log_temperature_rms": (-2.5, 1.0),
     "correlation": (0.1, 0.4),
 }
 """The same for the dust's temperature in K and its relative rms, and the atanh of a correlation."""
