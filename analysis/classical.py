@@ -12,7 +12,13 @@ import numpy as np
 
 from cmbforge.analysis.bounds import BOUNDS, Bound
 from cmbforge.analysis.bounds.fisher import FisherBound
-from cmbforge.analysis.estimators import ESTIMATORS, ClassicalEstimator, SamplerName, estimates_of, measure_all
+from cmbforge.analysis.estimators import (
+    ESTIMATORS,
+    ClassicalEstimator,
+    SamplerName,
+    estimates_of,
+    measure_all,
+)
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.marginals import Estimates
 from cmbforge.analysis.separation.shared import Separation

@@ -5,7 +5,12 @@ from collections.abc import MutableMapping
 import numpy as np
 from scipy.optimize import nnls
 
-from cmbforge.analysis.bands.monte_carlo import Effort, mean_windows, rehearse_once, simulated_powers
+from cmbforge.analysis.bands.monte_carlo import (
+    Effort,
+    mean_windows,
+    rehearse_once,
+    simulated_powers,
+)
 from cmbforge.analysis.bands.quadratic import Quadratic
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra

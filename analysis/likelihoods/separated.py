@@ -64,7 +64,7 @@ class SeparatedLikelihood:
 
         def log_likelihood(statistics: Array) -> Array:
             signals = np.broadcast_to(signal, (len(statistics), *signal.shape[-2:]))
-            whitened = map(self._whitened, statistics, signals)
+            whitened = map(self._whitened, statistics, signals, strict=True)
             return np.array([np.vecdot(each, each) for each in whitened]) / -2
 
         return log_likelihood
@@ -82,7 +82,7 @@ class SeparatedLikelihood:
         steps = STEP * np.vstack([np.zeros(points.shape[1]), np.eye(points.shape[1])])
         near = cube.points(cube.fractions(points)[:, None] + steps)
         signals = self.response.signal(self.spectra, near)
-        misfits = np.array(list(map(self._whitened, statistics, signals)))
+        misfits = np.array(list(map(self._whitened, statistics, signals, strict=True)))
         return misfits[:, 0], (misfits[:, 1:] - misfits[:, :1]) / STEP
 
     def _whitened(self, statistics: Array, signals: Array) -> Array:

@@ -38,10 +38,10 @@ def require_frequencies(instrument: Instrument) -> None:
 class ParametricForegrounds:
     """The foregrounds' part of the band powers, G Gᵀ, as a function of a point in its parameters.
 
-    Each of the two has D_ℓ = A (ℓ / 80)^slope in each field, in µK²_CMB at its pivot ν₀, and the law
-    exp(index × L + curvature × L²), where L = ln(ν / ν₀); the dust's is times a black body. An index
+    Each has D_ℓ = A (ℓ / 80)^slope in each field, in µK²_CMB at its pivot ν₀. Its law is
+    exp(index × L + curvature × L²), where L = ln(ν / ν₀), times a black body for dust. An index
     that varies over the sky adds fields with that law times L and L², which are its first and
-    second moments, and the dust's temperature adds one more. The moments have a slope of their own.
+    second moments, and the dust's temperature adds one more. The moments have their own slope.
 
     A point has ln A of dust in each field, the same of synchrotron, `SHAPES`, and `SINGLES`.
     """
