@@ -142,6 +142,13 @@ class Experiment(Shown, Section):
         return len(self.instrument.all_channels) * len(self.sky.fields)
 
     @property
+    def is_turned(self) -> bool:
+        """Whether birefringence or a channel's angle varies, and so mixes E with B."""
+        channels = [self.instrument, *self.instrument.channels]
+        has_angle = any(channel.nuisance.angle for channel in channels)
+        return has_angle or "birefringence" in self.sky.priors | self.sky.nuisance
+
+    @property
     def multipoles(self) -> range:
         """Those that the network reads, as do the classical estimators that can choose."""
         options = {} if is_own(self.model.name) else self.model.options

@@ -21,6 +21,6 @@ instrument:
     - {frequency_ghz: 353, beam_arcmin: 4.9, noise: {uk_arcmin: 439}}
   mask: {fsky: 0.2}
   foregrounds: [{model: galaxy}]
-data: {train: 2000, val: 1000, test: 1500, keep: summaries}
+data: {train: 1600, val: 600, test: 1500, keep: summaries}
 model: {name: cleaning, lmin: 30, steps: 9}
-training: {epochs: 150, batch_size: 256, weight_decay: 0.1}
+training: {epochs: 800, batch_size: 256, learning_rate: 0.004, weight_decay: 0.2}

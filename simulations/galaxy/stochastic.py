@@ -19,6 +19,7 @@ from cmbforge.simulations.galaxy.clouds import (
     with_unit_power,
 )
 from cmbforge.simulations.galaxy.laws import DUST, SYNCHROTRON
+from cmbforge.simulations.polarisation import turn_maps
 from cmbforge.simulations.priors import Parameters, Prior, Priors
 from cmbforge.simulations.priors.log_uniform import LogUniform
 from cmbforge.simulations.sphere.masks import galactic_mask
@@ -80,7 +81,7 @@ class Galaxy(Foreground):
 
         of_dust = self._patterns(white[:, :-1], clouds[0], shares, dust, rng)
         if "angle" in dust:  # a net EB, which real dust may have
-            turn_polarisation(of_dust, dust["angle"])
+            turn_maps(of_dust.swapaxes(0, 1), dust["angle"])
         of_synchrotron = self._patterns(white[:, -1:], clouds[1], np.ones(1), synchrotron, rng)
         emission = DUST.spread(of_dust, dust, beams.bands, rng)
         emission += SYNCHROTRON.spread(of_synchrotron, synchrotron, beams.bands, rng)
@@ -118,13 +119,6 @@ class Galaxy(Foreground):
         ratios = np.stack([over_b[field] for field in fields], axis=1)[..., None]
         spectra: Array = power_law[:, None] * ratios * np.exp(departures)
         return spectra
-
-
-def turn_polarisation(maps: Array, degrees: Array) -> None:
-    """Multiply Q + iU of `(sample, layer, field, cell)` by exp(2i × angle), in place."""
-    phase = np.radians(2 * degrees, dtype=np.float32)[:, None, None]
-    q, u = maps[:, :, -2], maps[:, :, -1]
-    q[:], u[:] = np.cos(phase) * q - np.sin(phase) * u, np.sin(phase) * q + np.cos(phase) * u
 
 
 def _named(values: Parameters, prefix: str) -> Parameters:

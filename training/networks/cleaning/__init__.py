@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.channel_spectra import ChannelFactors, band_edges
 from cmbforge.simulations.conventions import Fields
+from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.training.networks import SummaryPlan
 from cmbforge.training.networks.cleaning.combinations import Combinations
@@ -24,7 +25,12 @@ FIXED = ("weighting.", "factors.")
 
 
 class Cleaning(nn.Module):
-    """For several channels behind foregrounds that are not known."""
+    """For several channels behind foregrounds that are not known.
+
+    It reads the multipoles from `lmin` to `lmax`, and `steps` is as for `Harmonic`. It learns
+    `combinations` of the channels for each field and band. With `splits` it reads the spectra
+    between them alone, and where the sky is `turned` it reads EB too.
+    """
 
     learns_little = True
     is_quadratic = False
@@ -37,6 +43,7 @@ class Cleaning(nn.Module):
         channels: int,
         outputs: int,
         fields: Fields = "T",
+        uncertain_noise: bool = False,
         splits: int = 1,
         turned: bool = False,
         lmin: int = 0,
@@ -48,6 +55,14 @@ class Cleaning(nn.Module):
     ) -> None:
         super().__init__()
         lmax = checked_lmax(nside, lmin, lmax, steps)
+        if min(combinations, width) < 1 or depth < 0:
+            raise InputError("Give the network a positive width, and at least one combination.")
+        if splits > 1 and not uncertain_noise:
+            raise InputError(
+                "With splits the network does not rely on the noise model, but its error bars "
+                "must learn how far that may be off: add instrument.nuisance.noise_level, such as "
+                "[0.7, 1.4]."
+            )
         count = channels // len(fields)
         self.weighting = SharedWeighting(nside, lmax, fields, count, steps)
         self.smallest_batch = -(-self.weighting.filter.smallest_batch // count)
