@@ -19,34 +19,31 @@ from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
 
-VARIANTS = 24
+VARIANTS, PARTS = 24, 3
 GROUP_VALUES, SMALLEST_GROUP, LARGEST_GROUP = 2**24, 4, 16
 STREAM = 4  # beside those of the three splits, and of the components
 
 
 def can_pair(simulator: Simulator) -> bool:
-    """Whether the CMB and the noise are Gaussian, so that their signs are free."""
-    noises = [noise for channel in simulator.instrument.channels for noise in channel.noise]
-    return isinstance(simulator.sky, HasSpectra) and all(n.gives_covariance for n in noises)
+    """Whether there are foregrounds, and the three parts are independent and free in their signs.
 
-
-def ties_signals(instrument: Instrument) -> bool:
-    """Whether a gain, a beam or an angle acts on the CMB and the Galaxy, which then stay together."""
+    An uncertain gain, beam or angle ties the CMB to the Galaxy.
+    """
+    instrument = simulator.instrument
     nuisances = {name for channel in instrument.channels for name in channel.nuisances}
-    return not nuisances <= {"noise_level", "band_shift"}
+    noises = [noise for channel in instrument.channels for noise in channel.noise]
+    is_gaussian = isinstance(simulator.sky, HasSpectra) and all(n.gives_covariance for n in noises)
+    return (
+        is_gaussian and bool(instrument.foregrounds) and nuisances <= {"noise_level", "band_shift"}
+    )
 
 
 @dataclass(frozen=True)
 class Pairing:
-    """Makes `VARIANTS` summaries for each training sky. `components` need signals with no tie."""
+    """Makes `VARIANTS` summaries for each training sky of a simulator that `can_pair`."""
 
     simulator: Simulator
     components: Components | None = None
-
-    @property
-    def parts(self) -> int:
-        """About how many maps are weighted for each sky."""
-        return 2 if ties_signals(self.simulator.instrument) else 3
 
     @property
     def group(self) -> int:
@@ -123,8 +120,7 @@ class Pairing:
             channels=tuple(replace(channel, noise=()) for channel in whole.channels),
             preparation=replace(whole.preparation, regularising_noise=0),
         )
-        is_tied = ties_signals(whole)
-        first = replace(self.simulator, instrument=quiet if is_tied else _clear(quiet))
+        first = replace(self.simulator, instrument=_clear(quiet))
         if self.components:
             half, _ = self.components.draw(first, seed, samples[: -(-len(samples) // 2)])
             points = _points(self.components, numbers, 0)
@@ -135,13 +131,9 @@ class Pairing:
             drawn = first.simulate(seed, "train", samples)
             values, libraries = first.priors.named(drawn.parameters), [drawn.maps]
             values |= {} if drawn.nuisances is None else first.nuisances.named(drawn.nuisances)
-        if whole.foregrounds and not is_tied:
-            galaxy = _with_no_sky(quiet, numbers, rng)
-            values |= galaxy.nuisances
-            libraries.append(galaxy.maps)
-        noise = _with_no_sky(_clear(whole), numbers, rng)
+        galaxy, noise = (_with_no_sky(own, numbers, rng) for own in (quiet, _clear(whole)))
         levels = {name: own for name, own in noise.nuisances.items() if "noise_level" in name}
-        return noise.nuisances | values | levels, [*libraries, noise.maps]
+        return values | galaxy.nuisances | levels, [*libraries, galaxy.maps, noise.maps]
 
 
 def any_variant(components: Components | None, skies: Samples, rng: np.random.Generator) -> Samples:

@@ -78,9 +78,18 @@ def validate_experiment(settings: Settings) -> Experiment:
 
 def recorded_experiment(settings: Settings, traits: Mapping[str, Any] | None) -> Experiment:
     """The experiment of a store or a model, whose sky's `traits` are known without its code."""
-    experiment = validate_experiment(settings)
+    experiment = validate_experiment(as_recorded(settings))
     experiment.sky.recall(SkyTraits(**traits) if traits else None)
     return experiment
+
+
+def as_recorded(settings: Settings) -> Settings:
+    """Those that cmbforge wrote. Format 1 names no model for a foreground: each was a template."""
+    instrument = settings.get("instrument")
+    if not isinstance(instrument, dict) or not instrument.get("foregrounds"):
+        return settings
+    named = [{"model": "template", **each} for each in instrument["foregrounds"]]
+    return settings | {"instrument": instrument | {"foregrounds": named}}
 
 
 def experiment_yaml(experiment: Experiment) -> str:

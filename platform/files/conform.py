@@ -91,7 +91,7 @@ def _change_of_beam(sky: SkyMaps, target: MapTarget) -> Array:
 
     from cmbforge.simulations.sphere.pixel_window import pixel_window
 
-    beam = _own_beam(sky, target.lmax)
+    beam = own_beam(sky, target.lmax)
     window = pixel_window(target.nside, target.lmax) if target.pixel_window else np.ones_like(beam)
     # Polarisation has no ℓ < 2, where conventions for its windows differ.
     if np.any((transfer > _MOST_SHARPENING * beam * window)[..., 2:] & (window[:, 2:] > 0)):
@@ -106,7 +106,7 @@ def _change_of_beam(sky: SkyMaps, target: MapTarget) -> Array:
     return change
 
 
-def _own_beam(sky: SkyMaps, lmax: int) -> Array:
+def own_beam(sky: SkyMaps, lmax: int) -> Array:
     """The Gaussian of the stated FWHM, unless the file's table shows a beam of another shape."""
     gaussian = gaussian_beam(sky.beam_arcmin or 0, lmax)
     if sky.beam_table is None:

@@ -7,7 +7,7 @@ from typing import Any
 from upath import UPath
 
 from cmbforge.platform.display import Shown, Summary
-from cmbforge.platform.experiment.loading import experiment_yaml, validate_experiment
+from cmbforge.platform.experiment.loading import as_recorded, experiment_yaml, validate_experiment
 from cmbforge.platform.experiment.own_code import Allowed
 from cmbforge.platform.experiment.schema import Experiment
 from cmbforge.platform.experiment.yaml_text import parse_yaml
@@ -75,7 +75,7 @@ class RunFolder(Shown):
         file = self.path / "experiment.yaml"
         if not file.exists():
             raise InputError(f"{self.path} is no run: give the --out of `cmbforge run` or `train`.")
-        return validate_experiment(parse_yaml(file.read_bytes(), str(file)))
+        return validate_experiment(as_recorded(parse_yaml(file.read_bytes(), str(file))))
 
     def admit(self, experiment: Experiment) -> None:
         """Refuse a stranger's folder, or one in which another experiment has begun to train."""

@@ -22,7 +22,7 @@ from cmbforge.platform.summaries.stage import COMPONENTS, FIXED, REUSE, TYPICALI
 from cmbforge.simulations.components import Components
 from cmbforge.simulations.conventions import Array, Split
 from cmbforge.simulations.instrument.survey import Survey
-from cmbforge.simulations.pairing import VARIANTS, Pairing, can_pair, ties_signals
+from cmbforge.simulations.pairing import PARTS, VARIANTS, Pairing, can_pair
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.threads import Spread
@@ -51,10 +51,7 @@ def plan_reuse(
         return {"components": len(components.spectra)}, components
     is_short = isinstance(network, Cleans) and network.plan(survey).length <= LONGEST_PAIRED
     if is_short and can_pair(simulator):
-        components = (
-            None if ties_signals(simulator.instrument) else Components.of(simulator, survey)
-        )
-        return {"components": Pairing(simulator).parts, "variants": VARIANTS}, components
+        return {"components": PARTS, "variants": VARIANTS}, Components.of(simulator, survey)
     return NO_REUSE, None
 
 

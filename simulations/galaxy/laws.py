@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -30,6 +31,12 @@ class PowerLaw:
 
     pivot_ghz: float
     priors: Priors
+
+    def about(self, pivot_ghz: float, index: float | None) -> Self:
+        """The same law from another pivot, with the prior of β centred on any `index`."""
+        low, high = self.priors["index"].bounds
+        shift = 0 if index is None else index - (low + high) / 2
+        return type(self)(pivot_ghz, self.priors | Priors({"index": (low + shift, high + shift)}))
 
     def spread(
         self, patterns: Array, values: Parameters, bands: Sequence[Band], rng: np.random.Generator

@@ -19,7 +19,7 @@ FOREGROUND_CLASSES = Room("cmbforge.simulations.galaxy", "foreground")
 class ForegroundSettings(Section):
     """What every kind of foreground gives."""
 
-    model: ModelName = "template"
+    model: ModelName = "traced"
 
     def build(self, site: Site) -> Foreground:
         """The foreground, for all the channels."""
@@ -64,6 +64,6 @@ class PlainForegroundSettings(VaryingSettings):
 FOREGROUNDS: Kind[ForegroundSettings] = Kind(
     Room(__name__, "foreground"),
     PlainForegroundSettings,
-    lambda given: FOREGROUNDS.named(given.get("model") or "template"),
+    lambda given: FOREGROUNDS.named(given.get("model") or "traced"),
 )
 AnyForeground = Annotated[SerializeAsAny[ForegroundSettings], FOREGROUNDS.validator]

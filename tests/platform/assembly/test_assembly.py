@@ -103,6 +103,7 @@ def test_a_foreground_is_scaled_to_each_channel(tmp_path):
     added = added_by(
         "instrument.channels=[{frequency_ghz: 100}, {frequency_ghz: 353}]",
         f"instrument.foregrounds=[{{path: {tmp_path / 'dust.fits'}, frequency_ghz: 353}}]",
+        "instrument.foregrounds.0.model=template",
         "instrument.foregrounds.0.amplitude=0.5",
         count=1,
     )

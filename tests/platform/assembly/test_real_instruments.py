@@ -47,7 +47,7 @@ def dust(tmp_path, rng):
     real, imaginary = rng.standard_normal((2, 3, ell.size)) * (ell > 1)
     maps = hp.alm2map(real + 1j * imaginary * (m > 0), NSIDE)
     hp.write_map(tmp_path / "dust.fits", 50 * maps, column_units="uK", dtype=float)
-    return [{"path": str(tmp_path / "dust.fits"), "frequency_ghz": 353}]
+    return [{"model": "template", "path": str(tmp_path / "dust.fits"), "frequency_ghz": 353}]
 
 
 def test_a_template_follows_the_bandpass_and_its_shift_and_the_cmb_does_not(dust):

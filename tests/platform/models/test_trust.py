@@ -203,7 +203,7 @@ def test_a_template_with_nothing_in_the_models_fields_refuses_no_map():
     settings = [
         "sky={fields: QU, priors: {ell_p: null, ell_p_e: [3, 8], ell_p_b: [3, 8]}}",
         "instrument={frequency_ghz: 150, mask: {galactic_cut_deg: 20}}",
-        "instrument.foregrounds=[{path: dust.fits, frequency_ghz: 150}]",
+        "instrument.foregrounds=[{model: template, path: dust.fits, frequency_ghz: 150}]",
         "data={train: 300, val: 100, test: 20}",
     ]
     run(load_experiment(TINY, settings), "run")
@@ -333,7 +333,7 @@ def test_the_galaxy_is_smoothed_before_it_is_masked(nside):
     settings = [
         "sky={nside: 16, fields: QU}",
         "instrument={frequency_ghz: 150, beam_arcmin: 300, mask: {galactic_cut_deg: 20}}",
-        "instrument.foregrounds=[{path: dust.fits, frequency_ghz: 150}]",
+        "instrument.foregrounds=[{model: template, path: dust.fits, frequency_ghz: 150}]",
     ]
     instrument = build_instrument(load_experiment(TINY, settings), {})
     smooth = hp.alm2map(hp.map2alm(dust, lmax=47), 16, fwhm=np.radians(5))

@@ -112,6 +112,7 @@ def test_a_wider_beam_is_the_gaussian_of_that_width_for_sky_and_foreground(tmp_p
     instrument = [
         "instrument={pixel_window: true, frequency_ghz: 150}",
         f"instrument.foregrounds=[{{path: {tmp_path / 'dust.fits'}, frequency_ghz: 130}}]",
+        "instrument.foregrounds.0.model=template",
     ]
     nominal = [*instrument, "instrument.beam_arcmin=600"]
     varied = drawn(*nominal, "instrument.nuisance.beam_width=[1.2, 1.6]", count=2)

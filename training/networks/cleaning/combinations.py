@@ -80,7 +80,7 @@ class Combinations(nn.Module):
         noise = self.factors.powers(factors, regression)[1]
         parts = [
             factors.diagonal(0, -2, -1).log(),
-            correlations(factors),
+            _correlations(factors),
             regression.flatten(3).asinh(),
             noise.log(),
         ]
@@ -89,7 +89,8 @@ class Combinations(nn.Module):
         return factors, regression, torch.cat([inputs, levels], dim=-1)
 
 
-def correlations(factors: Tensor) -> Tensor:
+def _correlations(factors: Tensor) -> Tensor:
+    """Of each combination with what is new in each earlier one."""
     rows, columns = torch.tril_indices(*factors.shape[-2:], -1)
     return functional.normalize(factors, dim=-1)[..., rows, columns]
 

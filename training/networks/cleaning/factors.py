@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from cmbforge.simulations.channel_spectra import ChannelFactors, band_matrices
 from cmbforge.simulations.conventions import Array, cell_area, multipoles, nside_of
 from cmbforge.simulations.instrument.survey import Survey
+from cmbforge.simulations.sphere.transform import synthesise
 from cmbforge.training.networks.cleaning.shared_weighting import SharedWeighting
 
 ROUNDING = 1e-9  # of a channel's power: single precision cannot cancel it more closely
@@ -115,7 +116,8 @@ class BandFactors(nn.Module):
         mean = mean + (1 + ridge[:, None, None]) * noise[..., None] * np.eye(self.channels)
 
         typical = self.bands // 3
-        order = np.stack(list(map(_nulls_first, mean[:, typical], noise[:, typical])))[:, None]
+        each = map(_nulls_first, mean[:, typical], noise[:, typical], strict=True)
+        order = np.stack(list(each))[:, None]
         basis = np.linalg.solve(np.linalg.cholesky(order @ mean @ order.mT), order)
         if self.groups == 1:
             basis = np.stack([scipy.linalg.block_diag(*own) for own in basis.swapaxes(0, 1)])[None]
@@ -125,7 +127,7 @@ class BandFactors(nn.Module):
         )
 
     def _spectra(self, weighted: Tensor) -> tuple[Tensor, Tensor | None]:
-        """`(batch, group, band, row, row)`, and with splits the noise in each row that they show."""
+        """`(batch, group, band, row, row)`, and with splits the noise of each row."""
         splits = weighted.view(len(weighted), self.splits, self.channels, self.fields, -1)
         splits = splits.transpose(2, 3).reshape(*splits.shape[:2], self.groups, self.size, -1)
         if self.splits == 1:
@@ -143,24 +145,24 @@ class BandFactors(nn.Module):
     def _nominal(self, survey: Survey, weighting: SharedWeighting) -> tuple[Array, Array]:
         """`response`, and the noise as `(field, band, channel)`, from filtered white maps."""
         assert survey.transfers is not None
-        cells, lmax = survey.mask.size, weighting.lmax
-        count = max(2, RESPONSE_VALUES // (self.fields * cells))
-        white = torch.randn(count, self.fields, cells, generator=torch.Generator().manual_seed(0))
-        area = cell_area(nside_of(survey.mask))
-        passed = (
-            weighting.filter(white * torch.as_tensor(survey.mask))[:, 0].square().mean(0) / area
-        )
+        cells, nside, lmax = survey.mask.size, nside_of(survey.mask), weighting.lmax
+        rng, count = np.random.default_rng(0), max(2, RESPONSE_VALUES // (self.fields * cells))
+        of_cells = rng.standard_normal((count, self.fields, cells), np.float32)
+        of_modes = rng.standard_normal((count, self.fields, (lmax + 1) ** 2), np.float32)
 
-        def in_bands(spectra: Array) -> Array:
-            each = spectra[..., multipoles(lmax)] * passed.double().numpy()
+        def in_bands(spectra: Array, flat: Array) -> Array:
+            """What is passed of `spectra`, judged by maps that have a flat spectrum."""
+            filtered = weighting.filter(torch.as_tensor(flat * survey.mask))[:, 0]
+            each = spectra[..., multipoles(lmax)] * filtered.square().mean(0).double().numpy()
             sums = np.add.reduceat(each, self.edges[:-1] ** 2, axis=-1)
             return np.asarray(sums / np.diff(self.edges**2))
 
-        spectra = area * np.median(np.asarray(survey.variance)[:, survey.mask], axis=1)[:, None]
-        spectra = (spectra + survey.noise_spectra(lmax)) * weighting.unbeaming.numpy() ** 2
-        spectra = spectra.reshape(self.splits, self.channels, self.fields, -1).mean(0) / self.splits
+        white = cell_area(nside) * np.median(np.asarray(survey.variance)[:, survey.mask], axis=1)
+        noise = (white[:, None] + survey.noise_spectra(lmax)) * weighting.unbeaming.numpy() ** 2
+        noise = noise.reshape(self.splits, self.channels, self.fields, -1).mean(0) / self.splits
+        noise = in_bands(noise / cell_area(nside), of_cells).transpose(1, 2, 0)
         beam = survey.transfers[survey.deepest(weighting.fields)]
-        return in_bands(beam**2), in_bands(spectra).transpose(1, 2, 0)
+        return in_bands(beam**2, synthesise(of_modes, nside)).clip(1e-30), noise
 
 
 def _nulls_first(spectra: Array, noise: Array) -> Array:
