@@ -27,6 +27,8 @@ def read_bandpass(path: Path | str, columns: Sequence[str] | None = None) -> tup
     `columns` names the table's columns in order. Two that have no names are taken in this order.
     """
     table = read_table(Path(path)).described(columns)
+    if table.width < 2:
+        raise InputError(f"{path} has one column; give two, of the frequency and the response.")
     found = [table.only(each.among(table.names)) for each in (FREQUENCY, RESPONSE)]
     if table.width == 2 and None in found:
         if table.header_is_comment and found == [None, None]:

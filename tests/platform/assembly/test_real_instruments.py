@@ -206,6 +206,7 @@ def test_one_bandpass_in_many_forms(text, tmp_path):
         ("80e9 1\n90e9 1\n", "in GHz"),
         ("wavelength response\n3.1 1\n3.4 1\n", "in GHz"),
         ("0.5 80\n1 90\n0.2 110\n", "in order"),
+        ("80\n90\n", "one column"),
         ("80 1 0.1\n90 1 0.1\n", "which column"),
     ],
 )
