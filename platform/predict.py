@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -140,20 +141,20 @@ def predict_each(
     options = options_from(facts, options)
     model = run if isinstance(run, Model) else load_model(run, allow=allow)
     files = PredictionFiles(model, samples, plot)
-    others = _baselines(model, allow) if classical or plot else None
+    others = cache(partial(_baselines, model, allow))  # which can take a minute to calibrate
     priors = model.estimator.priors
     for batch, found in _read_off(model, _joined(model.reader.read(maps, options)), force):
         rows = [row for row, prediction in enumerate(found) if prediction.parameters]
-        if others and rows and not plot:
-            fills = [others.estimates(fill) for fill in batch[rows].swapaxes(0, 1)]
-            _add_classical([found[row] for row in rows], others, fills, priors)
+        if classical and rows and not plot:
+            fills = [others().estimates(fill) for fill in batch[rows].swapaxes(0, 1)]
+            _add_classical([found[row] for row in rows], others(), fills, priors)
         for own, prediction in zip(batch, found, strict=True):
             drawn: dict[str, Estimates] | None = None if prediction.parameters is None else {}
-            if others and plot and prediction.parameters:
-                drawn = others.estimates(own)  # on its own, as only a fit's first maps have draws
+            if plot and prediction.parameters:
+                drawn = others().estimates(own)  # alone, as only a fit's first maps have draws
                 if classical:
                     fills = [{k: v[n : n + 1] for k, v in drawn.items()} for n in range(len(own))]
-                    _add_classical([prediction], others, fills, priors)
+                    _add_classical([prediction], others(), fills, priors)
             prediction.messages.extend(files.write(prediction.source, own, drawn))
             yield prediction
 
