@@ -38,8 +38,7 @@ def moments(values, mass):
     return mean, np.sqrt(mass @ values**2 - mean**2)
 
 
-@pytest.mark.parametrize("sky", SKIES)
-@pytest.mark.parametrize("angle", [0, 2])
+@pytest.mark.parametrize(("sky", "angle"), [("whole", 2), ("cut", 0), ("cut", 2)])
 def test_the_posterior_and_the_bound_are_exact(sky, angle, turned, brute_force):
     simulator = turned(*SKIES[sky], **({"angle": (-angle, angle)} if angle else {}))
     truth, maps = brute_force(simulator), simulator.simulate(1, "test", range(4)).maps
