@@ -11,6 +11,7 @@ from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.units import KELVIN_PER_GHZ, cmb_per_rayleigh_jeans
 
 PIVOT_GHZ, PIVOT_ELL = np.array([353.0, 23.0]), 80  # of dust and of synchrotron
+EMITTERS = [0, 1, 0, 1, 0, 1, 0]  # of the mean laws, the two moments, and that of temperature
 AMPLITUDE_WIDTH = 5.0  # in ln D_ℓ
 SHAPES = {
     "slope": [(-0.3, 0.5), (-0.7, 0.5)],
@@ -19,6 +20,7 @@ SHAPES = {
     "log_index_rms": [(-2.2, 1.1), (-2.2, 1.1)],
     "moment_slope": [(0.3, 0.6), (0.3, 0.6)],
     "log_second_moment": [(0.0, 0.7), (0.0, 0.7)],
+    "log_mismatch": [(0.0, 1.0), (0.0, 1.0)],
 }
 """The mean and σ of each normal prior, for dust and for synchrotron."""
 SINGLES = {
@@ -42,6 +44,7 @@ class ParametricForegrounds:
     exp(index × L + curvature × L²), where L = ln(ν / ν₀), times a black body for dust. An index
     that varies over the sky adds fields with that law times L and L², which are its first and
     second moments, and the dust's temperature adds one more. The moments have their own slope.
+    Last come the fields that `beam_mismatch` adds, of which each emitter has its own amount.
 
     A point has ln A of dust in each field, the same of synchrotron, `SHAPES`, and `SINGLES`.
     """
@@ -49,6 +52,7 @@ class ParametricForegrounds:
     def __init__(self, instrument: Instrument, response: Response) -> None:
         self._rows, self._fields = differences(instrument), response.windows.shape[-1]
         self._bands = _stacked(instrument.bands[: len(distinct_channels(instrument))])
+        self._mismatch = response.mismatch
         ell = np.arange(response.windows.shape[1]).clip(1)
         self._log_ell = np.log(ell / PIVOT_ELL)
         per_d_ell = np.einsum("slff,l->fls", response.windows, 2 * np.pi / (ell * (ell + 1)))
@@ -79,11 +83,16 @@ class ParametricForegrounds:
         second = rms**2 / np.sqrt(2) * np.exp(values["log_second_moment"])
         warmth = np.exp(values["log_temperature_rms"]) * varied[..., :1]
         amplitudes = np.concatenate([mean, rms * varied, second * varied, warmth], axis=-1)
-        factors: Array = amplitudes[..., None] * self._laws(values)
+        factors = amplitudes[..., None] * self._laws(values)
+
+        mismatch, leak = self._mismatch[:, None], np.exp(values["log_mismatch"])[..., None]
+        strays = np.sqrt(leak)[:, :, None] * factors[:, :, :2, None] * mismatch[:, :, None, 1:]
+        factors *= (1 + leak * mismatch[:, :, :1])[:, :, EMITTERS]
         correlation = np.tanh(values["correlation"])
         factors[:, :, 0] += correlation * factors[:, :, 1]
         factors[:, :, 1] *= np.sqrt(1 - correlation**2)
-        return factors
+        strays = strays.reshape(*strays.shape[:2], -1, factors.shape[-1])
+        return np.tensordot(np.concatenate([factors, strays], axis=2), self._rows, (-1, -1))
 
     def _amplitudes(self, logarithms: Array, slopes: Array) -> Array:
         """The root of each band power at the pivot, `(slot, point, foreground)`."""
@@ -93,7 +102,7 @@ class ParametricForegrounds:
         return roots
 
     def _laws(self, values: dict[str, Array]) -> Array:
-        """What each row reads of each component, `(point, component, row)`."""
+        """What each channel reads of each component, `(point, component, channel)`."""
         index, curvature = (values[name][..., None, None] for name in ("index", "curvature"))
         kelvin = np.exp(values["log_temperature"])[..., None, None]
         pivots = PIVOT_GHZ[:, None, None]
@@ -107,8 +116,7 @@ class ParametricForegrounds:
             warming = laws[:, :1] * (x_0 / np.expm1(-x_0) - x / np.expm1(-x))
             return np.concatenate([laws, laws * distance, laws * distance**2, warming], axis=1)
 
-        rows: Array = self._bands.average(brightness) @ self._rows.T
-        return rows
+        return self._bands.average(brightness)
 
 
 def _stacked(bands: list[Band]) -> Band:

@@ -56,8 +56,9 @@ class ChannelPowers:
         """The experiment with the cleaned sky's beam, and neither foregrounds nor noise."""
         self.quadratic = Quadratic(GaussianModel(self.bare), edges, survey.shared(fields))
         """Of one channel with that beam."""
-        changes = survey.unbeaming(fields).reshape(-1, *deepest.transfer.shape)[: len(self._rows)]
-        self._beam_changes = changes[..., multipoles(self.quadratic.filter.lmax)]
+        changes = survey.unbeaming(fields).reshape(-1, *deepest.transfer.shape)
+        self.beam_changes: Array = changes[: len(self._rows)]
+        """The factors that give each channel that beam, `(channel, field, ℓ)`."""
         self.slots: Array = self.quadratic.modes > 0
         """Which bands of which fields have modes, `(band, field)`."""
 
@@ -75,8 +76,9 @@ class ChannelPowers:
         """From `(sample, channel × field, cell)` to x, `(sample, field, row, mode)`."""
         shape = (-1, self.slots.shape[1], maps.shape[-1])
         averaged = maps.reshape(len(maps), self._splits, -1).mean(axis=1).reshape(shape)
-        filtered = self.quadratic.coefficients(averaged).reshape(-1, *self._beam_changes.shape)
-        rows: Array = self._rows @ (filtered * self._beam_changes).swapaxes(1, 2)
+        changes = self.beam_changes[..., multipoles(self.quadratic.filter.lmax)]
+        filtered = self.quadratic.coefficients(averaged).reshape(-1, *changes.shape)
+        rows: Array = self._rows @ (filtered * changes).swapaxes(1, 2)
         return rows
 
     def products(self, coefficients: Array) -> Array:

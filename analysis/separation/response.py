@@ -13,6 +13,7 @@ from cmbforge.analysis.bands.quadratic import MAPS_AT_ONCE
 from cmbforge.analysis.gaussian.full_sky import observed_multipoles
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
+from cmbforge.analysis.separation.beam_mismatch import beam_mismatch
 from cmbforge.analysis.separation.powers import ChannelPowers, differences
 from cmbforge.simulations.conventions import Array, cell_area
 from cmbforge.simulations.instrument.observing import Instrument
@@ -35,6 +36,8 @@ class Response:
     """The number of independent modes, `(slot,)`."""
     fields: Array
     """The number of each slot's field, `(slot,)`. A field's slots are in the order of ℓ."""
+    mismatch: Array
+    """As `beam_mismatch` gives it."""
 
     def signal(self, spectra: SkySpectra, points: Array) -> Array:
         """The CMB's part in the last row: from `(..., unknown)` to `(..., slot)`."""
@@ -66,7 +69,8 @@ class Response:
         excess = np.zeros((*slots.shape, len(means)))
         excess[slots] = (combined(totals, weights) / means - 1).T
         freedom = band_freedom(quadratic, excess.swapaxes(0, 1))[slots]
-        return cls(heights[:, None, None, None] * windows, noise, freedom, np.nonzero(slots)[1])
+        windows *= heights[:, None, None, None]
+        return cls(windows, noise, freedom, np.nonzero(slots)[1], beam_mismatch(powers, windows))
 
     @classmethod
     def ideal(cls, instrument: Instrument, spectra: SkySpectra, edges: Array) -> Self:
@@ -89,7 +93,8 @@ class Response:
         averaged = by_split.reshape(len(fields), -1, len(rows)).mean(axis=1) / instrument.splits
         signal = through_windows(windows, spectra, spectra.priors.centre)
         noise = _regular(rows * averaged[:, None] @ rows.T, signal)
-        return cls(windows, noise, instrument.mask.mean() * modes.sum(axis=1), fields)
+        freedom = instrument.mask.mean() * modes.sum(axis=1)
+        return cls(windows, noise, freedom, fields, np.zeros((len(fields), 1, len(rows))))
 
 
 def unknowns(simulator: Simulator, values: Array) -> Array:
