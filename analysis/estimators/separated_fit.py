@@ -18,7 +18,10 @@ from cmbforge.simulations.simulator import Simulator
 INTERVALS = np.array([0.68, 0.95])
 TOLERATED_MISS = np.array([0.05, 0.02])  # in their coverage, beyond two standard errors
 NOTABLE_WIDENING = 1.1  # of σ
-MAPS_PER_SKY = 3  # that a report can afford to measure, for each that calibrates
+MAPS_PER_SKY, MOST_MAPS = (
+    4,
+    512,
+)  # that a report can afford: for each sky that calibrates, and in all
 NO_TE = "It leaves out the correlation of T with E."
 
 
@@ -47,7 +50,9 @@ class SeparatedFit(ClassicalEstimator):
         widening, coverage = (memo[name] for name in names)
         self.likelihood = replace(likelihood, widening=widening)
         self.sampler = sampler_for(self.likelihood, spectra.priors, sampler)
-        self.capacity = min(filter(None, [MAPS_PER_SKY * separation.skies, self.sampler.capacity]))
+        self.capacity = min(
+            MAPS_PER_SKY * separation.skies, self.sampler.capacity or MOST_MAPS, MOST_MAPS
+        )
 
         instrument = separation.simulator.instrument
         faults = _failures(coverage, spectra.estimated.names, separation.skies)

@@ -11,15 +11,16 @@ from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.units import KELVIN_PER_GHZ, cmb_per_rayleigh_jeans
 
 PIVOT_GHZ, PIVOT_ELL = np.array([353.0, 23.0]), 80  # of dust and of synchrotron
-EMITTERS = [0, 1, 0, 1, 0, 1, 0]  # of the mean laws, the two moments, and that of temperature
-AMPLITUDE_WIDTH = 5.0  # in ln D_ℓ
+BY_FIELD = {"log_amplitude": 5.0, "log_moment_share": 0.6}
+"""The σ of each normal prior, for each emitter in each field."""
 SHAPES = {
     "slope": [(-0.3, 0.5), (-0.7, 0.5)],
     "index": [(1.55, 0.2), (-3.1, 0.3)],
     "curvature": [(0.01, 0.05), (-0.02, 0.06)],
     "log_index_rms": [(-2.2, 1.1), (-2.2, 1.1)],
     "moment_slope": [(0.3, 0.6), (0.3, 0.6)],
-    "log_second_moment": [(0.0, 0.7), (0.0, 0.7)],
+    "moment_bend": [(0.0, 0.25), (0.0, 0.25)],
+    "log_second_moment": [(-0.7, 0.8), (-0.7, 0.8)],
     "log_mismatch": [(0.0, 1.0), (0.0, 1.0)],
 }
 """The mean and σ of each normal prior, for dust and for synchrotron."""
@@ -43,10 +44,10 @@ class ParametricForegrounds:
     Each has D_ℓ = A (ℓ / 80)^slope in each field, in µK²_CMB at its pivot ν₀. Its law is
     exp(index × L + curvature × L²), where L = ln(ν / ν₀), times a black body for dust. An index
     that varies over the sky adds fields with that law times L and L², which are its first and
-    second moments, and the dust's temperature adds one more. The moments have their own slope.
-    Last come the fields that `beam_mismatch` adds, of which each emitter has its own amount.
+    second moments, and the dust's temperature adds one more. The moments have their own slope,
+    bend and share of each field. Last come the fields that `beam_mismatch` adds.
 
-    A point has ln A of dust in each field, the same of synchrotron, `SHAPES`, and `SINGLES`.
+    A point has `BY_FIELD`, `SHAPES` and `SINGLES`, in that order.
     """
 
     def __init__(self, instrument: Instrument, response: Response) -> None:
@@ -55,21 +56,23 @@ class ParametricForegrounds:
         self._mismatch = response.mismatch
         ell = np.arange(response.windows.shape[1]).clip(1)
         self._log_ell = np.log(ell / PIVOT_ELL)
+        read = np.einsum("slff->l", response.windows)
+        self._bend = (self._log_ell - np.average(self._log_ell, weights=read)).clip(-2, 2) ** 2
         per_d_ell = np.einsum("slff,l->fls", response.windows, 2 * np.pi / (ell * (ell + 1)))
         self._windows = per_d_ell.reshape(-1, len(response.windows))
-        amplitudes = [(0.0, AMPLITUDE_WIDTH)] * 2 * self._fields
+        amplitudes = [(0.0, width) for width in BY_FIELD.values() for _ in range(2 * self._fields)]
         shapes = [prior for pair in SHAPES.values() for prior in pair]
         self.centre, self.widths = np.transpose([*amplitudes, *shapes, *SINGLES.values()])
         """Of the normal priors, `(parameter,)`. The amplitudes' centre is for a fit to set."""
 
     def named(self, points: Array) -> dict[str, Array]:
-        """Views of `(..., parameter)`: `log_amplitude` as `(..., foreground, field)`, each of
-        `SHAPES` as `(..., foreground)`, and each of `SINGLES` as `(..., 1)`.
+        """Views of `(..., parameter)`: each of `BY_FIELD` as `(..., emitter, field)`, of `SHAPES`
+        as `(..., emitter)`, and of `SINGLES` as `(..., 1)`.
         """
-        sizes = [2 * self._fields] + [2] * len(SHAPES) + [1] * len(SINGLES)
-        first, *others = np.split(points, np.cumsum(sizes)[:-1], axis=-1)
-        amplitudes = first.reshape(*points.shape[:-1], 2, self._fields)
-        return dict(zip(["log_amplitude", *SHAPES, *SINGLES], [amplitudes, *others], strict=True))
+        sizes = [2 * self._fields] * len(BY_FIELD) + [2] * len(SHAPES) + [1] * len(SINGLES)
+        parts = np.split(points, np.cumsum(sizes)[:-1], axis=-1)
+        views = dict(zip([*BY_FIELD, *SHAPES, *SINGLES], parts, strict=True))
+        return views | {name: views[name].reshape(*points.shape[:-1], 2, -1) for name in BY_FIELD}
 
     def factors(self, points: Array) -> Array:
         """Gᵀ, from `(point, parameter)` to `(slot, point, component, row)`.
@@ -77,8 +80,12 @@ class ParametricForegrounds:
         The first two components are the dust and the synchrotron at their mean laws.
         """
         values = self.named(points)
-        mean = self._amplitudes(values["log_amplitude"], values["slope"])
-        varied = self._amplitudes(values["log_amplitude"], values["slope"] + values["moment_slope"])
+        heights, log_ell = values["log_amplitude"], self._log_ell
+        shapes = values["slope"][..., None] * log_ell
+        tilt, bend = values["moment_slope"][..., None], values["moment_bend"][..., None]
+        departures = tilt * log_ell + bend * self._bend
+        mean = self._amplitudes(heights, shapes)
+        varied = self._amplitudes(heights + values["log_moment_share"], shapes + departures)
         rms = np.exp(values["log_index_rms"])
         second = rms**2 / np.sqrt(2) * np.exp(values["log_second_moment"])
         warmth = np.exp(values["log_temperature_rms"]) * varied[..., :1]
@@ -87,18 +94,21 @@ class ParametricForegrounds:
 
         mismatch, leak = self._mismatch[:, None], np.exp(values["log_mismatch"])[..., None]
         strays = np.sqrt(leak)[:, :, None] * factors[:, :, :2, None] * mismatch[:, :, None, 1:]
-        factors *= (1 + leak * mismatch[:, :, :1])[:, :, EMITTERS]
+        factors[:, :, :2] *= 1 + leak * mismatch[:, :, :1]
         correlation = np.tanh(values["correlation"])
         factors[:, :, 0] += correlation * factors[:, :, 1]
         factors[:, :, 1] *= np.sqrt(1 - correlation**2)
         strays = strays.reshape(*strays.shape[:2], -1, factors.shape[-1])
         return np.tensordot(np.concatenate([factors, strays], axis=2), self._rows, (-1, -1))
 
-    def _amplitudes(self, logarithms: Array, slopes: Array) -> Array:
-        """The root of each band power at the pivot, `(slot, point, foreground)`."""
-        spectra = np.exp(logarithms)[..., None] * np.exp(slopes[..., None, None] * self._log_ell)
-        powers = spectra.reshape(2 * len(slopes), -1) @ self._windows
-        roots: Array = np.sqrt(powers.T.clip(0)).reshape(-1, *slopes.shape)
+    def _amplitudes(self, heights: Array, shapes: Array) -> Array:
+        """The root of each band power at the pivot, `(slot, point, emitter)`.
+
+        ln D_ℓ is the sum of `(point, emitter, field)` and `(point, emitter, ℓ)`.
+        """
+        spectra = np.exp(heights)[..., None] * np.exp(shapes)[..., None, :]
+        powers = spectra.reshape(2 * len(shapes), -1) @ self._windows
+        roots: Array = np.sqrt(powers.T.clip(0)).reshape(-1, len(shapes), 2)
         return roots
 
     def _laws(self, values: dict[str, Array]) -> Array:

@@ -20,8 +20,8 @@ from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies import HasSpectra
 from cmbforge.simulations.threads import Spread
 
-FEWEST_SKIES, MOST_SKIES = 64, 400
-SKIES_AT_A_SECOND = 75  # where one takes that long to measure. They go as the root of its cost
+FEWEST_SKIES, MOST_SKIES = 64, 320
+SKIES_AT_A_SECOND = 60  # where one takes that long to measure. They go as the root of its cost
 
 
 def needs_separation(simulator: Simulator) -> bool:
