@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmbforge.analysis.separation.powers import differences, distinct_channels
+from cmbforge.analysis.separation.powers import differences
 from cmbforge.analysis.separation.response import Response
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.bands import Band
@@ -52,7 +52,7 @@ class ParametricForegrounds:
 
     def __init__(self, instrument: Instrument, response: Response) -> None:
         self._rows, self._fields = differences(instrument), response.windows.shape[-1]
-        self._bands = _stacked(instrument.bands[: len(distinct_channels(instrument))])
+        self._bands = _stacked(instrument.bands[: len(instrument.first_split)])
         self._mismatch = response.mismatch
         ell = np.arange(response.windows.shape[1]).clip(1)
         self._log_ell = np.log(ell / PIVOT_ELL)

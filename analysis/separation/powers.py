@@ -15,14 +15,9 @@ from cmbforge.simulations.simulator import Simulator
 SKIES_AT_ONCE = 4
 
 
-def distinct_channels(instrument: Instrument) -> tuple[Channel, ...]:
-    """One for each frequency: those of the first split."""
-    return instrument.channels[: len(instrument.channels) // instrument.splits]
-
-
 def differences(instrument: Instrument) -> Array:
     """`(row, frequency)`: each channel less the quietest one, and last that one itself."""
-    channels = distinct_channels(instrument)
+    channels = instrument.first_split
     quietest = np.argmin([np.median(instrument.noise_sketch(c)[0]) for c in channels])
     identity = np.eye(len(channels))
     others = np.delete(identity, quietest, axis=0) - identity[quietest]

@@ -11,7 +11,7 @@ from cmbforge.analysis.bands.quadratic import MAPS_AT_ONCE
 from cmbforge.analysis.gaussian.model import GaussianModel
 from cmbforge.analysis.gaussian.nuisances import has_rigid_foregrounds
 from cmbforge.analysis.gaussian.sky_spectra import SkySpectra
-from cmbforge.analysis.separation.powers import ChannelPowers, distinct_channels
+from cmbforge.analysis.separation.powers import ChannelPowers
 from cmbforge.analysis.separation.response import Response, unknowns
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.channel_spectra import band_edges
@@ -27,7 +27,7 @@ SKIES_AT_A_SECOND = 60  # where one takes that long to measure. They go as the r
 def needs_separation(simulator: Simulator) -> bool:
     """Whether a Gaussian sky is seen at several frequencies, through no rigid foreground."""
     instrument = simulator.instrument
-    has_several = len(distinct_channels(instrument)) > 1
+    has_several = len(instrument.first_split) > 1
     is_gaussian = isinstance(simulator.sky, HasSpectra)
     return is_gaussian and has_several and not has_rigid_foregrounds(instrument)
 

@@ -55,7 +55,7 @@ def test_the_ilc_bias_is_removed_even_in_a_band_with_fewer_modes_than_channels(w
     covariance = whole.response.noise.copy()
     covariance[:, -1, -1] += whole.signal
     skies = map(InternalCombination(whole.response, whole.spectra), whole.draw(1500, covariance))
-    power, freedom, noise = np.swapaxes([sky[:3] for sky in skies], 0, 1)
+    power, freedom, noise = np.swapaxes([sky[:3] for sky, _ in skies], 0, 1)
     excess = power / (whole.signal + noise) - 1
     assert (1 - freedom.sum(axis=1).mean() / whole.response.freedom.sum()) > 0.03
     assert np.average(excess, weights=freedom) == pytest.approx(0, abs=0.006)
@@ -134,12 +134,15 @@ def test_the_fit_finds_the_laws_of_bright_foregrounds(whole):
 
 def test_the_residuals_prior_is_learned_from_the_skies(whole):
     rng, freedom = np.random.default_rng(0), 10 * whole.response.freedom
-    residual = whole.signal * np.exp(rng.normal(0.5, 0.6, (300, 1)))
+    clues = np.column_stack([np.ones(300), rng.standard_normal((300, 2))])
+    residual = whole.signal * np.exp(rng.normal(clues @ [0.5, 0.4, 0], 0.6))[:, None]
     powers = (2 * whole.signal + residual) * rng.chisquare(freedom, residual.shape) / freedom
     skies = [Cleaned(power, freedom, whole.signal, None) for power in powers]
-    prior = learn_prior(whole.response, skies, np.tile(whole.signal, (300, 1)))
-    assert prior[0] == pytest.approx(0.5, abs=0.15)
-    assert np.linalg.norm(prior[1:], axis=0) == pytest.approx(0.6, abs=0.12)
+    prior = learn_prior(
+        whole.response, list(zip(skies, clues, strict=True)), np.tile(whole.signal, (300, 1))
+    )
+    assert np.abs(prior[:3].T - [0.5, 0.4, 0]).max() < 0.15
+    assert np.linalg.norm(prior[3:], axis=0) == pytest.approx(0.6, abs=0.12)
 
 
 @pytest.mark.parametrize(
