@@ -77,7 +77,9 @@ class Response:
         """Of a whole sky with even noise, and with f_sky of its modes. E and B do not mix."""
         ell, count = np.arange(instrument.lmax + 1), len(instrument.fields)
         members = (edges[:-1, None] <= ell) & (ell < edges[1:, None])
-        modes = members[:, None] * (2 * ell + 1) * observed_multipoles(instrument, ell[-1]).T
+        modes = (
+            members[:, None] * (2 * ell + 1) * observed_multipoles(instrument, instrument.lmax).T
+        )
         slots = modes.any(axis=-1)
         fields, modes = np.nonzero(slots)[1], modes[slots]
         shares = modes / modes.sum(axis=1, keepdims=True)

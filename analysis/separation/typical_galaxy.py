@@ -21,7 +21,7 @@ def central_point(model: ParametricForegrounds, instrument: Instrument, read: ra
     centre = {name: prior.centre for name, prior in galaxy.nuisances.items()}
     if others or not {"dust_index_rms", "synchrotron_index_rms"} <= centre.keys():
         raise Withheld("the foregrounds are not one Galaxy, and their cost cannot be counted")
-    point = model.centre.copy()
+    point: Array = model.centre.copy()
     named = model.named(point)
     for number, prefix in enumerate(["dust_", "synchrotron_"]):
         own = {k.removeprefix(prefix): v for k, v in centre.items() if k.startswith(prefix)}

@@ -4,11 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from cmbforge.analysis.bands.monte_carlo import mean_windows
 from cmbforge.analysis.classical import baselines, fisher_bound
 from cmbforge.analysis.estimators.separated_fit import SeparatedFit
 from cmbforge.analysis.separation import shared
-from cmbforge.analysis.separation.powers import ChannelPowers
+from cmbforge.analysis.separation.beam_mismatch import beam_mismatch
+from cmbforge.analysis.separation.powers import ChannelPowers, differences
+from cmbforge.simulations.conventions import multipoles
 from cmbforge.simulations.skies import GaussianSky
+from cmbforge.simulations.sphere.transform import synthesise
 from cmbforge.simulations.threads import serially
 
 NAMES = ["ilc", "multifrequency"]
@@ -82,6 +86,21 @@ def test_two_splits_give_the_powers_of_their_mean(behind_galaxy):
     np.testing.assert_allclose(
         powers(np.hstack([maps + apart, maps - apart])), expected, 1e-2, 1e-3
     )
+
+
+def test_the_beams_mismatch_is_that_of_a_rigid_foreground(behind_galaxy):
+    simulator = behind_galaxy()
+    instrument, ell = simulator.instrument, multipoles(16)
+    powers = ChannelPowers(simulator, np.array([8, 13, 17]))
+    windows = mean_windows(powers.quadratic, np.array([16, 16]), serially)
+    predicted = beam_mismatch(powers, np.einsum("bff...->bf...", windows)[powers.slots])
+    sky = np.random.default_rng(0).standard_normal((64, 2, 17**2)) * ell.clip(1) ** -1.35
+    maps = [synthesise(sky * each.transfer[:, ell], 8) for each in instrument.channels]
+    rows = np.linalg.inv(differences(instrument))
+    seen = rows @ powers(np.float32(np.hstack(maps) * instrument.mask)).mean(axis=0) @ rows.T
+    incoherent = seen[:, 0, 0] / seen[:, 2, 2] - (seen[:, 0, 2] / seen[:, 2, 2]) ** 2
+    assert incoherent.min() > 1e-3
+    assert np.sum(predicted[:, 1:, 0] ** 2, axis=1) == pytest.approx(incoherent, rel=0.5)
 
 
 class Turned(GaussianSky):
