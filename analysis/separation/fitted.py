@@ -83,7 +83,7 @@ class FittedCombination:
 
     def _start(self, powers: Array) -> Array:
         """The priors' centre, with each amplitude as high as the differences allow."""
-        point = self.model.centre.copy()
+        point: Array = self.model.centre.copy()
         unit = self.model.factors(point[None])[:, 0, :2] ** 2
         seen = np.einsum("srr->sr", powers)[:, None]
         amplitudes = self.model.named(point)["log_amplitude"]
@@ -97,7 +97,7 @@ class FittedCombination:
         """The lower-triangular Λ that whitens the noise and `(slot, component, row)` together."""
         covariance = self.response.noise + factor.mT @ factor
         covariance += 1e-13 * covariance * np.eye(covariance.shape[-1])
-        return np.linalg.inv(np.linalg.cholesky(covariance))
+        return np.asarray(np.linalg.inv(np.linalg.cholesky(covariance)))
 
     def _cost(self, point: Array, powers: Array, total: Array) -> float:
         """−ln L, where the cleaned sky has the variance `total`."""

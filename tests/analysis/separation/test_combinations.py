@@ -66,6 +66,7 @@ def test_the_model_has_the_mean_and_the_covariance_of_a_varying_index(whole):
     rms, point = 0.1, whole.model.centre.copy()
     named = whole.model.named(point)
     named["log_amplitude"][1], named["log_temperature_rms"][:] = -90, -40
+    named["log_second_moment"][:] = 0  # as for a Gaussian index
     named["log_index_rms"][:], named["curvature"][:] = np.log(rms), rms**2 / 2
     named["index"][0], named["moment_slope"][:], named["log_temperature"][:] = 1.6, 0, np.log(19.6)
     factors = (

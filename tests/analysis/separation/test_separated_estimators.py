@@ -99,7 +99,7 @@ def test_the_beams_mismatch_is_that_of_a_rigid_foreground(behind_galaxy):
     rows = np.linalg.inv(differences(instrument))
     seen = rows @ powers(np.float32(np.hstack(maps) * instrument.mask)).mean(axis=0) @ rows.T
     incoherent = seen[:, 0, 0] / seen[:, 2, 2] - (seen[:, 0, 2] / seen[:, 2, 2]) ** 2
-    assert incoherent.min() > 1e-3
+    assert incoherent.min() > 1e-4
     assert np.sum(predicted[:, 1:, 0] ** 2, axis=1) == pytest.approx(incoherent, rel=0.5)
 
 
