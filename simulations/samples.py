@@ -51,7 +51,10 @@ class Samples:
 
 
 class Chunks(Protocol):
-    """One split of a data set, read a chunk at a time."""
+    """One split of a data set, read a chunk at a time.
+
+    One that gains from several threads reading at once says how many in `readers`.
+    """
 
     @property
     def sizes(self) -> Sequence[int]:
@@ -59,6 +62,11 @@ class Chunks(Protocol):
 
     def read(self, index: int) -> Samples:
         """The chunk of that number."""
+
+
+def readers_of(chunks: Chunks) -> int:
+    """How many threads should read these chunks at once."""
+    return getattr(chunks, "readers", 1)
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,11 @@ class AtFixedValues:
     def sizes(self) -> Sequence[int]:
         """Those of the skies' chunks, once for each value."""
         return list(self.chunks.sizes) * self.count
+
+    @property
+    def readers(self) -> int:
+        """As many as the skies' chunks have."""
+        return readers_of(self.chunks)
 
     def read(self, index: int) -> Samples:
         """One chunk of skies at one of their values, with no response."""

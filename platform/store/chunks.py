@@ -77,8 +77,8 @@ class ChunkedArray:
         try:
             if is_local(root):
                 content = np.fromfile(path, np.uint8)
-            else:
-                content = np.frombuffer(root.fs.cat_file(path), np.uint8).copy()
+            else:  # with no start, s3fs would first ask for the size, in a request of its own
+                content = np.frombuffer(root.fs.cat_file(path, start=0), np.uint8).copy()
         except FileNotFoundError:
             raise self._damaged(root, index, "is missing") from None
         if content.size != self.chunk_bytes and not self.compressed:

@@ -2,24 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 from upath import UPath
 
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.platform.folders import write_atomically
+from cmbforge.platform.folders import is_local, write_atomically
 from cmbforge.platform.store.chunks import ChunkedArray
 from cmbforge.simulations.conventions import SPLITS, Array, Split, cell_count
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Samples
+from cmbforge.simulations.threads import map_in_threads
 
 # Random streams follow the chunks, so a change to either number changes every store.
 CHUNK_BYTES = 3 * 2**20
 MAX_CHUNK_ROWS = 1024
 MAP_CHUNKS_PER_SUMMARY_CHUNK = 16
 SMALL_MASK = 0.6  # of the sky: the maps under it are compressed
+DISK_READERS, BUCKET_READERS = 2, 10  # S3's client keeps ten connections
+BYTES_BEING_READ = 2**28
 
 DIMENSIONS = {
     "maps": ("sample", "field", "cell"),
@@ -153,6 +156,13 @@ class StoredSplit:
         """The number of samples in each chunk."""
         return self.layout.sizes
 
+    @property
+    def readers(self) -> int:
+        """How many threads should read at once. Most of a read from a bucket is waiting."""
+        chunk_bytes = sum(array.chunk_bytes for array in self.layout.arrays.values())
+        wanted = DISK_READERS if is_local(self.root) else BUCKET_READERS
+        return max(1, min(wanted, BYTES_BEING_READ // chunk_bytes))
+
     def read(self, index: int) -> Samples:
         """One chunk's samples. If it is missing or damaged, it raises `DamagedChunkError`."""
         index = range(self.layout.chunk_count)[index]
@@ -161,8 +171,8 @@ class StoredSplit:
 
     def skies(self) -> Array:
         """The id of each sample's sky, read without the maps."""
-        array = self.layout.arrays["sky"]
-        return np.concatenate([array.read(self.root, index) for index in range(len(self.sizes))])
+        read = partial(self.layout.arrays["sky"].read, self.root)
+        return np.concatenate(list(map_in_threads(read, range(len(self.sizes)), self.readers)))
 
     def write(self, index: int, samples: Samples) -> None:
         """Write a chunk of each array. Samples misshapen or not finite raise InputError."""

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import count
+from itertools import batched, count, islice, tee
 
 import numpy as np
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.symmetries import Symmetry, augment
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.simulations.samples import Chunks, Samples, readers_of
 from cmbforge.simulations.threads import map_in_threads
 
 Batch = tuple[Array, Array]
@@ -31,7 +31,7 @@ class Share:
     """One worker's run of consecutive samples. The shares of all workers hold each sample once."""
 
     def __init__(self, chunks: Chunks, rank: int, workers: int) -> None:
-        self.chunks = chunks
+        self.chunks, self.readers = chunks, readers_of(chunks)
         self.pieces: list[tuple[int, slice]] = []
         start, stop = even_split(sum(chunks.sizes), workers)[rank : rank + 2].tolist()
         for index, size in enumerate(chunks.sizes):
@@ -69,17 +69,25 @@ class Prefetch[Item]:
                 yield item
 
 
+def read_ahead(chunks: Chunks, indices: Iterable[int]) -> Generator[Samples]:
+    """Those chunks in that order, however many are being read at once and whichever ends first."""
+    if (readers := readers_of(chunks)) > 1:
+        yield from map_in_threads(chunks.read, indices, readers, ahead=readers)
+    else:
+        yield from map(chunks.read, indices)
+
+
 def in_order(chunks: Chunks) -> Iterator[Samples]:
-    """Every chunk, read as it is asked for."""
-    return (chunks.read(index) for index in range(len(chunks.sizes)))
+    """Every chunk, from the first to the last."""
+    return read_ahead(chunks, range(len(chunks.sizes)))
 
 
 def first_samples(chunks: Chunks, limit: int) -> Iterator[Samples]:
     """The first `limit` samples, or all if there are fewer, a chunk at a time."""
-    for index, size in enumerate(chunks.sizes):
-        if limit > 0:
-            yield chunks.read(index)[:limit]
-        limit -= size
+    needed = int(np.count_nonzero(np.cumsum([0, *chunks.sizes])[:-1] < limit))
+    for samples in read_ahead(chunks, range(needed)):
+        yield samples[:limit]
+        limit -= len(samples.maps)
 
 
 def shuffled_windows(
@@ -95,17 +103,26 @@ def shuffled_windows(
     Samples that have a response, or a `mix`, get fresh values of their parameters in each epoch.
     Each map is moved by one of the `symmetries`.
     """
-    for epoch in count(first_epoch):
-        rng = np.random.default_rng([*seed, epoch])
-        order = rng.permutation(len(chunks.sizes)).tolist()
-        for start in range(0, len(order), WINDOW_CHUNKS):
-            read = map(chunks.read, order[start : start + WINDOW_CHUNKS])
+    plan, to_read = tee(_window_plan(len(chunks.sizes), seed, first_epoch))
+    with closing(read_ahead(chunks, (n for indices, _ in to_read for n in indices))) as stream:
+        for indices, rng in plan:
+            read = islice(stream, len(indices))
             window = Samples.join([mix(each, rng) if mix else each for each in read])
             window = window[rng.permutation(len(window.maps))]
             if window.response is not None:
                 window = window.at(priors.draw(len(window.maps), rng=rng))
             augment(window.maps, symmetries)
             yield window.maps, window.parameters
+
+
+def _window_plan(
+    chunk_count: int, seed: Sequence[int], first_epoch: int
+) -> Iterator[tuple[tuple[int, ...], np.random.Generator]]:
+    """Each window's chunks, with its epoch's generator, so that reads can run on into the next."""
+    for epoch in count(first_epoch):
+        rng = np.random.default_rng([*seed, epoch])
+        for indices in batched(rng.permutation(chunk_count).tolist(), WINDOW_CHUNKS, strict=False):
+            yield indices, rng
 
 
 class Batches:

@@ -1,3 +1,6 @@
+import threading
+from itertools import islice
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,7 +9,13 @@ from hypothesis import strategies as st
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import ChunksInMemory, Samples
 from cmbforge.training.data.spool import Spool
-from cmbforge.training.data.streams import Batches, Share, in_order, shuffled_windows
+from cmbforge.training.data.streams import (
+    Batches,
+    Share,
+    first_samples,
+    in_order,
+    shuffled_windows,
+)
 
 PRIORS = Priors({"x": (-1, 1)})
 chunk_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=12)
@@ -44,6 +53,46 @@ def test_epochs_differ_and_any_one_can_be_made_again():
         return [batches.take(90)[0].ravel().tolist() for _ in range(2)]
 
     assert epochs(0)[0] != epochs(0)[1] == epochs(1)[0]
+
+
+class LastAskedFirstGiven:
+    """Of the first four reads, none ends until all have begun, and they end in reverse order."""
+
+    readers = 4
+
+    def __init__(self, chunks):
+        self.chunks, self.sizes = chunks, chunks.sizes
+        self.begun, self.ended, self.change = 0, [], threading.Condition()
+
+    def read(self, index):
+        with self.change:
+            turn, self.begun = self.begun, self.begun + 1
+            self.change.wait_for(lambda: turn >= 3 or turn + 1 in self.ended, timeout=10)
+            self.ended.append(turn)
+            self.change.notify_all()
+        return self.chunks.read(index)
+
+
+def test_chunks_are_read_at_once_and_the_order_of_their_arrival_changes_nothing():
+    def two_epochs(chunks):
+        def mix(samples, rng):
+            return Samples(samples.maps + rng.random(), samples.parameters, samples.sky)
+
+        return list(islice(shuffled_windows(Share(chunks, 0, 1), PRIORS, [0], 0, mix=mix), 4))
+
+    chunks = numbered([3] * 6)
+    contrary = LastAskedFirstGiven(chunks)
+
+    np.testing.assert_equal(two_epochs(contrary), two_epochs(chunks))
+    assert [turn for turn in contrary.ended if turn < 4] == [3, 2, 1, 0]
+
+
+@given(sizes=chunk_sizes, limit=st.integers(0, 60))
+def test_the_first_samples_come_from_no_more_chunks_than_hold_them(sizes, limit):
+    parts = [part.sky.tolist() for part in first_samples(numbered(sizes), limit)]
+
+    assert all(parts)
+    assert [sky for part in parts for sky in part] == list(range(min(limit, sum(sizes))))
 
 
 def test_a_sky_with_a_response_comes_at_a_fresh_parameter_each_time():
