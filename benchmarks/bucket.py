@@ -1,6 +1,6 @@
-"""How fast training reads a bucket: `python benchmarks/bucket.py`, as root, with SeaweedFS's `weed`.
+"""How fast training reads a bucket: `python benchmarks/bucket.py`, as root, with `weed` at hand.
 
-The server runs in a network namespace that has loopback alone, behind a relay that holds back each
+SeaweedFS runs in a network namespace that has loopback alone, behind a relay that holds back each
 request. The baseline reads the same windows in one thread, with s3fs's plain `cat_file`.
 """
 

@@ -98,6 +98,8 @@ def evaluate(
 ) -> Result:
     """Score a run on its own test maps, or on those of the store `data`.
 
+    The network runs on this machine's GPU, if torch has one that works.
+
     Args:
         run: The folder of a trained run.
         data: Another store, whose results go to a folder of their own within the run.
@@ -117,7 +119,7 @@ def evaluate(
             maps. After either of these the report is written, and the model quotes no error bar.
     """
     folder = RunFolder.at(run)
-    model = load_model(folder.path, allow=allow)
+    model = load_model(folder.path, allow=allow, device="auto")
     experiment = load_experiment(folder.experiment, overrides)
     if changes := experiment.differences(model.experiment, TRAINED_SECTIONS):
         raise InputError(f"Only evaluation settings can change after training, not {changes[0]}.")
@@ -177,7 +179,7 @@ def evaluate(
 
 def check_intervals(run: RunFolder, store: Store, allow: Allowed) -> None:
     """Of an evaluation, only what a newly trained model needs before it may quote error bars."""
-    model = load_model(run.path, allow=allow)
+    model = load_model(run.path, allow=allow, device="auto")
     if (fault := model.fault) == UNCHECKED:
         if model.has_posterior:
             with _spreading(model, store, None) as spread:

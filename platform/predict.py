@@ -91,7 +91,8 @@ def predict(
     """Read the parameters, with error bars, off any number of skies.
 
     Args:
-        run: A model, or the folder of a run or of its model.
+        run: A model, which stays on its device, or the folder of a run or of its model, which is
+            loaded onto a GPU if one works.
         maps: A FITS or .npy file; an array `(cell,)`, `(field, cell)` or `(sample, field, cell)`,
             which may be masked; or several of these. A list of `(cell,)` arrays is the fields of
             one sky. A sky's channels are stacked along `field`, or are sources in a row.
@@ -139,7 +140,7 @@ def predict_each(
 ) -> Iterator[Prediction]:
     """`predict`, one sky after another, in memory that does not grow with their number."""
     options = options_from(facts, options)
-    model = run if isinstance(run, Model) else load_model(run, allow=allow)
+    model = run if isinstance(run, Model) else load_model(run, allow=allow, device="auto")
     files = PredictionFiles(model, samples, plot)
     others = cache(partial(_baselines, model, allow))  # which can take a minute to calibrate
     priors = model.estimator.priors

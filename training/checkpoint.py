@@ -23,6 +23,7 @@ class Checkpoints:
     model: nn.Module
     optimiser: torch.optim.Optimizer
     train: Chunks
+    device: torch.device
 
     @cached_property
     def _maps_mark(self) -> Tensor:
@@ -41,6 +42,8 @@ class Checkpoints:
             "random": torch.get_rng_state(),
             "maps": self._maps_mark,
         }
+        if self.device.type == "cuda":  # dropout draws from the GPU's own generator
+            state["gpu_random"] = torch.cuda.get_rng_state(self.device)
         buffer = io.BytesIO()
         torch.save(state, buffer)
         return buffer.getvalue()
@@ -63,6 +66,8 @@ class Checkpoints:
             self.optimiser.load_state_dict(state["optimiser"])
             if random:
                 torch.set_rng_state(state["random"])
+                if self.device.type == "cuda" and "gpu_random" in state:
+                    torch.cuda.set_rng_state(state["gpu_random"], self.device)
             return History(**state["history"]), state["best"]
         except MemoryError, torch.OutOfMemoryError:
             raise

@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.symmetries import Symmetry
 from cmbforge.simulations.samples import Chunks, Samples
@@ -21,6 +20,7 @@ from cmbforge.training.checkpoint import Checkpoints
 from cmbforge.training.data.fixed_stage import FixedStage
 from cmbforge.training.data.spool import Spool
 from cmbforge.training.data.streams import (
+    Batch,
     Batches,
     Mix,
     Prefetch,
@@ -29,11 +29,13 @@ from cmbforge.training.data.streams import (
     in_order,
     shuffled_windows,
 )
+from cmbforge.training.devices import send
 from cmbforge.training.estimator import NeuralEstimator
 from cmbforge.training.float32 import true_float32
 from cmbforge.training.history import History
 from cmbforge.training.networks import Staged
 from cmbforge.training.recipe import Recipe
+from cmbforge.training.step import TrainingStep
 from cmbforge.training.threads import map_in_torch_threads, torch_threads
 
 WIDENINGS = torch.arange(-0.1, 0.31, 0.01)  # in ln σ
@@ -123,9 +125,10 @@ class _Loop:
             weight_decay=recipe.weight_decay,
             fused=True,
         )
-        self.checkpoints = Checkpoints(self.model, self.optimiser, train)
+        self.checkpoints = Checkpoints(self.model, self.optimiser, train, device)
         self.progress = 0.0
         self.history = History()
+        self.loss_sum = torch.zeros((), dtype=torch.float64, device=device)
         self.best: dict[str, Tensor] = {}
         self.prefetch: Prefetch[Any] = Prefetch()
         self.clock = time.perf_counter()
@@ -155,30 +158,32 @@ class _Loop:
         symmetries: Sequence[Symmetry],
         save: Callable[[bytes], None] | None,
     ) -> None:
-        model = self.model
-        if self.workers > 1:
-            model = DistributedDataParallel(model, broadcast_buffers=False)
-        steps = len(self.batch_sizes)
+        step, steps = self._new_step(), len(self.batch_sizes)
         first_epoch, done = divmod(self.history.steps, steps)
         seed = [self.recipe.seed, self.rank]
         windows = shuffled_windows(
             train, self.estimator.priors, seed, first_epoch, symmetries, self.mix
         )
-        with closing(self.prefetch(windows)) as ahead:
+        with closing(windows), closing(self._sent(windows)) as ahead:
             batches = Batches(ahead)
             for sizes in self.batch_sizes[:done]:
                 batches.take(sizes[self.rank])
             saved = time.perf_counter()
+            self.loss_sum.fill_(self.history.loss_sum)
             self._measure_progress()
             while not self._finished():
                 sizes = self.batch_sizes[self.history.steps % steps]
-                self._step(model, *batches.take(sizes[self.rank]), sum(sizes))
+                rate = self.recipe.rate(self.progress, [e["val_loss"] for e in self.history.epochs])
+                inputs, truth = batches.take(sizes[self.rank])
+                self.loss_sum += step(inputs, truth, rate, sum(sizes) / self.workers)
+                self.history.steps += 1
                 self._measure_progress()
                 if self.history.steps % steps == 0 or self.progress == 1:
                     self._end_epoch(val)
                 self._pass_milestones(val)
                 due = time.perf_counter() - saved >= self.recipe.checkpoint_seconds
                 if save and due and self.rank == 0:
+                    self.history.loss_sum = self.loss_sum.item()
                     save(self.checkpoints.save(self.history, self.best))
                     saved = time.perf_counter()
                 self.on_progress(self._status(), self.progress)
@@ -207,27 +212,28 @@ class _Loop:
                 distributed.broadcast(seconds, 0)
             self.progress = min(1.0, max(self.progress, seconds.item() / 60 / self.recipe.minutes))
 
-    def _forward(self, model: nn.Module, inputs: Array, parameters: Array) -> tuple[Tensor, Tensor]:
-        truth = torch.as_tensor(self.estimator.standardise(parameters), device=self.device)
-        return model(torch.as_tensor(inputs, device=self.device)), truth
+    def _sent(self, batches: Iterator[Batch]) -> Generator[tuple[Tensor, Tensor]]:
+        """Inputs and standardised parameters, which another thread has sent to the device."""
+        standardise, device = self.estimator.standardise, self.device
+        return self.prefetch(
+            (send(inputs, device), send(standardise(parameters), device))
+            for inputs, parameters in batches
+        )
 
-    def _step(self, model: nn.Module, inputs: Array, parameters: Array, total: int) -> None:
-        if not model.training:
-            model.train()
-        val_losses = [epoch["val_loss"] for epoch in self.history.epochs]
-        self.optimiser.param_groups[0]["lr"] = self.recipe.rate(self.progress, val_losses)
-        self.optimiser.zero_grad()
-        with torch.autocast(self.device.type, torch.bfloat16, self.recipe.half_precision):
-            outputs, truth = self._forward(model, inputs, parameters)
-        losses = self.estimator.head.loss(outputs.float(), truth)
-        # Gradients are averaged over workers, whose parts of the batch may differ in size.
-        (losses.sum() * (self.workers / total)).backward()
-        if self.estimator.design.loss == "posterior":
-            # A sample far outside a narrow posterior has an unbounded gradient.
-            nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], 1, foreach=True)
-        self.optimiser.step()
-        self.history.steps += 1
-        self.history.loss_sum += losses.detach().mean().item()
+    def _new_step(self) -> TrainingStep:
+        model, network = self.model, self.estimator.network
+        if self.workers > 1:
+            model = DistributedDataParallel(model, broadcast_buffers=False)
+        has_weighting = isinstance(network, Staged) and self.fixed is None
+        suits = getattr(network, "suits_cuda_graph", False) and not has_weighting
+        replays = suits and self.device.type == "cuda" and self.workers == 1
+        return TrainingStep(
+            self.estimator,
+            model,
+            self.optimiser,
+            half_precision=self.recipe.half_precision,
+            replay_on=self.device if replays else None,
+        )
 
     def _end_epoch(self, val: Chunks) -> None:
         history = self.history
@@ -245,7 +251,7 @@ class _Loop:
         history.epochs.append(
             {
                 "epoch": len(history.epochs) + 1,
-                "train_loss": history.loss_sum / steps,
+                "train_loss": self.loss_sum.item() / steps,
                 "val_loss": val_loss,
                 "val_error": val_error,
                 "learning_rate": self.optimiser.param_groups[0]["lr"],
@@ -253,6 +259,7 @@ class _Loop:
             }
         )
         history.loss_sum = 0.0
+        self.loss_sum.zero_()
         if history.best_epoch == len(history.epochs):
             self.best = copy.deepcopy(self.model.state_dict())
         self.on_validation(history)
@@ -269,8 +276,8 @@ class _Loop:
         self.model.eval()
         head = self.estimator.head
         totals = torch.zeros(len(widenings) + 2, dtype=torch.float64, device=self.device)
-        for samples in self.prefetch(in_order(val)):
-            outputs, truth = self._forward(self.model, samples.maps, samples.parameters)
+        for inputs, truth in self._sent((own.maps, own.parameters) for own in in_order(val)):
+            outputs = self.model(inputs)
             for index, widening in enumerate(widenings):
                 totals[index] += head.loss(outputs, truth, widening).sum()
             totals[-2] += head.error(outputs, truth).sum()

@@ -1,5 +1,6 @@
 """A trained network as a function that threads can share and Ray's workers can be sent."""
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,8 @@ from cmbforge.training.estimator import Design, NeuralEstimator
 class PortableNetwork:
     """It pickles as a design and weights, so its tables are built where it is opened.
 
-    Opening it holds that process to one torch thread, as a task has one core.
+    Opening it holds that process to one torch thread, as a task has one core. One on a GPU does
+    not pickle, and so its work stays in this process: a task has no GPU.
     """
 
     estimator: NeuralEstimator
@@ -27,6 +29,8 @@ class PortableNetwork:
         return estimator.estimate_from(maps) if self.reads_summaries else estimator.estimate(maps)
 
     def __reduce__(self) -> tuple[Callable[..., PortableNetwork], tuple[Any, ...]]:
+        if not self.estimator.widening.is_cpu:
+            raise pickle.PicklingError("A network on a GPU stays with it.")
         return _opened, (
             type(self),
             self.estimator.design,

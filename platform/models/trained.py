@@ -24,6 +24,7 @@ from cmbforge.platform.models.standing import UNCHECKED
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.skies import SkyTraits
+from cmbforge.training.devices import working_device
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,7 +74,7 @@ class Model(SavedModel, Shown):
         force: bool = False,
         **facts: Unpack[MapFacts],
     ) -> Posterior:
-        """The posterior of one sky, with the very numbers that `predict` gives.
+        """The posterior of one sky, with the very numbers that `predict` gives for this model.
 
         Args:
             sky: A FITS or .npy file; an array `(cell,)` or `(channel × field, cell)`, which may
@@ -152,19 +153,24 @@ class Model(SavedModel, Shown):
         return title, rows, notes
 
 
-def load_model(path: str | Path | UPath, *, allow: Allowed = ()) -> Model:
+def load_model(
+    path: str | Path | UPath, *, allow: Allowed = (), device: str | torch.device = "cpu"
+) -> Model:
     """A trained model, whose `posterior` reads a real map.
 
     Args:
         path: A run's folder, or its `model` folder wherever that has been copied.
         allow: The classes of your own that the model may import, as `package.module:Name`.
             Importing one runs its code.
+        device: Where its network runs, such as `"cuda"`. `"auto"` is a GPU if one works.
 
     Returns:
-        The model, on the CPU.
+        The model, on that device.
 
     Raises:
-        InputError: If there is no model, if it is damaged or of a newer cmbforge, or if it needs
-            a class that `allow` does not name.
+        InputError: If there is no model, if it is damaged or of a newer cmbforge, if it needs
+            a class that `allow` does not name, or if torch cannot use the device.
     """
-    return Model(**vars(read_model(path, allow)))
+    model = Model(**vars(read_model(path, allow)))
+    model.estimator.to(working_device(device))
+    return model

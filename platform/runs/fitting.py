@@ -29,6 +29,7 @@ from cmbforge.platform.store.import_listing import list_arrays, stacked
 from cmbforge.platform.store.import_memory import hold_maps
 from cmbforge.simulations.conventions import Array, nside_of
 from cmbforge.simulations.errors import InputError
+from cmbforge.training.devices import working_device
 
 
 def fit(
@@ -63,7 +64,7 @@ def fit(
             not run, and its noise is not added: it only tells the network how to weight the maps.
             A dict with no `extends` needs no `sky`: the nside and the fields are the maps' own.
         overrides: Changes to those settings, such as `{"training.epochs": 30}`.
-        device: Where torch trains, such as `"cuda"`.
+        device: Where torch trains, such as `"cuda"`. `"auto"` is a GPU if one works.
         out: A folder to save the model in. Without it nothing is written.
         **facts: `unit` and `ordering`, which an array needs, and any other of `MapFacts`.
 
@@ -83,12 +84,13 @@ def fit(
     if out is not None:
         require_room_for_model(out)
     listed = list_arrays(settings, array, parameters, sky)
-    device = _working(device)
+    device = working_device(device)
     # Training seeds torch, and the caller's own random numbers should go on as they would have.
     with torch.random.fork_rng([device] * (device.type == "cuda")):
         check_network(settings)
         held = hold_maps(settings, listed, options, tables)
         model = _scored(_trained(held, device), held)
+    model.estimator.cpu().eval()
     if model.fault:
         note(model.fault)
     if out is not None:
@@ -130,15 +132,6 @@ def _masked(experiment: Experiment, mask: Origin, options: MapOptions) -> tuple[
     return experiment.model_copy(update={"instrument": instrument}), kept
 
 
-def _working(device: str | torch.device) -> torch.device:
-    try:
-        return torch.zeros(1, device=device).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(
-            f"torch cannot use '{device}' ({error!s:.80}): give device='cpu'."
-        ) from None
-
-
 def _trained(held: Dataset, device: torch.device) -> Model:
     with progress("Training", 100) as bar:
         history, model = Learner(held.experiment, held).learn(
@@ -147,7 +140,6 @@ def _trained(held: Dataset, device: torch.device) -> Model:
     assert model is not None
     if history.diverged:
         note(DIVERGED)
-    model.estimator.cpu().eval()
     return model
 
 

@@ -39,17 +39,15 @@ def working_gpu(index: int) -> torch.device:
 
     if fault := _fault(index):
         raise InputError(f"Training stopped, as {fault}: mend that node, or do without it.")
+    torch.cuda.set_device(index)
     return torch.device("cuda", index)
 
 
 def _fault(index: int) -> str | None:
-    """A GPU that torch has no kernels for is "available", and fails at the first sum."""
     import torch
 
-    try:
-        torch.ones(1, device=torch.device("cuda", index)).sum().item()
-        torch.cuda.set_device(index)
-    except (AssertionError, RuntimeError) as error:  # a build without CUDA raises the first
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+    from cmbforge.training.devices import device_fault
+
+    if cause := device_fault(torch.device("cuda", index)):
         return f"torch {torch.__version__} cannot use the GPU of {socket.gethostname()} ({cause})"
     return None

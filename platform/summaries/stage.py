@@ -71,6 +71,6 @@ class Stage:
         """Whether the estimator's network has this very first stage."""
         own = estimator.network.state_dict()
         return all(
-            name in own and torch.equal(own[name], torch.as_tensor(array))
+            name in own and torch.equal(own[name].cpu(), torch.as_tensor(array))
             for name, array in self.group(FIXED).items()
         )

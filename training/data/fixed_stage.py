@@ -11,6 +11,7 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import Chunks, Samples
 from cmbforge.training.data.streams import first_samples
+from cmbforge.training.devices import send
 
 TRIAL_SAMPLES = 16
 TOLERATED_CURVATURE = 0.1  # of the outputs' scatter between skies
@@ -50,7 +51,7 @@ class FixedStage:
     @torch.no_grad()
     def through(self, maps: Array) -> Array:
         """The stage's outputs for `(sample, channel × field, cell)`."""
-        return np.ascontiguousarray(self.stage(torch.as_tensor(maps, device=self.device)).cpu())
+        return np.ascontiguousarray(self.stage(send(maps, self.device)).cpu())
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from contextlib import closing
 from itertools import batched, count, islice, tee
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.symmetries import Symmetry, augment
@@ -97,7 +99,7 @@ def shuffled_windows(
     first_epoch: int,
     symmetries: Sequence[Symmetry] = (),
     mix: Mix | None = None,
-) -> Iterator[Batch]:
+) -> Generator[Batch]:
     """Epoch after epoch of the samples, chunks in random order and shuffled a few together.
 
     Samples that have a response, or a `mix`, get fresh values of their parameters in each epoch.
@@ -126,13 +128,13 @@ def _window_plan(
 
 
 class Batches:
-    """Cuts a stream of windows into batches of any size."""
+    """Cuts a stream of windows into batches of any size, on the device where they lie."""
 
-    def __init__(self, windows: Iterator[Batch]) -> None:
+    def __init__(self, windows: Iterator[tuple[Tensor, Tensor]]) -> None:
         self.windows = windows
-        self.left: Batch = (np.empty(0), np.empty(0))
+        self.left = (torch.empty(0), torch.empty(0))
 
-    def take(self, size: int) -> Batch:
+    def take(self, size: int) -> tuple[Tensor, Tensor]:
         """The next `size` samples."""
         parts = []
         while size:
@@ -142,4 +144,4 @@ class Batches:
             size -= len(parts[-1][0])
         if len(parts) == 1:
             return parts[0]
-        return np.concatenate([p[0] for p in parts]), np.concatenate([p[1] for p in parts])
+        return torch.cat([p[0] for p in parts]), torch.cat([p[1] for p in parts])

@@ -106,6 +106,6 @@ class PriorProduct(nn.Module, ABC):
 def lower_triangle(values: Tensor, size: int) -> Tensor:
     """From `(batch, pair)` to matrices that hold them below the diagonal."""
     matrices = values.new_zeros(len(values), size, size)
-    rows, columns = torch.tril_indices(size, size, -1)
+    rows, columns = torch.tril_indices(size, size, -1, device=values.device)
     matrices[:, rows, columns] = values
     return matrices

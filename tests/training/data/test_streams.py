@@ -3,6 +3,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,6 +27,10 @@ def numbered(sizes):
     return ChunksInMemory([Samples(n[:, None, None] * 1.0, -n[:, None], n) for n in numbers])
 
 
+def batches_of(*arguments):
+    return Batches(tuple(map(torch.tensor, window)) for window in shuffled_windows(*arguments))
+
+
 @given(sizes=chunk_sizes, workers=st.integers(1, 5))
 def test_shares_hold_each_sample_once_and_are_even(sizes, workers):
     shares = [Share(numbered(sizes), rank, workers) for rank in range(workers)]
@@ -37,19 +42,19 @@ def test_shares_hold_each_sample_once_and_are_even(sizes, workers):
 
 @given(sizes=chunk_sizes, first=st.integers(1, 7))
 def test_an_epoch_holds_each_sample_once_with_its_own_label(sizes, first):
-    batches = Batches(shuffled_windows(numbered(sizes), PRIORS, [0], 0))
+    batches = batches_of(numbered(sizes), PRIORS, [0], 0)
     for _ in range(2):
         parts = [
             batches.take(size) for size in (min(first, sum(sizes)), sum(sizes) - first) if size > 0
         ]
-        maps, labels = (np.concatenate(arrays).ravel() for arrays in zip(*parts, strict=True))
+        maps, labels = (torch.cat(arrays).numpy().ravel() for arrays in zip(*parts, strict=True))
         assert sorted(maps) == list(range(sum(sizes)))
         np.testing.assert_array_equal(labels, -maps)
 
 
 def test_epochs_differ_and_any_one_can_be_made_again():
     def epochs(first):
-        batches = Batches(shuffled_windows(numbered([10] * 9), PRIORS, [3], first))
+        batches = batches_of(numbered([10] * 9), PRIORS, [3], first)
         return [batches.take(90)[0].ravel().tolist() for _ in range(2)]
 
     assert epochs(0)[0] != epochs(0)[1] == epochs(1)[0]
@@ -100,7 +105,7 @@ def test_a_sky_with_a_response_comes_at_a_fresh_parameter_each_time():
     chunks = ChunksInMemory(
         [Samples(base + 0.5 * response, np.array([[0.5]]), np.zeros(1), response)]
     )
-    maps, values = Batches(shuffled_windows(chunks, PRIORS, [0], 0)).take(20)
+    maps, values = (part.numpy() for part in batches_of(chunks, PRIORS, [0], 0).take(20))
 
     assert len(np.unique(values)) == 20
     np.testing.assert_allclose(maps, base + values[..., None] * response, rtol=1e-5)
