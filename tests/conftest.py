@@ -37,9 +37,22 @@ def public_data():
     return folder
 
 
+@pytest.fixture
+def gpu(request, monkeypatch):
+    """CUDA's device, or under `-p emulated_device` the one that stands in for it."""
+    import torch
+
+    if emulation := request.config.pluginmanager.get_plugin("emulated_device"):
+        monkeypatch.setattr("cmbforge.training.devices.preferred_device", lambda: emulation.DEVICE)
+        return emulation.DEVICE
+    return torch.device("cuda")
+
+
 def pytest_collection_modifyitems(config, items):
-    """Without CUDA, its tests are left out."""
+    """Without CUDA, its tests are left out, but for those that can take an emulated device."""
     needing_cuda = [item for item in items if item.get_closest_marker("gpu")]
+    if config.pluginmanager.has_plugin("emulated_device"):
+        needing_cuda = [item for item in needing_cuda if "gpu" not in item.fixturenames]
     if needing_cuda:
         import torch
 

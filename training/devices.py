@@ -20,14 +20,19 @@ def device_fault(device: torch.device | str) -> str | None:
     return None
 
 
+def preferred_device() -> torch.device:
+    """A GPU if torch has one that works, or else the CPU."""
+    return torch.device("cuda" if torch.cuda.is_available() and not device_fault("cuda") else "cpu")
+
+
 def working_device(device: torch.device | str) -> torch.device:
-    """That device, with its index. "auto" is a GPU if torch has one that works, or else the CPU.
+    """That device, with its index. "auto" is the preferred one.
 
     Raises:
         InputError: If torch cannot use a device that is named.
     """
     if device == "auto":
-        device = "cuda" if torch.cuda.is_available() and not device_fault("cuda") else "cpu"
+        device = preferred_device()
     elif fault := device_fault(device):
         raise InputError(f"torch cannot use '{device}' ({fault:.80}): give device='cpu'.")
     return torch.empty(0, device=device).device

@@ -27,6 +27,7 @@ from cmbforge.training.data.streams import (
     Share,
     even_split,
     in_order,
+    joined,
     shuffled_windows,
 )
 from cmbforge.training.devices import send
@@ -40,6 +41,7 @@ from cmbforge.training.threads import map_in_torch_threads, torch_threads
 
 WIDENINGS = torch.arange(-0.1, 0.31, 0.01)  # in ln σ
 EXPECTED_WIDENING = 0.05
+GPU_BATCH_BYTES = 2**25  # of maps in a fixed stage, whose many small kernels one chunk cannot fill
 
 
 class Diverged(InputError):
@@ -144,9 +146,14 @@ class _Loop:
         label = f"transforming {'training' if training else 'validation'} maps"
 
         def transformed() -> Iterator[Samples]:
-            results = map_in_torch_threads(transform, self.prefetch(in_order(share)))
-            for done, samples in enumerate(results):
-                self.on_progress(f"{label}, {done / len(share.sizes):.0%}", 0)
+            if self.device.type == "cpu":
+                results = map_in_torch_threads(transform, self.prefetch(in_order(share)))
+            else:
+                results = map(transform, self.prefetch(joined(in_order(share), GPU_BATCH_BYTES)))
+            done, total = 0, sum(share.sizes)
+            for samples in results:
+                self.on_progress(f"{label}, {done / total:.0%}", 0)
+                done += len(samples.maps)
                 yield samples
 
         return stack.enter_context(closing(Spool(transformed())))

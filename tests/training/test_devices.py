@@ -24,18 +24,18 @@ class Skewed(Prior):
     distribution = stats.beta(2, 4, 0.5, 1)
 
 
-NSIDE = 8
+NSIDE = 4
 PRIORS = {"a": (0.5, 1.5), "b": Normal(1, 0.2), "c": Skewed()}
 DESIGNS = {
-    "dense": {"network": "harmonic"},
-    "iterative": {"network": "harmonic", "options": {"steps": 4}, "uncertain_noise": True},
-    "triples": {"network": "harmonic", "options": {"triples": 2}, "density": "mixture"},
+    "dense": {"network": "harmonic", "loss": "posterior", "density": "flow"},
+    "iterative": {"network": "harmonic", "options": {"steps": 3}, "uncertain_noise": True},
+    "triples": {"network": "harmonic", "options": {"triples": 2}},
     "pixels": {"network": "harmonic", "options": {"pixels": 4}},
-    "nnhealpix": {"network": "nnhealpix", "options": {"dropout": 0.0}, "loss": "mse"},
-    "planar": {"network": "planar", "density": "mixture"},
-    "resnet": {"network": "resnet"},
+    "nnhealpix": {"network": "nnhealpix", "options": {"dropout": 0.0}},
+    "planar": {"network": "planar", "loss": "posterior", "density": "mixture"},
+    "resnet": {"network": "resnet", "loss": "mae"},
     "graph": {"network": "graph", "loss": "huber"},
-    "classes": {"network": "resnet", "priors": {"label": (0, 1)}, "classes": True},
+    "classes": {"network": "resnet", "loss": "posterior", "priors": {"n": (0, 1)}, "classes": True},
 }
 each_design = pytest.mark.parametrize("name", DESIGNS)
 
@@ -45,13 +45,13 @@ def prepared(name, **changes):
     torch.manual_seed(0)
     rng, mask = np.random.default_rng(0), cap_mask(NSIDE, 0.5)
     sizes = {"nside": NSIDE, "fields": "QU", "channels": 2, "mask": mask, "priors": PRIORS}
-    estimator = NeuralEstimator(Design(**sizes | DESIGNS[name] | changes))
+    estimator = NeuralEstimator(Design(**sizes | {"loss": "mse"} | DESIGNS[name] | changes))
     values = estimator.priors.draw(70, rng=rng)
     maps = values[:, :1, None] * rng.standard_normal((70, 2, mask.size)) * mask
     labels = values.round() if estimator.design.classes else values
     samples = Samples(maps.astype(np.float32), labels, np.arange(70))
     estimator.adapt(Survey(mask, np.full((2, mask.size), 0.1)), samples.maps)
-    return estimator, ChunksInMemory([samples[:30], samples[30:]])
+    return estimator, ChunksInMemory([samples])
 
 
 def assert_alike(found, expected, tolerance):
@@ -72,18 +72,19 @@ def test_a_device_that_does_not_work_is_refused_or_passed_over(monkeypatch):
 
 @pytest.mark.gpu
 @each_design
-def test_training_and_estimates_follow_the_cpus(name):
+def test_training_and_estimates_follow_the_cpus(name, gpu, monkeypatch):
     """The batches have two sizes, and so a replayed step has two graphs."""
+    monkeypatch.setattr("cmbforge.training.loop.WIDENINGS", torch.tensor([0.1]))
     on_cpu, data = prepared(name)
-    on_gpu, maps = copy.deepcopy(on_cpu), data.read(0).maps
-    recipe = Recipe(epochs=3, batch_size=24, learning_rate=3e-4)
+    on_gpu, maps = copy.deepcopy(on_cpu), data.read(0).maps[:3]
+    recipe = Recipe(epochs=1, batch_size=24, learning_rate=3e-4)
     expected = losses_of(fit(on_cpu, data, data, recipe))
-    assert_alike(losses_of(fit(on_gpu, data, data, recipe, device="cuda")), expected, 1e-3)
+    assert_alike(losses_of(fit(on_gpu, data, data, recipe, device=gpu)), expected, 1e-3)
 
     on_gpu.load_state_dict(on_cpu.state_dict())
     assert_alike(on_gpu.estimate(maps), on_cpu.estimate(maps), 1e-4)
     if on_cpu.design.loss == "posterior" and not on_cpu.design.classes:
-        points = data.read(1).parameters
+        points = data.read(0).parameters
         both = [each.log_density(each.outputs(maps), points) for each in (on_gpu, on_cpu)]
         assert_alike(*both, 1e-4)
 

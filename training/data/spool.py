@@ -8,6 +8,7 @@ import numpy as np
 
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.samples import Samples
+from cmbforge.training.data.streams import joined
 
 CHUNK_BYTES = 2**21
 
@@ -20,14 +21,8 @@ class Spool:
         self._places: list[tuple[int, list[str]]] = []
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._lock = threading.Lock()
-        waiting: list[Samples] = []
-        for part in parts:
-            waiting.append(part)
-            if sum(map(_size, waiting)) >= CHUNK_BYTES:
-                self._append(Samples.join(waiting))
-                waiting = []
-        if waiting:
-            self._append(Samples.join(waiting))
+        for samples in joined(parts, CHUNK_BYTES):
+            self._append(samples)
 
     def read(self, index: int) -> Samples:
         """The chunk of that number. Threads may call it at once."""
@@ -52,7 +47,3 @@ class Spool:
                     f"The scratch file in {tempfile.gettempdir()} cannot grow ({error}): "
                     "set TMPDIR to a larger disk."
                 ) from None
-
-
-def _size(samples: Samples) -> int:
-    return int((samples.maps if samples.products is None else samples.products).nbytes)

@@ -92,6 +92,20 @@ def first_samples(chunks: Chunks, limit: int) -> Iterator[Samples]:
         limit -= len(samples.maps)
 
 
+def joined(parts: Iterable[Samples], least_bytes: int) -> Iterator[Samples]:
+    """The same samples in parts of that size or more, but for the last."""
+    waiting: list[Samples] = []
+    size = 0
+    for part in parts:
+        waiting.append(part)
+        size += (part.maps if part.products is None else part.products).nbytes
+        if size >= least_bytes:
+            yield Samples.join(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield Samples.join(waiting)
+
+
 def shuffled_windows(
     chunks: Chunks,
     priors: Priors,
