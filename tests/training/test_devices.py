@@ -31,6 +31,7 @@ DESIGNS = {
     "iterative": {"network": "harmonic", "options": {"steps": 3}, "uncertain_noise": True},
     "triples": {"network": "harmonic", "options": {"triples": 2}},
     "pixels": {"network": "harmonic", "options": {"pixels": 4}},
+    "cleaning": {"network": "cleaning", "channels": 4},
     "nnhealpix": {"network": "nnhealpix", "options": {"dropout": 0.0}},
     "planar": {"network": "planar", "loss": "posterior", "density": "mixture"},
     "resnet": {"network": "resnet", "loss": "mae"},
@@ -47,10 +48,11 @@ def prepared(name, **changes):
     sizes = {"nside": NSIDE, "fields": "QU", "channels": 2, "mask": mask, "priors": PRIORS}
     estimator = NeuralEstimator(Design(**sizes | {"loss": "mse"} | DESIGNS[name] | changes))
     values = estimator.priors.draw(70, rng=rng)
-    maps = values[:, :1, None] * rng.standard_normal((70, 2, mask.size)) * mask
+    shape = (estimator.design.channels, mask.size)
+    maps = values[:, :1, None] * rng.standard_normal((70, *shape)) * mask
     labels = values.round() if estimator.design.classes else values
     samples = Samples(maps.astype(np.float32), labels, np.arange(70))
-    estimator.adapt(Survey(mask, np.full((2, mask.size), 0.1)), samples.maps)
+    estimator.adapt(Survey(mask, np.full(shape, 0.1)), samples.maps)
     return estimator, ChunksInMemory([samples])
 
 

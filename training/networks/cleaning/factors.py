@@ -33,6 +33,8 @@ class BandFactors(nn.Module):
     """The nominal noise of each row after the weighting, `(group, band, row)`."""
     ridge: Tensor
     """How much more of it is added, so that a band of few modes has a factor, `(band,)`."""
+    selection: Tensor
+    """Picks each field's last combination, `(field of the group, combination)`."""
     response: Tensor
     """The band power of a flat C_ℓ of 1 µK², `(field, band)`."""
 
@@ -47,7 +49,7 @@ class BandFactors(nn.Module):
         self.register_buffer("ridge", torch.ones(self.bands).double())
         self.register_buffer("response", torch.ones(fields, self.bands).double())
         self.cleaned = slice(channels - 1, None, channels)
-        self.selection = torch.eye(self.size)[self.cleaned]
+        self.register_buffer("selection", torch.eye(self.size)[self.cleaned], persistent=False)
         self.packed = self.groups * self.bands * self.size * (self.size + 1) // 2
         self.length = self.packed + (channels if splits > 1 else 0)
 
@@ -69,7 +71,7 @@ class BandFactors(nn.Module):
 
     def unpack(self, summaries: Tensor) -> tuple[Tensor, Tensor]:
         """The factors `(batch, group, band, combination, combination)`, and the noise's levels."""
-        rows, columns = torch.tril_indices(self.size, self.size)
+        rows, columns = torch.tril_indices(self.size, self.size, device=summaries.device)
         factors = summaries.new_zeros(len(summaries), *self.basis.shape)
         factors[..., rows, columns] = summaries[:, : self.packed].view(*factors.shape[:3], -1)
         return factors, summaries[:, self.packed :]
