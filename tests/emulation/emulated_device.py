@@ -62,11 +62,12 @@ def compute(operation, *arguments, **options):
         with torch.inference_mode(tensor.is_inference()):
             return Elsewhere(tensor)
 
-    destination = options.get("device")
-    arguments = each_tensor(unwrap, arguments)
-    options = {name: each_tensor(unwrap, value) for name, value in options.items()}
-    result = operation(*arguments, **options | ({"device": CPU} if destination else {}))
-    return result if destination == CPU else each_tensor(wrap, result)
+    def on_cpu(value):
+        return CPU if isinstance(value, torch.device) else each_tensor(unwrap, value)
+
+    devices = [each for each in (*arguments, *options.values()) if isinstance(each, torch.device)]
+    result = operation(*map(on_cpu, arguments), **{k: on_cpu(v) for k, v in options.items()})
+    return result if CPU in devices else each_tensor(wrap, result)
 
 
 def copy_from(source, target, non_blocking=False):

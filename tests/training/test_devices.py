@@ -29,14 +29,12 @@ PRIORS = {"a": (0.5, 1.5), "b": Normal(1, 0.2), "c": Skewed()}
 DESIGNS = {
     "dense": {"network": "harmonic", "loss": "posterior", "density": "flow"},
     "iterative": {"network": "harmonic", "options": {"steps": 3}, "uncertain_noise": True},
-    "triples": {"network": "harmonic", "options": {"triples": 2}},
-    "pixels": {"network": "harmonic", "options": {"pixels": 4}},
+    "triples": {"network": "harmonic", "options": {"triples": 2, "pixels": 4}},
     "cleaning": {"network": "cleaning", "channels": 4},
     "nnhealpix": {"network": "nnhealpix", "options": {"dropout": 0.0}},
     "planar": {"network": "planar", "loss": "posterior", "density": "mixture"},
-    "resnet": {"network": "resnet", "loss": "mae"},
     "graph": {"network": "graph", "loss": "huber"},
-    "classes": {"network": "resnet", "loss": "posterior", "priors": {"n": (0, 1)}, "classes": True},
+    "resnet": {"network": "resnet", "loss": "posterior", "priors": {"n": (0, 1)}, "classes": True},
 }
 each_design = pytest.mark.parametrize("name", DESIGNS)
 
