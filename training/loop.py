@@ -36,7 +36,6 @@ from cmbforge.training.float32 import true_float32
 from cmbforge.training.history import History
 from cmbforge.training.networks import Staged
 from cmbforge.training.recipe import Recipe
-from cmbforge.training.step import TrainingStep
 from cmbforge.training.threads import map_in_torch_threads, torch_threads
 
 WIDENINGS = torch.arange(-0.1, 0.31, 0.01)  # in ln σ
@@ -165,7 +164,10 @@ class _Loop:
         symmetries: Sequence[Symmetry],
         save: Callable[[bytes], None] | None,
     ) -> None:
-        step, steps = self._new_step(), len(self.batch_sizes)
+        model = self.model
+        if self.workers > 1:
+            model = DistributedDataParallel(model, broadcast_buffers=False)
+        steps = len(self.batch_sizes)
         first_epoch, done = divmod(self.history.steps, steps)
         seed = [self.recipe.seed, self.rank]
         windows = shuffled_windows(
@@ -180,10 +182,7 @@ class _Loop:
             self._measure_progress()
             while not self._finished():
                 sizes = self.batch_sizes[self.history.steps % steps]
-                rate = self.recipe.rate(self.progress, [e["val_loss"] for e in self.history.epochs])
-                inputs, truth = batches.take(sizes[self.rank])
-                self.loss_sum += step(inputs, truth, rate, sum(sizes) / self.workers)
-                self.history.steps += 1
+                self._step(model, *batches.take(sizes[self.rank]), sum(sizes))
                 self._measure_progress()
                 if self.history.steps % steps == 0 or self.progress == 1:
                     self._end_epoch(val)
@@ -227,20 +226,24 @@ class _Loop:
             for inputs, parameters in batches
         )
 
-    def _new_step(self) -> TrainingStep:
-        model, network = self.model, self.estimator.network
-        if self.workers > 1:
-            model = DistributedDataParallel(model, broadcast_buffers=False)
-        has_weighting = isinstance(network, Staged) and self.fixed is None
-        suits = getattr(network, "suits_cuda_graph", False) and not has_weighting
-        replays = suits and self.device.type == "cuda" and self.workers == 1
-        return TrainingStep(
-            self.estimator,
-            model,
-            self.optimiser,
-            half_precision=self.recipe.half_precision,
-            replay_on=self.device if replays else None,
-        )
+    def _step(self, model: nn.Module, inputs: Tensor, truth: Tensor, total: int) -> None:
+        """It reads nothing back from the device, so Python can run ahead of a GPU."""
+        if not model.training:
+            model.train()
+        val_losses = [epoch["val_loss"] for epoch in self.history.epochs]
+        self.optimiser.param_groups[0]["lr"] = self.recipe.rate(self.progress, val_losses)
+        self.optimiser.zero_grad()
+        with torch.autocast(self.device.type, torch.bfloat16, self.recipe.half_precision):
+            outputs = model(inputs)
+        losses = self.estimator.head.loss(outputs.float(), truth)
+        # Gradients are averaged over workers, whose parts of the batch may differ in size.
+        (losses.sum() * (self.workers / total)).backward()
+        if self.estimator.design.loss == "posterior":
+            # A sample far outside a narrow posterior has an unbounded gradient.
+            nn.utils.clip_grad_norm_(self.optimiser.param_groups[0]["params"], 1, foreach=True)
+        self.optimiser.step()
+        self.history.steps += 1
+        self.loss_sum += losses.detach().mean()
 
     def _end_epoch(self, val: Chunks) -> None:
         history = self.history

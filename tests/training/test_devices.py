@@ -17,7 +17,6 @@ from cmbforge.training.devices import working_device
 from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.loop import fit
 from cmbforge.training.recipe import Recipe
-from cmbforge.training.step import TrainingStep
 
 
 class Skewed(Prior):
@@ -73,7 +72,6 @@ def test_a_device_that_does_not_work_is_refused_or_passed_over(monkeypatch):
 @pytest.mark.gpu
 @each_design
 def test_training_and_estimates_follow_the_cpus(name, gpu, monkeypatch):
-    """The batches have two sizes, and so a replayed step has two graphs."""
     monkeypatch.setattr("cmbforge.training.loop.WIDENINGS", torch.tensor([0.1]))
     on_cpu, data = prepared(name)
     on_gpu, maps = copy.deepcopy(on_cpu), data.read(0).maps[:3]
@@ -91,24 +89,32 @@ def test_training_and_estimates_follow_the_cpus(name, gpu, monkeypatch):
 
 @pytest.mark.gpu
 @each_design
-@pytest.mark.parametrize("replays", [True, False])
-def test_a_step_does_not_wait_for_the_gpu(name, replays, monkeypatch):
-    estimator, data = prepared(name)
-    estimator.network.suits_cuda_graph, checked = replays, []
+def test_a_step_does_not_wait_for_the_gpu(name):
+    (estimator, data), checked = prepared(name), []
 
-    def watch(*_):
-        """From the end of the fourth step to that of the fifth, in mid-epoch."""
+    def watch(_, fraction):
+        """From the end of the fourth step of seven to that of the fifth."""
         checked.append(torch.cuda.get_sync_debug_mode())
-        torch.cuda.set_sync_debug_mode("error" if len(steps) == 4 else "default")
+        torch.cuda.set_sync_debug_mode("error" if round(7 * fraction) == 4 else "default")
 
-    steps, take = [], TrainingStep.__call__
-    monkeypatch.setattr(TrainingStep, "__call__", lambda *given: steps.append(1) or take(*given))
     recipe = Recipe(epochs=1, batch_size=10, half_precision=name in ("resnet", "planar"))
     try:
         fit(estimator, data, data, recipe, device="cuda", on_progress=watch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert np.count_nonzero(checked) == 1
+
+
+def test_the_losses_are_read_back_once_an_epoch(monkeypatch):
+    def readings(batch_size):
+        estimator, data = prepared("nnhealpix")
+        items, item = [], torch.Tensor.item
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.Tensor, "item", lambda own: items.append(1) or item(own))
+            fit(estimator, data, data, Recipe(epochs=1, batch_size=batch_size))
+        return len(items)
+
+    assert readings(10) == readings(70) > 0
 
 
 @pytest.mark.gpu

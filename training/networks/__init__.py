@@ -4,7 +4,6 @@ A network is a `torch.nn.Module` built as `Class(nside=, channels=, outputs=, **
 maps `(batch, channels, cells)` to `(batch, outputs)`. It receives maps of about unit variance,
 unless it is `Staged` and so sees to that itself. If it asks for `fields` or `mask`, it is
 given them. With `suits_half_precision = True` it trains in bfloat16 where that is safe and quick.
-With `suits_cuda_graph = True` a GPU replays the kernels of one training step for all the others.
 With `smallest_batch`, it is given no fewer maps at a time, where there are that many.
 What else it may say of itself is in the protocols below: each is optional.
 """

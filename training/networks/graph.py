@@ -21,7 +21,6 @@ class Graph(nn.Module):
     filters have no direction and take Q and U as two scalars, so it can hardly tell E from B.
     """
 
-    suits_cuda_graph = True
     search = SearchHints({"width": [16, 8, 32], "order": [4, 2, 6], "stages": [2, 3]}, rank=3)
     cells: Tensor
 

@@ -28,7 +28,6 @@ class NNHealpix(nn.Module):
     wholly masked are skipped.
     """
 
-    suits_cuda_graph = True
     search = SearchHints(
         {"filters": [32, 16, 64], "dropout": [0.2, 0.0], "hidden": [48, 128]}, rank=4
     )

@@ -41,7 +41,6 @@ class Planar(nn.Module):
     """
 
     suits_half_precision = True
-    suits_cuda_graph = True
     cells: Tensor
 
     def __init__(self, *, nside: int, channels: int, outputs: int) -> None:

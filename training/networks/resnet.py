@@ -58,7 +58,6 @@ class ResNet(nn.Module):
         if align and (fields != "T" or (mask is not None and not mask.all())):
             raise InputError("Only whole maps of T can be turned: remove the network's align.")
         self.nside, self.channels = nside, channels
-        self.suits_cuda_graph = not align  # torch reads back whether `eigh` converged
         turn = [Align(nside)] if align else []
         self.prepare = nn.Sequential(*turn, *(HealpixPool("average") for _ in range(coarsen)))
         self.trunk = Trunk(

@@ -45,7 +45,6 @@ class Harmonic(nn.Module):
     With `uncertain_noise`, the head also sees the power that the harmonics leave in the maps.
     """
 
-    suits_cuda_graph = True
     search = SearchHints({"width": [64, 16, 32, 128], "depth": [2, 1, 3], "pixels": [0, 8]}, rank=1)
 
     def __init__(
