@@ -91,7 +91,8 @@ class Combinations(nn.Module):
 
 def _correlations(factors: Tensor) -> Tensor:
     """Of each combination with what is new in each earlier one."""
-    rows, columns = torch.tril_indices(*factors.shape[-2:], -1, device=factors.device)
+    size = factors.shape[-1]
+    rows, columns = torch.tril_indices(size, size, -1, device=factors.device)
     return functional.normalize(factors, dim=-1)[..., rows, columns]
 
 
