@@ -27,6 +27,6 @@ instrument:
     - {frequency_ghz: 402, noise: {uk_arcmin: 47.45}}
   mask: {galactic_cut_deg: 23.5}
   foregrounds: [{model: galaxy}]
-data: {train: 8000, val: 3000, test: 4000, keep: summaries}
+data: {train: 16000, val: 2000, test: 3000, keep: summaries}
 model: {name: cleaning}
-training: {epochs: 150, batch_size: 256, weight_decay: 0.1}
+training: {epochs: 30, batch_size: 256, learning_rate: 0.004, weight_decay: 0.2}
