@@ -82,6 +82,17 @@ def square_root(covariance: Array) -> Array:
     return root
 
 
+def mix(matrices: Array, coefficients: Array) -> Array:
+    """Apply one matrix `(ℓ, out, in)` for each ℓ to `(mode, sample, in)`, in float32."""
+    modes, count, inputs = coefficients.shape
+    rows = coefficients.reshape(-1, inputs)
+    mixed = np.empty((len(rows), matrices.shape[1]), np.float32)
+    for ell, matrix in enumerate(matrices.astype(np.float32)):
+        block = slice(count * ell**2, count * (ell + 1) ** 2)
+        np.dot(rows[block], matrix.T, out=mixed[block])
+    return mixed.reshape(modes, count, -1)
+
+
 def auto_spectra(coefficients: Array) -> Array:
     """The measured C_ℓ of each field of `(..., field, mode)`, as float64 `(..., field, ℓ)`."""
     return _spectrum(coefficients, coefficients)

@@ -10,6 +10,23 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
 
 
+def without_lone_axis(values: Array, axis: int = 1) -> Array:
+    """`values`, with their axis of parameters left out if there is only one."""
+    lone: Array = values.take(0, axis) if values.shape[axis] == 1 else values
+    return lone
+
+
+def moved(values: Array, response: Array, change: Array) -> Array:
+    """`values (sample, ...)`, once their parameters have changed by `(sample, parameter)`.
+
+    `response` holds their derivatives, `(sample, parameter, ...)`, perhaps `without_lone_axis`.
+    """
+    derivatives = response.reshape(*change.shape, *values.shape[1:]).swapaxes(0, 1)
+    for step, derivative in zip(change.T.astype(np.float32), derivatives, strict=True):
+        values = values + step.reshape(-1, *[1] * (values.ndim - 1)) * derivative
+    return values
+
+
 @dataclass(frozen=True)
 class Samples:
     """Maps in µK with the values that made them."""
@@ -21,7 +38,8 @@ class Samples:
     sky: Array
     """The id of each map's underlying realisation, `(sample,)`."""
     response: Array | None = None
-    """The derivative of maps that are linear in their only parameter, shaped like them."""
+    """The derivatives of maps that are linear in their parameters, `(sample, parameter, channel ×
+    field, cell)`. With one parameter that axis is left out."""
     nuisances: Array | None = None
     """The values that each map was drawn at, if there are any, `(sample, nuisance)`."""
     products: Array | None = None
@@ -32,12 +50,11 @@ class Samples:
         return Samples(**{name: values[rows] for name, values in self._arrays.items()})
 
     def at(self, parameters: Array) -> Samples:
-        """The same skies and noise at other values of the parameter. It needs a response."""
+        """The same skies and noise at other values of the parameters. It needs a response."""
         assert self.response is not None
         parameters = np.broadcast_to(parameters, self.parameters.shape)
-        change = (parameters - self.parameters).astype(np.float32)
-        maps = self.maps + change.reshape(-1, *[1] * (self.maps.ndim - 1)) * self.response
-        return replace(self, maps=maps, parameters=parameters)
+        change = parameters - self.parameters
+        return replace(self, maps=moved(self.maps, self.response, change), parameters=parameters)
 
     @staticmethod
     def join(parts: Sequence[Samples]) -> Samples:
@@ -79,7 +96,7 @@ class ChunksInMemory:
 
 @dataclass(frozen=True)
 class AtFixedValues:
-    """Skies that have a response, each at `count` values of the parameter that are drawn once."""
+    """Skies that have a response, each at `count` values of the parameters that are drawn once."""
 
     chunks: Chunks
     priors: Priors

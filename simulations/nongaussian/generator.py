@@ -5,9 +5,11 @@ from functools import lru_cache
 import numpy as np
 
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.harmonics import to_healpy
+from cmbforge.simulations.harmonics import mix, to_healpy
 from cmbforge.simulations.nongaussian.large_grid import batches, product_grid
 from cmbforge.simulations.nongaussian.tables import RadialTables
+from cmbforge.simulations.nongaussian.templates import Templates
+from cmbforge.simulations.samples import without_lone_axis
 from cmbforge.simulations.spectra.cosmology import Cosmology, resolve_cosmology
 
 
@@ -46,9 +48,20 @@ def fnl_pairs(
 
 
 def draw_pairs(
-    tables: RadialTables, n: int, *, rng: np.random.Generator, degree: int | None = None
+    tables: Templates, n: int, *, rng: np.random.Generator, degree: int | None = None
 ) -> tuple[Array, Array]:
     """a^G and a^NG in µK, each float32 `(n, field, mode)`. For QU and TQU the last field is B = 0.
+
+    With several shapes a^NG is `(n, shape, field, mode)`. `degree` is as for `draw_local_pairs`.
+    """
+    gaussian, local = draw_local_pairs(tables.local, n, rng=rng, degree=degree)
+    return gaussian, without_lone_axis(tables.responses(gaussian, local))
+
+
+def draw_local_pairs(
+    tables: RadialTables, n: int, *, rng: np.random.Generator, degree: int | None = None
+) -> tuple[Array, Array]:
+    """`draw_pairs` for the local shape.
 
     Φ is drawn on the tables' shells. a^G is its best linear prediction of the sky, plus an
     independent remainder that makes C_ℓ exact, and a^NG is the like sum over Φ². Φ stops at
@@ -72,17 +85,6 @@ def draw_pairs(
         gaussian[batch, :fields] = linear.transpose(1, 2, 0)
         non_gaussian[batch, :fields] = mix(tables.square_weights, squared).transpose(1, 2, 0)
     return gaussian, non_gaussian
-
-
-def mix(matrices: Array, coefficients: Array) -> Array:
-    """Apply one matrix `(ℓ, out, in)` for each ℓ to `(mode, sample, in)`, in float32."""
-    modes, count, inputs = coefficients.shape
-    rows = coefficients.reshape(-1, inputs)
-    mixed = np.empty((len(rows), matrices.shape[1]), np.float32)
-    for ell, matrix in enumerate(matrices.astype(np.float32)):
-        block = slice(count * ell**2, count * (ell + 1) ** 2)
-        np.dot(rows[block], matrix.T, out=mixed[block])
-    return mixed.reshape(modes, count, -1)
 
 
 @lru_cache(maxsize=4)

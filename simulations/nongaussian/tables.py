@@ -11,16 +11,18 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import square_root
 from cmbforge.simulations.nongaussian.fisher import radial_fisher
 from cmbforge.simulations.nongaussian.selection import select_greedily
+from cmbforge.simulations.nongaussian.separable import RadialSums
 from cmbforge.simulations.nongaussian.transfer import TransferFunctions
 from cmbforge.simulations.spectra.cosmology import Cosmology
 
 _SCALAR_FIELDS = {"T": "T", "QU": "E", "TE": "TE", "TQU": "TE"}
 _UNEXPLAINED_POWER = 0.025  # the mean share of C_ℓ that the shells may leave out
+_ALPHA_BETA_BETA = np.array([[0, 1, 1]])
 
 
 @dataclass(frozen=True)
 class RadialTables:
-    """All that the generator and the estimators need of a cosmology. Lengths are in Mpc.
+    """The `Templates` of the local shape alone. Lengths are in Mpc.
 
     With g_ℓ(k) the transfer function in µK, α_ℓ(r) = (2/π) ∫ k² g_ℓ j_ℓ(kr) dk, and β_ℓ(r) has a
     further factor P_Φ(k). The field axis holds T, E, or both: scalar modes make no B.
@@ -43,6 +45,26 @@ class RadialTables:
         """The last multipole of the tables."""
         return len(self.spectra) - 1
 
+    @property
+    def names(self) -> list[str]:
+        """As `Templates.names`."""
+        return ["fnl"]
+
+    @property
+    def bispectra(self) -> RadialSums:
+        """As `Templates.bispectra`."""
+        legs = np.stack([self.alpha, self.beta], axis=2)
+        return RadialSums(legs, _ALPHA_BETA_BETA, self.volumes[None, None])
+
+    @property
+    def local(self) -> Self:
+        """As `Templates.local`."""
+        return self
+
+    def responses(self, gaussian: Array, local: Array) -> Array:
+        """As `Templates.responses`."""
+        return local[:, None]
+
     @classmethod
     def compute(
         cls,
@@ -57,13 +79,10 @@ class RadialTables:
         It takes seconds, or minutes at an lmax of thousands. `advance` is called as each of the
         lmax + 1 multipoles is done.
         """
-        if fields not in _SCALAR_FIELDS:
-            raise InputError(
-                f"There are no f_NL skies of {fields!r}: use one of {', '.join(_SCALAR_FIELDS)}."
-            )
+        scalar = scalar_fields(fields)
         if lmax < 2:
             raise InputError(f"A sky with lmax {lmax} is empty: use an lmax of at least 2.")
-        transfer = TransferFunctions.compute(cosmology, lmax, _SCALAR_FIELDS[fields])
+        transfer = TransferFunctions.compute(cosmology, lmax, scalar)
         spectra = transfer.spectra()
         radii, volumes = _radial_quadrature(transfer)
         alpha, beta, shells = _project(transfer, spectra, radii, advance)
@@ -97,6 +116,19 @@ class RadialTables:
         """The tables that `arrays` saved, with no call to CAMB."""
         loaded = {name: np.asarray(value) for name, value in arrays.items()}
         return cls(loaded.pop("fields").tobytes().decode(), **loaded)
+
+
+def scalar_fields(fields: str) -> str:
+    """Those of T and E that maps of these fields show.
+
+    Raises:
+        InputError: For unknown fields.
+    """
+    if fields not in _SCALAR_FIELDS:
+        raise InputError(
+            f"There are no f_NL skies of {fields!r}: use one of {', '.join(_SCALAR_FIELDS)}."
+        )
+    return _SCALAR_FIELDS[fields]
 
 
 def _radial_quadrature(transfer: TransferFunctions) -> tuple[Array, Array]:
@@ -139,7 +171,8 @@ def _square_weights(
     weights = spectra @ np.linalg.pinv(weights @ on_shells.mT, hermitian=True) @ weights
     whitening = np.linalg.pinv(square_root(spectra), hermitian=True)
     alphas, betas = np.concatenate([weights, alpha], 2), np.concatenate([on_shells, beta], 2)
-    fisher = radial_fisher(whitening @ alphas, whitening @ betas, rows=len(shells))
+    legs = np.stack([whitening @ alphas, whitening @ betas], axis=2)
+    fisher = radial_fisher(legs, _ALPHA_BETA_BETA, rows=len(shells))[0, :, 0]
     with_itself, with_truth = np.split(fisher, [len(shells)], axis=1)
     fitted: Array = weights * with_truth.sum() / with_itself.sum()
     return fitted

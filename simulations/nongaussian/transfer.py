@@ -24,8 +24,11 @@ class TransferFunctions:
     last_scattering: float
 
     @classmethod
-    def compute(cls, cosmology: Cosmology, lmax: int, fields: str) -> Self:
-        """Unlensed scalar modes of a flat universe, for `fields` among "T", "E" and "TE"."""
+    def compute(cls, cosmology: Cosmology, lmax: int, fields: str, fineness: int = 1) -> Self:
+        """Unlensed scalar modes of a flat universe, for `fields` among "T", "E" and "TE".
+
+        `fineness` multiplies the density of the wavenumbers.
+        """
         import camb
 
         settings = resolve_cosmology(cosmology)
@@ -39,7 +42,7 @@ class TransferFunctions:
             parameters.max_eta_k = max(3000, 4 * lmax)
             parameters.Accuracy.lSampleBoost = 50  # every ℓ
             parameters.Accuracy.BessIntBoost = 30  # every k at every ℓ
-            parameters.Accuracy.IntkAccuracyBoost = 2
+            parameters.Accuracy.IntkAccuracyBoost = 2 * fineness
             parameters.Accuracy.SourcekAccuracyBoost = 2
             parameters.Accuracy.TimeStepBoost = 2
             results = camb.get_transfer_functions(parameters)
