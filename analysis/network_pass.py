@@ -9,7 +9,7 @@ import numpy as np
 
 from cmbforge.analysis.batches import Batch, spread_if_dear
 from cmbforge.analysis.marginals import Estimates, Tally
-from cmbforge.analysis.scoring.scores import paired_scatter_over_slope
+from cmbforge.analysis.scoring.scores import Score, joint_scatter_over_slope
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.priors import Priors
@@ -32,15 +32,15 @@ class NetworkAnswers:
     nuisances: Array | None
     """`(sample, nuisance)`, if the samples have them."""
     nearby: Array | None
-    """For skies with a response, the first parameter's estimate when they are moved to just
-    below and just above the priors' centre, `(sample, 2)`."""
+    """For skies with a response, the estimates when each parameter in turn is moved to just below
+    and just above the priors' centre, `(sample, side, moved parameter, parameter)`."""
 
-    def at_centre(self, priors: Priors) -> tuple[float, float] | None:
-        """The scatter over the slope at the priors' centre, and its error."""
+    def at_centre(self, priors: Priors) -> dict[str, Score] | None:
+        """Each parameter's scatter over its slope at the priors' centre, with the others free."""
         if self.nearby is None:
             return None
-        below, above = _sides(priors)
-        return paired_scatter_over_slope(self.nearby[:, 0], self.nearby[:, 1], above[0] - below[0])
+        below, above = _sides(priors).diagonal(axis1=1, axis2=2)
+        return dict(zip(priors, joint_scatter_over_slope(self.nearby, above - below), strict=True))
 
 
 def ask_network(
@@ -63,7 +63,7 @@ def ask_network(
         for estimates, arrays in results:
             for name, values in arrays.items():
                 if name not in columns:
-                    columns[name] = np.full((total, values.shape[1]), np.nan)
+                    columns[name] = np.full((total, *values.shape[1:]), np.nan)
                 columns[name][tally.count :][: len(values)] = values
             tally.add(estimates)
             advance(len(estimates))
@@ -72,12 +72,13 @@ def ask_network(
     )
 
 
-def _sides(priors: Priors) -> list[Array]:
-    return [priors.quantile(np.full(len(priors), 0.5 + side * CENTRAL_STEP)) for side in (-1, 1)]
+def _sides(priors: Priors) -> Array:
+    """`(side, moved parameter, parameter)`."""
+    return priors.quantile(0.5 + np.multiply.outer([-1, 1], CENTRAL_STEP * np.eye(len(priors))))
 
 
 def _answer(
-    network: Network, inputs: Chunks, sides: list[Array], batch: Batch
+    network: Network, inputs: Chunks, sides: Array, batch: Batch
 ) -> tuple[Estimates, dict[str, Array]]:
     """It leaves the draws behind, which are most of the work and of the bytes."""
     samples = batch.read(inputs)
@@ -86,8 +87,9 @@ def _answer(
     if samples.nuisances is not None:
         arrays["nuisances"] = samples.nuisances
     if samples.response is not None:
-        moved = [Estimates.of(network(samples.at(side).maps)).mean[:, 0] for side in sides]
-        arrays["nearby"] = np.column_stack(moved)
+        points = sides.reshape(-1, sides.shape[-1])
+        moved = [Estimates.of(network(samples.at(point).maps)).mean for point in points]
+        arrays["nearby"] = np.stack(moved, axis=1).reshape(-1, *sides.shape)
     return estimates.against(samples.parameters, seed=batch.start), arrays
 
 

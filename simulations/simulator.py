@@ -9,7 +9,7 @@ from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.samples import Samples
+from cmbforge.simulations.samples import Samples, without_lone_axis
 from cmbforge.simulations.skies import LabelledSky, Sky
 
 
@@ -58,15 +58,20 @@ class Simulator:
             self._check(signal.coefficients, len(samples))
 
             def view(beams: Beams) -> tuple[Array, Array | None]:
-                response = None if signal.response is None else beams.see(signal.response)
+                response = None
+                if (derivatives := signal.response) is not None:
+                    each = derivatives.reshape(len(samples), -1, *derivatives.shape[-2:])
+                    response = np.stack([beams.see(own) for own in each.swapaxes(0, 1)])
                 return beams.see(signal.coefficients), response
 
         seen = self.instrument.observe(view, split, numbers, rng=instrument_rng)
         columns = [*drawn.values(), *seen.nuisances.values()]
         nuisances = np.stack(columns, axis=1) if columns else None
-        return Samples(
-            seen.maps.astype(np.float32, copy=False), parameters, ids, seen.response, nuisances
+        maps = seen.maps.astype(np.float32, copy=False)
+        response = (
+            None if seen.response is None else without_lone_axis(seen.response.swapaxes(0, 1))
         )
+        return Samples(maps, parameters, ids, response, nuisances)
 
     def _check(self, coefficients: Array, count: int) -> None:
         expected = (count, len(self.instrument.fields), (self.instrument.lmax + 1) ** 2)

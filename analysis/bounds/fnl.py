@@ -1,18 +1,21 @@
-"""The Fisher bound on f_NL, from the bispectrum."""
+"""The Fisher bound on the amplitudes f_NL, from the bispectra."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from cmbforge.analysis.bispectrum import fnl_fisher_sigma
+from cmbforge.analysis.bispectrum import fnl_fisher_matrix
 from cmbforge.analysis.bounds.fisher import (
     NOT_RIGID,
     FisherBound,
     describe,
+    marginal_sigma,
     span,
     uncounted_aliasing,
     without_figure,
 )
+from cmbforge.analysis.bounds.joint_errors import TRUTHS, mean_errors
 from cmbforge.analysis.bounds.least_error import best_scores
 from cmbforge.analysis.bounds.van_trees import tapered_mean
 from cmbforge.analysis.gaussian.full_sky import FullSky, among, is_isotropic, mean_noise
@@ -29,7 +32,7 @@ from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies.cmb import CmbSky
-from cmbforge.simulations.skies.fnl import HasBispectrum
+from cmbforge.simulations.skies.fnl import HasBispectrum, estimates_amplitudes
 
 TOLERATED_ALIASING = 0.02  # of the variance of the noise
 
@@ -42,8 +45,8 @@ class FnlBound:
 
     @classmethod
     def applies(cls, simulator: Simulator) -> bool:
-        """To a sky that `HasBispectrum`, of which f_NL alone is estimated."""
-        return isinstance(simulator.sky, HasBispectrum) and simulator.priors.names == ["fnl"]
+        """To a sky that `HasBispectrum`, of which amplitudes alone are estimated."""
+        return estimates_amplitudes(simulator.sky, simulator.priors.names)
 
     def __init__(self, simulator: Simulator, multipoles: range) -> None:
         assert isinstance(simulator.sky, HasBispectrum)
@@ -55,16 +58,17 @@ class FnlBound:
     def compute(self) -> FisherBound:
         """The limit, and how it was found."""
         priors, given, tables = self.simulator.priors, self.simulator.instrument, self.tables
-        if self.simulator.sky_nuisances:
+        unknowns, count = priors | self.simulator.sky_nuisances, len(priors)
+        if unknowns.names != tables.names:
             reason = "the sky has nuisances, which its bispectrum does not describe"
-            return without_figure(priors, reason, np.full(1, np.inf))
+            return without_figure(priors, reason, np.full(count, np.inf))
         clean = replace(given, foregrounds=())
         noise = _combined_noise(at_centre(clean))
-        best = whole_sky = fnl_fisher_sigma(tables, None, noise)
+        best = whole_sky = fnl_fisher_matrix(tables, None, noise)
         if clean.nuisances:
-            best = fnl_fisher_sigma(tables, None, _combined_noise(at_best(clean)))
+            best = fnl_fisher_matrix(tables, None, _combined_noise(at_best(clean)))
         # Twice the information leaves room for that in the trispectrum, and for uneven noise.
-        ceiling = tapered_mean(priors, spread(priors, 64), np.array(2 / best**2))
+        ceiling = tapered_mean(priors, spread(priors, 64), 2 * best.diagonal()[:count])
         if not has_rigid_foregrounds(given):
             return without_figure(priors, NOT_RIGID, ceiling)
         if self._aliasing_matters(noise):
@@ -77,14 +81,19 @@ class FnlBound:
             noise = (power + noise[: len(power)]) / share[: len(power)] - power
             approximations.append("with the modes that templates take spread over m")
         if given.foregrounds or self.read:
-            whole_sky = fnl_fisher_sigma(tables, 1.0 * among(self.read, tables.lmax), noise)
-        sigma = float(whole_sky / np.sqrt(given.mask.mean()))
+            whole_sky = fnl_fisher_matrix(tables, 1.0 * among(self.read, tables.lmax), noise)
+        information = whole_sky * given.mask.mean()
+        from_priors = np.diag((np.arange(len(unknowns)) >= count) / unknowns.sigma**2)
+        marginal = marginal_sigma(information + from_priors)[:count]
+        sigma = dict(zip(priors, marginal.tolist(), strict=True))
         reach = span(self.read) if self.read else f"up to ℓ = {tables.lmax}"
         source = f"the bispectrum {reach}, at f_NL = 0"
-        mae, r2 = best_scores(sigma, priors["fnl"])
         method = describe(source, approximations, nuisance_titles(self.simulator))
-        scores = {"mae": mae, "r2": r2}
-        return FisherBound({"fnl": sigma}, method, ceiling, scores, multipoles=self.read)
+        bound = FisherBound(sigma, method, ceiling, multipoles=self.read)
+        if len(unknowns) > 1:
+            return replace(bound, joint_errors=partial(_joint_errors, unknowns, information, count))
+        mae, r2 = best_scores(marginal.item(), *priors.values())
+        return replace(bound, best_scores={"mae": mae, "r2": r2})
 
     def _aliasing_matters(self, noise: Array) -> bool:
         """Aliased multipoles are noise to the others, yet still carry the squeezed triangles."""
@@ -111,6 +120,11 @@ class FnlBound:
         share = np.ones((len(variance), tables.lmax + 1))
         share[:, : model.lmax + 1] -= [np.bincount(ell, row) / model.modes for row in taken]
         return share
+
+
+def _joint_errors(unknowns: Priors, information: Array, estimated: int) -> Array:
+    everywhere = np.broadcast_to(information, (TRUTHS, *information.shape))
+    return mean_errors(unknowns, spread(unknowns, TRUTHS), everywhere)[:estimated]
 
 
 def _combined_noise(instrument: Instrument) -> Array:

@@ -118,9 +118,11 @@ def estimates_of(estimator: ClassicalEstimator, measurements: Array, columns: in
     )
 
 
-def normal_estimates(mean: Array, sigma: Array) -> Estimates:
-    """Independent Gaussian posteriors, from two `(sample, parameter)`."""
+def normal_estimates(mean: Array, sigma: Array, correlation: Array | None = None) -> Estimates:
+    """Gaussian posteriors, from two `(sample, parameter)` and any `(parameter, parameter)`."""
     offsets = ndtri((np.arange(DRAWS) + 0.5) / DRAWS)[:, None].repeat(mean.shape[1], axis=1)
     offsets = np.random.default_rng(0).permuted(offsets, axis=0)
+    if correlation is not None:
+        offsets = offsets @ np.linalg.cholesky(correlation).T
     draws = mean[:SAMPLED_MAPS, None] + sigma[:SAMPLED_MAPS, None] * offsets
     return Estimates(mean, sigma, mean[..., None] + sigma[..., None] * ndtri(LEVELS), draws)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cmbforge.analysis.estimators import ClassicalEstimator, normal_estimates
+from cmbforge.analysis.estimators.likelihood_fit import sampler_for
 from cmbforge.analysis.gaussian.aliasing import is_aliased
 from cmbforge.analysis.gaussian.full_sky import is_isotropic, mean_noise
 from cmbforge.analysis.gaussian.nuisances import (
@@ -17,15 +18,15 @@ from cmbforge.analysis.gaussian.resolution import TOLERATED_VARIANCE
 from cmbforge.analysis.ksw import KSW
 from cmbforge.analysis.likelihoods import LogLikelihood
 from cmbforge.analysis.marginals import Estimates
-from cmbforge.analysis.samplers.grid import GridSampler
 from cmbforge.analysis.unit_cube import UnitCube
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import CALIBRATION_SEED, Array, multipoles
 from cmbforge.simulations.instrument.observing import Factor, Instrument
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
+from cmbforge.simulations.samples import without_lone_axis
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.skies.fnl import FnlSky, HasBispectrum
+from cmbforge.simulations.skies.fnl import FnlSky, HasBispectrum, estimates_amplitudes
 from cmbforge.simulations.weighting.system import depth_of
 from cmbforge.simulations.weighting.wiener import WienerFilter
 
@@ -35,27 +36,36 @@ FILTER_SECONDS, FEWEST_MAPS = 120, 1000  # of one core, for the test maps
 
 @dataclass(frozen=True)
 class KswScatter:
-    """The Gaussian distribution of the unbiased estimate, as the likelihood of f_NL."""
+    """The Gaussian distribution of the unbiased estimates, as the likelihood of the amplitudes."""
 
-    at_zero: float
-    of_slope: float
-    """Each sky has a slope of its own, so the scatter grows with |f_NL|."""
+    at_zero: Array
+    """Their covariance, `(shape, shape)`."""
+    of_slopes: Array
+    """That of `KSW.slopes`, `(shape,) * 4`. Through it the scatter grows with |f_NL|."""
     best_fit = False
 
-    def sigma(self, fnl: Array) -> Array:
-        """The scatter at these values."""
-        sigma: Array = np.hypot(self.at_zero, self.of_slope * fnl)
-        return sigma
+    def covariance(self, amplitudes: Array) -> Array:
+        """From `(..., shape)` to `(..., shape, shape)`."""
+        growth = np.einsum("iajb,...a,...b->...ij", self.of_slopes, amplitudes, amplitudes)
+        covariance: Array = self.at_zero + growth
+        return covariance
 
     def at(self, points: Array) -> LogLikelihood:
-        """As `Likelihood.at`, for estimates `(sample, 1)`."""
-        fnl, sigma = points[..., 0], self.sigma(points[..., 0])
-        return lambda estimates: -(((estimates - fnl) / sigma) ** 2) / 2 - np.log(sigma)
+        """As `Likelihood.at`, for estimates `(sample, shape)`."""
+        covariance = self.covariance(points)
+        precision, spread = np.linalg.inv(covariance), np.linalg.slogdet(covariance).logabsdet
+
+        def log_likelihood(estimates: Array) -> Array:
+            errors = estimates[:, None] - points
+            values: Array = -(np.vecdot(errors, np.matvec(precision, errors)) + spread) / 2
+            return values
+
+        return log_likelihood
 
 
 class Ksw(ClassicalEstimator):
-    """Under a uniform prior, the unbiased estimate with a Gaussian error bar, as it is usually
-    quoted. Under any other, the posterior that this estimate and the prior give.
+    """Under uniform priors, the unbiased joint estimate with Gaussian error bars, as it is usually
+    quoted. Under any others, the posterior that this estimate and the priors give.
 
     Unless the sky is whole, its transform exact and the instrument known, simulated skies of its
     own set the linear term, the slope and the error bar. An inexact transform needs the linear
@@ -64,8 +74,8 @@ class Ksw(ClassicalEstimator):
 
     @classmethod
     def applies(cls, simulator: Simulator) -> bool:
-        """To a sky that `HasBispectrum`, of which f_NL alone is estimated."""
-        return isinstance(simulator.sky, HasBispectrum) and simulator.priors.names == ["fnl"]
+        """To a sky that `HasBispectrum`, of which amplitudes alone are estimated."""
+        return estimates_amplitudes(simulator.sky, simulator.priors.names)
 
     def __init__(self, simulator: Simulator) -> None:
         assert isinstance(simulator.sky, HasBispectrum)
@@ -83,7 +93,7 @@ class Ksw(ClassicalEstimator):
             affordable = FILTER_SECONDS / (self.filter.steps * self.filter.step_seconds)
             self.capacity = max(FEWEST_MAPS, int(round(affordable, -3)))
         self.ksw = KSW.build(self.tables, channel.transfer, noise)
-        self.sigma = self.ksw.fisher_sigma
+        self.covariance = self.ksw.covariance
         factors = uncertain_factors(simulator.instrument)
         for factor in factors:
             self._require_slight(simulator.instrument, factor)
@@ -96,18 +106,30 @@ class Ksw(ClassicalEstimator):
         if inexact:
             self._calibrate(pairs)
         slopes = [self.ksw.slopes(*pair) for pair in pairs[-SLOPE_SKIES // SKIES_AT_ONCE :]]
-        self.scatter = KswScatter(self.sigma, float(np.std(slopes)))
+        count = len(self.priors)
+        of_slopes = np.cov(np.reshape(slopes, (-1, count**2)).T, bias=True)
+        self.scatter = KswScatter(self.covariance, of_slopes.reshape((count,) * 4))
+        cube, self.sampler = UnitCube(self.priors), None
+        if not cube.is_flat.all() or cube.logarithmic.any():
+            self.sampler = sampler_for(self.scatter, self.priors, "auto")
+            self.capacity = min(filter(None, [self.capacity, self.sampler.capacity]), default=None)
+
+    @property
+    def sigma(self) -> Array:
+        """The scatter at f_NL = 0, shaped as `KSW.fisher_sigma`."""
+        return without_lone_axis(np.sqrt(self.covariance.diagonal()), 0)
 
     def measure(self, maps: Array) -> Array:
-        """The unbiased estimates, `(sample,)`."""
+        """The unbiased estimates, as `KSW` gives them."""
         return self.ksw(self._coefficients(maps))
 
     def estimate(self, measurements: Array) -> Estimates:
         """With their error bars, or their posteriors."""
-        unbiased, cube = measurements[:, None], UnitCube(self.priors)
-        if cube.is_flat.all() and not cube.logarithmic.any():
-            return normal_estimates(unbiased, self.scatter.sigma(unbiased))
-        return GridSampler(self.scatter, self.priors)(unbiased)
+        unbiased = measurements.reshape(len(measurements), -1)
+        if self.sampler:
+            return self.sampler(unbiased)
+        sigma = np.sqrt(self.scatter.covariance(unbiased).diagonal(0, 1, 2))
+        return normal_estimates(unbiased, sigma, self.covariance / np.outer(self.sigma, self.sigma))
 
     def _require_slight(self, instrument: Instrument, factor: Factor) -> None:
         """It is cubic in the maps, so a factor scales its scatter, and but for noise its mean."""
@@ -125,7 +147,7 @@ class Ksw(ClassicalEstimator):
             low, _, high = np.log(np.clip(power, 1e-300, None))
             return float(1.5 * np.average(np.abs(high - low) / 2, weights=weights))
 
-        largest = np.abs(self.priors["fnl"].bounds).max() / self.sigma
+        largest = np.max(np.abs([self.priors.low, self.priors.high]) / self.sigma)
         if change(totals) ** 2 + (change(signals) * largest) ** 2 > TOLERATED_VARIANCE:
             raise Withheld(f"it cannot marginalise over {FACTORS[factor]}, which matter here")
 
@@ -144,13 +166,14 @@ class Ksw(ClassicalEstimator):
         return coefficients
 
     def _pairs(self, simulator: Simulator, count: int) -> list[tuple[Array, Array]]:
-        """Batches of a^G and a^NG, observed as the data are."""
+        """Batches of a^G and a^NG, `(sample × shape, field, mode)`, observed as the data are."""
         pairs = []
         for start in range(0, count, SKIES_AT_ONCE):
             skies = simulator.simulate(CALIBRATION_SEED, "val", range(start, start + SKIES_AT_ONCE))
             assert skies.response is not None
             gaussian = skies.at(np.zeros(1)).maps
-            pairs.append((self._coefficients(gaussian), self._coefficients(skies.response)))
+            responses = self._coefficients(skies.response.reshape(-1, *gaussian.shape[1:]))
+            pairs.append((self._coefficients(gaussian), responses))
         return pairs
 
     def _calibrate(self, pairs: list[tuple[Array, Array]]) -> None:
@@ -158,7 +181,8 @@ class Ksw(ClassicalEstimator):
         self.ksw = self.ksw.with_linear_term(gaussian for gaussian, _ in pairs[::2])
         self.ksw = self.ksw.calibrated(pairs)
         at_zero = np.concatenate([self.ksw(gaussian) for gaussian, _ in pairs[1::2]])
-        self.sigma = float(np.sqrt(np.mean(at_zero**2)))
+        at_zero = at_zero.reshape(len(at_zero), -1)
+        self.covariance = at_zero.T @ at_zero / len(at_zero)
 
 
 def _require_plain(simulator: Simulator) -> None:

@@ -35,7 +35,7 @@ class Evaluation:
     caveats: Mapping[str, str]
     withheld: Mapping[str, str]
     example: Example
-    at_centre: Score | None = None
+    at_centre: Mapping[str, Score] | None = None
     """The network's scatter over slope, where each sky can be moved to the prior's centre."""
     seen: Scorecard | None = None
     """A diagnostic: the network on skies that it trained on, at new values of the parameter."""
@@ -150,10 +150,8 @@ class Evaluation:
         """The contents of metrics.json. What is undefined is None, never NaN."""
         partial = [n for n in self.classical if len(self.estimates[n].answered) < len(self.truth)]
         estimators = {name: self._scores(self.scorecard(name)) for name in self.estimates}
-        if self.at_centre:
-            estimators["network"][self.priors.names[0]] |= flat(
-                {"scatter_over_slope": self.at_centre}
-            )
+        for name, score in (self.at_centre or {}).items():
+            estimators["network"][name] |= flat({"scatter_over_slope": score})
         metrics = {
             "test_size": len(self.truth),
             "fisher_sigma": self.bound and self.bound.sigma,

@@ -1,5 +1,6 @@
 """How far a network's error is from the limit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,14 +36,19 @@ def by_errors(network: Scorecard, bound: FisherBound) -> Distance:
     return Distance(dict(zip(network.priors, scores, strict=True)), phrase)
 
 
-def by_scatter(at_centre: Score, bound: FisherBound) -> Distance:
-    """From the scatter over slope of the only parameter, at the centre of its prior."""
-    ((name, sigma),) = bound.sigma.items()
-    ratio, error = (value / sigma for value in at_centre)
-    phrase = f"Scatter over slope is {ratio:.2f}× the {_title(bound)}"
-    if not np.isfinite(ratio):
-        phrase = "The network does not respond to the parameter"
-    return Distance({name: (ratio, error)}, phrase)
+def by_scatter(at_centre: Mapping[str, Score], bound: FisherBound) -> Distance:
+    """From each parameter's scatter over slope, at the centre of the priors."""
+    ratios = {
+        name: (width / bound.sigma[name], error / bound.sigma[name])
+        for name, (width, error) in at_centre.items()
+    }
+    worst = np.max([ratio for ratio, _ in ratios.values()])
+    phrase = f"Scatter over slope is {worst:.2f}× the {_title(bound)}"
+    if not np.isfinite(worst):
+        phrase = (
+            f"The network does not respond to {'every' if len(ratios) > 1 else 'the'} parameter"
+        )
+    return Distance(ratios, phrase)
 
 
 def _title(bound: FisherBound) -> str:

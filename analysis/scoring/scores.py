@@ -76,6 +76,26 @@ def paired_scatter_over_slope(below: Array, above: Array, separation: float) -> 
     return _over_slope((above + below) / 2, *average((above - below) / separation))
 
 
+def joint_scatter_over_slope(nearby: Array, separations: Array) -> list[Score]:
+    """`paired_scatter_over_slope` of each parameter, to set beside its marginal Fisher σ.
+
+    It is that of the combination of the estimates that responds to no other parameter.
+
+    Args:
+        nearby: The estimates with each parameter in turn below and above one point,
+            `(sample, side, moved parameter, parameter)`.
+        separations: Between the two sides, `(parameter,)`.
+    """
+    below, above = nearby.swapaxes(0, 1) / separations
+    unmixing = np.linalg.pinv((above - below).mean(axis=0))
+    # Each combination keeps its own estimate's sign, so that a falling estimate gets no score.
+    unmixing *= np.sign(unmixing.diagonal())
+    return [
+        paired_scatter_over_slope(below[:, n] @ unmixing[:, n], above[:, n] @ unmixing[:, n], size)
+        for n, size in enumerate(separations)
+    ]
+
+
 def _over_slope(residuals: Array, slope: float, slope_error: float) -> Score:
     if not slope > 3 * slope_error:
         return UNDEFINED

@@ -25,10 +25,10 @@ DIMENSIONS = {
     "maps": ("sample", "field", "cell"),
     "params": ("sample", "parameter"),
     "sky": ("sample",),
-    "response": ("sample", "field", "cell"),
+    "response": ("sample", "parameter", "field", "cell"),
     "nuisances": ("sample", "nuisance"),
     "summaries": ("sample", "number"),
-    "summary_response": ("sample", "number"),
+    "summary_response": ("sample", "parameter", "number"),
     "products": ("sample", "pair", "number"),
 }
 """The arrays that a split may have, each named as in `Samples` but for those of `_FIELDS`."""
@@ -87,7 +87,17 @@ class SplitLayout:
     @property
     def passes(self) -> int:
         """How many maps make one of its samples."""
-        return self.components or 1 + self.has_response
+        return self.components or 1 + self.responses
+
+    @property
+    def responses(self) -> int:
+        """How many derivatives each sample has."""
+        return self.has_response * self.parameter_count
+
+    def dimensions(self, name: str) -> tuple[str, ...]:
+        """Of one of its arrays. The response to a lone parameter has no axis for it."""
+        every = DIMENSIONS[name]
+        return every if len(every) == len(self.arrays[name].shape) else (every[0], *every[2:])
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -120,7 +130,8 @@ class SplitLayout:
             "sky": ((), "<i8"),
         }
         if self.has_response:
-            kinds[response] = kinds[main]
+            each = (self.responses,) if self.responses > 1 else ()
+            kinds[response] = ((*each, *kinds[main][0]), "<f4")
         if self.nuisance_count:
             kinds["nuisances"] = ((self.nuisance_count,), "<f8")
         if pairs:

@@ -11,7 +11,6 @@ from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 from zarr.storage import MemoryStore
 
 from cmbforge.platform.store.chunks import ZSTD_LEVEL, ChunkedArray
-from cmbforge.platform.store.layout import DIMENSIONS
 from cmbforge.platform.store.record import ROOT_FILE, Record
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 
@@ -60,7 +59,7 @@ def _canonical(metadata: dict[str, Any]) -> bytes:
 def _add_split(root: zarr.Group, split: Split, record: Record) -> None:
     root.create_group(split)
     for name, array in record.layout(split).arrays.items():
-        dimensions = DIMENSIONS[name]
+        dimensions = record.layout(split).dimensions(name)
         on_sphere = MAP_ATTRIBUTES | {"coordinates": "crs"}
         _declare(root, array, dimensions, on_sphere if "cell" in dimensions else {})
     _add_grid(root, f"{split}/", record)

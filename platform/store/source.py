@@ -62,7 +62,7 @@ class Source(Origin, Protocol):
 def reading_seconds(layout: SplitLayout) -> float:
     """`Origin.core_seconds` for maps that come from files."""
     rows, cells = layout.map_shape
-    return 4 * rows * cells * (1 + layout.has_response) / BYTES_PER_CORE_SECOND
+    return 4 * rows * cells * (1 + layout.responses) / BYTES_PER_CORE_SECOND
 
 
 def drawing_seconds(layout: SplitLayout) -> float:

@@ -35,6 +35,8 @@ def radial_fisher(legs: Array, kinds: Array, rows: int | None = None) -> Array:
         zeta = products.reshape(-1, lmax + 1) @ legendre.T
         zeta = zeta.reshape(leg_count, leg_count, count - row, -1)
         for (i, j), pairing in pairings.items():
-            total = sum(n * ((zeta[a] * zeta[b] * zeta[c]) @ weights) for (a, b, c), n in pairing.items())
+            total = sum(
+                n * ((zeta[a] * zeta[b] * zeta[c]) @ weights) for (a, b, c), n in pairing.items()
+            )
             fisher[i, row, j, row:] = fisher[j, row:, i, row] = total
     return fisher[:, :rows] / (8 * np.pi)

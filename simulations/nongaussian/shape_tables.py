@@ -18,7 +18,9 @@ from cmbforge.simulations.nongaussian.transfer import TransferFunctions
 from cmbforge.simulations.spectra.cosmology import Cosmology
 
 _LOST_INFORMATION = 3e-4  # what the generator's few terms may miss of the bispectra
-_TILT = 0.25  # in that fit each mode is weighted by ℓ to minus this, or large scales would not count
+_TILT = (
+    0.25  # in that fit each mode is weighted by ℓ to minus this, or large scales would not count
+)
 _REACH = 3  # horizons: at ℓ = 2 the integrand falls as r⁻⁷ beyond the first
 _CYCLES = 100  # k (r − horizon) at which a wavenumber no longer counts outside the horizon
 
@@ -64,7 +66,9 @@ class ShapeTables:
         Raises:
             InputError: If one shape is a sum of the others, so that no sky can tell them apart.
         """
-        kinds = sorted({powers for shape in [LOCAL, *shapes.values()] for powers in shape.symmetric})
+        kinds = sorted(
+            {powers for shape in [LOCAL, *shapes.values()] for powers in shape.symmetric}
+        )
         factors, of_local = (
             np.array([[shape.symmetric.get(kind, 0) for kind in kinds] for shape in some])
             for some in (shapes.values(), [LOCAL])
@@ -81,7 +85,9 @@ class ShapeTables:
         bispectra = RadialSums(legs, legs_of, factors[..., None] * volumes)
 
         squeezed = np.array([shape.squeezed for shape in shapes.values()])
-        left = replace(bispectra, weights=(factors - squeezed[:, None] * of_local)[..., None] * volumes)
+        left = replace(
+            bispectra, weights=(factors - squeezed[:, None] * of_local)[..., None] * volumes
+        )
         whitening = np.linalg.pinv(square_root(local.spectra), hermitian=True)
         tilt = np.arange(lmax + 1).clip(1)[:, None, None] ** -_TILT
         forms, _ = left.through(tilt * whitening).pruned(_LOST_INFORMATION)
@@ -123,7 +129,10 @@ class ShapeTables:
         def group(prefix: str) -> dict[str, Array]:
             return {k.removeprefix(prefix): arrays[k] for k in arrays if k.startswith(prefix)}
 
-        local, bispectra = RadialTables.from_arrays(group("local/")), RadialSums(**group("bispectra/"))
+        local, bispectra = (
+            RadialTables.from_arrays(group("local/")),
+            RadialSums(**group("bispectra/")),
+        )
         return cls(local, names, bispectra, arrays["squeezed"], CubicForms(**group("remainders/")))
 
 

@@ -25,14 +25,20 @@ class Shape:
 
     def __post_init__(self) -> None:
         for powers in self.terms:
-            if len(powers) != 3 or not np.isclose(sum(powers), 6) or not 0 <= min(powers) <= max(powers) <= 3:
+            if (
+                len(powers) != 3
+                or not np.isclose(sum(powers), 6)
+                or not 0 <= min(powers) <= max(powers) <= 3
+            ):
                 raise InputError(
                     f"A shape has the powers {list(powers)}: give three, each from 0 to 3, "
                     "that add up to 6."
                 )
         weights = list(self.symmetric.values())
         if not np.isfinite(weights).all() or not any(weights):
-            raise InputError("A shape has no terms: give at least one a finite weight other than 0.")
+            raise InputError(
+                "A shape has no terms: give at least one a finite weight other than 0."
+            )
 
     @property
     def symmetric(self) -> dict[tuple[float, ...], float]:

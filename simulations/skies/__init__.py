@@ -25,7 +25,7 @@ class SkyTraits:
     invariance: Invariance = "none"
     """Its symmetries, by which training may turn and mirror its maps."""
     is_linear: bool = False
-    """Whether it is linear in its one estimated parameter, and gives `Signal.response`."""
+    """Whether it is linear in its estimated parameters, and gives `Signal.response`."""
     has_classes: bool = False
     """Whether its one parameter is a label, so that it is a `LabelledSky`."""
     has_dipole: bool = True
@@ -44,9 +44,10 @@ class Signal:
     coefficients: Array
     """In µK, `(sample, field, mode)`."""
     response: Array | None = None
-    """For skies linear in their only parameter, such as f_NL: the derivative with respect to it.
+    """For skies linear in their parameters, such as f_NL: the derivatives with respect to the
+    estimated ones, `(sample, parameter, field, mode)`. With one parameter that axis is left out.
 
-    With it, training sees each stored sky at a fresh value of the parameter every time.
+    With it, training sees each stored sky at fresh values of the parameters every time.
     """
 
 

@@ -1,48 +1,60 @@
-"""The CMB with local non-Gaussianity: a = a^G + f_NL a^NG (Nagarajappa & Ma 2024, Eq. 2)."""
+"""The CMB with primordial non-Gaussianity: a = a^G + Σ f_NL a^NG, a term for each shape."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.nongaussian.generator import draw_pairs
-from cmbforge.simulations.nongaussian.tables import RadialTables
+from cmbforge.simulations.nongaussian.generator import draw_local_pairs
+from cmbforge.simulations.nongaussian.templates import Templates
 from cmbforge.simulations.priors import Parameters
+from cmbforge.simulations.samples import moved, without_lone_axis
 from cmbforge.simulations.skies import Signal
 
 
 @runtime_checkable
 class HasBispectrum(Protocol):
-    """A sky whose parameter `fnl` scales a local bispectrum: it has KSW and a Fisher bound."""
+    """A sky whose parameters scale primordial bispectra: it has KSW and a Fisher bound."""
 
-    def bispectrum(self) -> RadialTables:
-        """The spectra, and the radial functions that make up the bispectrum at f_NL = 1."""
+    def bispectrum(self) -> Templates:
+        """The spectra, and the bispectra at amplitudes of 1, the estimated ones first."""
+
+
+def estimates_amplitudes(sky: object, parameters: list[str]) -> bool:
+    """Whether a sky `HasBispectrum`, and these estimated parameters are its first amplitudes."""
+    return (
+        isinstance(sky, HasBispectrum) and sky.bispectrum().names[: len(parameters)] == parameters
+    )
 
 
 @dataclass(frozen=True)
 class FnlSky:
-    """Unlensed skies whose one parameter is the local `fnl`."""
+    """Skies whose parameters are the amplitudes that the tables name."""
 
     invariance: ClassVar = "rotations and reflections"
     is_linear: ClassVar = True
     has_dipole: ClassVar = False
 
-    tables: RadialTables
+    tables: Templates
+    estimated: int | None = field(default=None, kw_only=True)
+    """How many of the first amplitudes are estimated, if the others are nuisances."""
 
-    def bispectrum(self) -> RadialTables:
+    def bispectrum(self) -> Templates:
         """As `HasBispectrum.bispectrum`."""
         return self.tables
 
     def pairs(self, ids: Array, *, rng: np.random.Generator) -> tuple[Array, Array]:
-        """a^G and a^NG of those skies in µK, each `(sample, field, mode)`."""
-        return draw_pairs(self.tables, len(ids), rng=rng)
+        """a^G and the local a^NG of those skies in µK, each `(sample, field, mode)`."""
+        return draw_local_pairs(self.tables.local, len(ids), rng=rng)
 
     def draw(self, parameters: Parameters, ids: Array, *, rng: np.random.Generator) -> Signal:
-        """The skies at their values of `fnl`, with a^NG as the response."""
-        gaussian, non_gaussian = self.pairs(ids, rng=rng)
-        fnl = parameters["fnl"].astype(np.float32)[:, None, None]
-        return Signal(gaussian + fnl * non_gaussian, non_gaussian)
+        """The skies at their amplitudes, with the a^NG of the estimated ones as the response."""
+        gaussian, local = self.pairs(ids, rng=rng)
+        responses = self.tables.responses(gaussian, local)
+        amplitudes = np.column_stack([parameters[name] for name in self.tables.names])
+        response = without_lone_axis(responses[:, : self.estimated])
+        return Signal(moved(gaussian, responses, amplitudes), response)
 
 
 PART = FnlSky

@@ -9,7 +9,7 @@ from torch import nn
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.priors import Priors
-from cmbforge.simulations.samples import Chunks, Samples
+from cmbforge.simulations.samples import Chunks, Samples, without_lone_axis
 from cmbforge.training.data.streams import first_samples
 
 TRIAL_SAMPLES = 16
@@ -18,7 +18,7 @@ TOLERATED_CURVATURE = 0.1  # of the outputs' scatter between skies
 
 @dataclass(frozen=True)
 class FixedStage:
-    """Samples with a response keep one: the straight line between the two ends of the prior."""
+    """Samples with a response keep one: the outputs' straight line across each prior."""
 
     stage: nn.Module
     priors: Priors
@@ -27,10 +27,17 @@ class FixedStage:
     def __call__(self, samples: Samples) -> Samples:
         if samples.response is None:
             return self.without_response(samples)
-        low, high = self.priors.low, self.priors.high
-        start, end = (self.through(samples.at(value).maps) for value in (low, high))
-        response = (end - start) / np.float32(high - low)
-        line = Samples(start, np.broadcast_to(low, samples.parameters.shape), samples.sky, response)
+        # The corners of a simplex about the middle of the priors: for one parameter, its two ends.
+        low, widths = self.priors.low, self.priors.high - self.priors.low
+        base = low + widths * (1 / 2 - 1 / (len(widths) + 1))
+        start, *ends = (self.through(samples.at(at).maps) for at in [base, *base + np.diag(widths)])
+        slopes = [
+            (end - start) / np.float32(width) for end, width in zip(ends, widths, strict=True)
+        ]
+        response = without_lone_axis(np.stack(slopes, axis=1))
+        line = Samples(
+            start, np.broadcast_to(base, samples.parameters.shape), samples.sky, response
+        )
         return line.at(samples.parameters)
 
     def without_response(self, samples: Samples) -> Samples:
@@ -38,14 +45,17 @@ class FixedStage:
         return replace(samples, maps=self.through(samples.maps), response=None)
 
     def suits(self, chunks: Chunks) -> bool:
-        """Whether that line is good enough, tried midway between its ends, where it is worst."""
+        """Whether that line is good enough, tried at the priors' middle and two corners."""
         samples = Samples.join(list(first_samples(chunks, TRIAL_SAMPLES)))
         if samples.response is None:
             return True
-        middle = samples.at((self.priors.low + self.priors.high) / 2)
-        exact = self.through(middle.maps)
-        error = np.mean((self(middle).maps - exact) ** 2, axis=0)
-        return bool(np.median(error / (exact.var(axis=0) + 1e-30)) < TOLERATED_CURVATURE**2)
+        line, low, high = self(samples), self.priors.low, self.priors.high
+        for values in (low, (low + high) / 2, high):
+            exact = self.through(samples.at(values).maps)
+            error = np.mean((line.at(values).maps - exact) ** 2, axis=0)
+            if not np.median(error / (exact.var(axis=0) + 1e-30)) < TOLERATED_CURVATURE**2:
+                return False
+        return True
 
     @torch.no_grad()
     def through(self, maps: Array) -> Array:

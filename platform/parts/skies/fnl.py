@@ -1,5 +1,7 @@
-"""The settings of skies with local non-Gaussianity."""
+"""The settings of skies with primordial non-Gaussianity."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Annotated
 
 from cmbforge.platform.files.elsner_wandelt import FilesSky, list_pairs
@@ -10,13 +12,29 @@ from cmbforge.platform.runtime.cache import CambCache
 from cmbforge.platform.runtime.progress import progress
 from cmbforge.simulations import harmonics
 from cmbforge.simulations.errors import InputError
-from cmbforge.simulations.nongaussian import fisher, selection, transfer
+from cmbforge.simulations.nongaussian import (
+    cubic,
+    fisher,
+    selection,
+    separable,
+    shape_tables,
+    shapes,
+    transfer,
+)
 from cmbforge.simulations.nongaussian import tables as radial_tables
+from cmbforge.simulations.nongaussian.shape_tables import ShapeTables
+from cmbforge.simulations.nongaussian.shapes import SHAPES, Shape
 from cmbforge.simulations.nongaussian.tables import RadialTables
+from cmbforge.simulations.nongaussian.templates import Templates
 from cmbforge.simulations.skies.fnl import FnlSky
 from cmbforge.simulations.spectra import cosmology
 from cmbforge.simulations.spectra.cosmology import check_priors
 from cmbforge.simulations.spectra.emulator import Mapper
+
+_CODE = (
+    *(cosmology, harmonics, transfer, fisher, selection),
+    *(cubic, separable, radial_tables, shapes, shape_tables),
+)
 
 
 class FnlSettings(SkySettings):
@@ -24,34 +42,63 @@ class FnlSettings(SkySettings):
 
     cosmology: Annotated[str, Lower] | dict[str, float] = "planck2018"
     path: str | None = None
+    shapes: dict[str, list[tuple[float, float, float, float]]] | None = None
+    """The user's own, by the name of the amplitude. A term is its weight and its three powers."""
 
     def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> FnlSky:
-        self._require_among(["fnl"])
-        radial = RadialTables.from_arrays(keep_group(tables, "radial", lambda: self._radial(count)))
-        return FilesSky(radial, self.path, self.fields) if self.path else FnlSky(radial)
+        templates, estimated = self._templates(tables, count), len(self.priors)
+        if self.path:
+            return FilesSky(templates, self.path, self.fields, estimated=estimated)
+        return FnlSky(templates, estimated=estimated)
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        for name in sorted((self.shapes or {}).keys() - self.priors.keys() - self.nuisance.keys()):
+            yield f"shapes.{name}", "without a prior on that amplitude; give it one, or remove it."
 
     @property
     def reuses_files(self) -> bool:
         return self.path is not None
 
-    def _radial(self, count: int) -> Tables:
+    def _templates(self, tables: Tables, count: int) -> Templates:
+        known = SHAPES | self._own_shapes()
+        self._require_among(known)
+        chosen = {name: known[name] for name in [*self.priors, *self.nuisance]}
+        arguments = self.cosmology, self.band_limit, self.fields
+        if list(chosen) == ["fnl"]:  # its tables are smaller, and are those of earlier releases
+            compute = partial(self._cached, count, partial(RadialTables.compute, *arguments), 1)
+            return RadialTables.from_arrays(keep_group(tables, "radial", compute))
+        compute = partial(self._cached, count, partial(ShapeTables.compute, *arguments, chosen), 2)
+        return ShapeTables.from_arrays(list(chosen), keep_group(tables, "shapes", compute))
+
+    def _own_shapes(self) -> dict[str, Shape]:
+        own = {}
+        for name, terms in (self.shapes or {}).items():
+            if name in SHAPES:
+                raise InputError(f"The shape of {name} is built in: give yours another name.")
+            weights = {(a, b, c): weight for weight, a, b, c in terms}
+            if len(weights) < len(terms):
+                raise InputError(f"The shape of {name} has the same powers twice: add the weights.")
+            own[name] = Shape(weights)
+        return own
+
+    def _cached(
+        self, count: int, compute: partial[RadialTables] | partial[ShapeTables], passes: int
+    ) -> Tables:
+        """`compute` makes that many `passes` over the multipoles."""
         if self.path and (pairs := len(list_pairs(self.path))) < count:
             raise InputError(
                 f"{self.path} holds {pairs} pairs, and no sky is used twice: "
                 "let data.train, data.val and data.test add up to no more than that."
             )
-        kept = CambCache(cosmology, harmonics, fisher, selection, radial_tables, transfer)
-        arguments = [self.cosmology, self.band_limit, self.fields]
+        kept, arguments = CambCache(*_CODE), repr(compute.args)
         if found := kept.read(arguments):
             return found
         check_priors(self.cosmology, {})
         with progress("Running CAMB for the f_NL tables", 0) as bar:
-            bar.extend(self.band_limit + 1)
-            computed = RadialTables.compute(
-                self.cosmology, self.band_limit, self.fields, advance=bar.advance
-            )
-            kept.write(arguments, computed.arrays())
-        return computed.arrays()
+            bar.extend(passes * (self.band_limit + 1))
+            computed = compute(advance=bar.advance).arrays()
+            kept.write(arguments, computed)
+        return computed
 
 
 PART = FnlSettings
