@@ -33,6 +33,7 @@ class KSW:
     linear: Array  # (shape, field, mode): ⟨∂T/∂a⟩
     response: Array  # (shape, shape): the numerators' means at each amplitude of 1
     covariance: Array  # (shape, shape): the inverse Fisher matrix of the full sky
+    offset: Array | float = 0.0  # (shape,): the numerators' means on lensed skies at f_NL = 0
 
     @classmethod
     def build(
@@ -81,6 +82,16 @@ class KSW:
             )
         return replace(self, response=self.response @ slopes)
 
+    def with_lensing_term(self, twins: Iterable[tuple[Array, Array]]) -> Self:
+        """Subtract the ISW-lensing bispectrum, as batches of (lensed, unlensed) twins show it.
+
+        Twins share their Gaussian sky and their noise, so little of either stays in the difference.
+        """
+        shifts = [self._estimates(lensed) - self._estimates(plain) for lensed, plain in twins]
+        if not shifts:
+            raise InputError("The lensing term has no skies: give it a hundred pairs of twins.")
+        return replace(self, offset=self.response @ np.concatenate(shifts).mean(axis=0))
+
     def slopes(self, gaussian: Array, non_gaussian: Array) -> Array:
         """The derivatives of each sky's estimates at amplitudes of 0, `(sample, shape, shape)`.
 
@@ -91,7 +102,8 @@ class KSW:
     def _estimates(self, coefficients: Array) -> Array:
         coefficients = self._trimmed(coefficients)
         linear = np.tensordot(coefficients, self.linear, [(1, 2), (1, 2)])
-        estimates: Array = np.linalg.solve(self.response, (self.cubic(coefficients) - linear).T).T
+        numerators = self.cubic(coefficients) - linear - self.offset
+        estimates: Array = np.linalg.solve(self.response, numerators.T).T
         return estimates
 
     def _slopes(self, gaussian: Array, non_gaussian: Array) -> Array:

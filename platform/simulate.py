@@ -93,7 +93,7 @@ class _Simulation:
         return file_digests(self.experiment)
 
     def core_seconds(self, tables: dict[str, Array], layout: SplitLayout) -> float:
-        return drawing_seconds(layout)
+        return drawing_seconds(layout) + self.experiment.sky.extra_seconds
 
     def mask(self, tables: dict[str, Array]) -> Array:
         return build_mask(self.experiment, tables)

@@ -16,7 +16,7 @@ from cmbforge.simulations.harmonics import draw_coefficients, square_root
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.samples import Samples
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.skies import HasSpectra
+from cmbforge.simulations.skies import HasSpectra, SkyTraits
 
 MOST_UNKNOWNS = 3
 POINTS, POINTS_AT_ONCE = 2**14, 2**8
@@ -47,6 +47,8 @@ class Components:
         sky, priors = simulator.sky, simulator.priors | simulator.sky_nuisances
         varies = priors.high > priors.low
         if not isinstance(sky, HasSpectra) or varies.sum() > MOST_UNKNOWNS:
+            return None
+        if not SkyTraits.of(sky).is_gaussian:
             return None
         raised = np.vstack([np.zeros(len(priors)), np.eye(len(priors))[varies]])
         ends = sky.spectra(priors.named(np.where(raised, priors.high, priors.low)))

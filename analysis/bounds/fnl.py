@@ -32,7 +32,7 @@ from cmbforge.simulations.instrument.observing import Instrument
 from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies.cmb import CmbSky
-from cmbforge.simulations.skies.fnl import HasBispectrum, estimates_amplitudes
+from cmbforge.simulations.skies.fnl import HasBispectrum, estimates_amplitudes, lens_of
 
 TOLERATED_ALIASING = 0.02  # of the variance of the noise
 
@@ -51,6 +51,7 @@ class FnlBound:
     def __init__(self, simulator: Simulator, multipoles: range) -> None:
         assert isinstance(simulator.sky, HasBispectrum)
         self.simulator, self.tables = simulator, simulator.sky.bispectrum()
+        self.lens = lens_of(simulator.sky)
         resolved = range(2, min(self.tables.lmax + 1, 3 * simulator.instrument.nside))
         read = range(max(multipoles.start, 2), min(multipoles.stop, resolved.stop))
         self.read = None if read == resolved else read
@@ -75,12 +76,15 @@ class FnlBound:
             return without_figure(priors, uncounted_aliasing(given), ceiling)
 
         approximations = [] if is_isotropic(given) else ["with even noise and scaled by f_sky"]
+        if self.lens:
+            noise = noise[: len(self.lens.added_power)] + self.lens.added_power
+            approximations.append("with lensing in the spectra alone")
         if given.foregrounds:
             # A multipole that keeps a share of its modes counts as if it had that much more noise.
             share, power = self._share_of_modes(), np.einsum("lff->fl", tables.spectra)
             noise = (power + noise[: len(power)]) / share[: len(power)] - power
             approximations.append("with the modes that templates take spread over m")
-        if given.foregrounds or self.read:
+        if given.foregrounds or self.read or self.lens:
             whole_sky = fnl_fisher_matrix(tables, 1.0 * among(self.read, tables.lmax), noise)
         information = whole_sky * given.mask.mean()
         from_priors = np.diag((np.arange(len(unknowns)) >= count) / unknowns.sigma**2)

@@ -39,7 +39,7 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.instrument.observing import Channel, Instrument
 from cmbforge.simulations.noise.white import WhiteNoise
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.skies import HasSpectra
+from cmbforge.simulations.skies import HasSpectra, SkyTraits
 from cmbforge.simulations.threads import Spread
 
 SLIGHT_ALIASING = 1.1  # the factor by which it widens σ
@@ -67,13 +67,17 @@ class GaussianBound:
     def compute(self) -> FisherBound:
         """The limit, and how it was found."""
         priors, instrument = self.simulator.priors, self.simulator.instrument
-        ceiling = self._ceiling()
+        is_gaussian = SkyTraits.of(self.simulator.sky).is_gaussian
+        # Higher orders may hold more, as when B is delensed.
+        ceiling = self._ceiling() if is_gaussian else np.full(len(priors), np.inf)
         try:
             information, source, approximations = self._information()
         except Withheld as reason:
             return without_figure(priors, str(reason), ceiling)
         if not has_gaussian_noise(instrument):
             approximations.append("with the noise taken as uncorrelated")
+        if not is_gaussian:
+            approximations.append("with the sky taken as Gaussian")
         cheap = FullSky(self.gaussian.sky, self._clean, least_squares=False)
         return FisherBound(
             dict(zip(priors, self._sigma(information).tolist(), strict=True)),

@@ -10,9 +10,10 @@ from cmbforge.analysis.likelihoods.harmonic import HarmonicLikelihood
 from cmbforge.analysis.likelihoods.pixel import PixelLikelihood
 from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.skies import HasSpectra
+from cmbforge.simulations.skies import HasSpectra, SkyTraits
 
 UNKNOWN_NOISE = "It knows only the variance of the noise maps, not their correlations."
+NOT_GAUSSIAN = "It takes the sky as Gaussian, which a sky that is lensed map by map is not."
 SKEWED = "It takes the prior of each foreground's amplitude as the normal one of the same variance."
 
 
@@ -32,6 +33,7 @@ class Exact(LikelihoodFit):
         self.valid &= has_gaussian_noise(gaussian.instrument)
         caveats = [
             self.caveat,
+            None if SkyTraits.of(gaussian.simulator.sky).is_gaussian else NOT_GAUSSIAN,
             None if self.valid else UNKNOWN_NOISE,
             SKEWED if skewed_amplitudes(gaussian.instrument) else None,
         ]

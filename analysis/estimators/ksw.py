@@ -26,7 +26,7 @@ from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
 from cmbforge.simulations.samples import without_lone_axis
 from cmbforge.simulations.simulator import Simulator
-from cmbforge.simulations.skies.fnl import FnlSky, HasBispectrum, estimates_amplitudes
+from cmbforge.simulations.skies.fnl import FnlSky, HasBispectrum, estimates_amplitudes, lens_of
 from cmbforge.simulations.weighting.system import depth_of
 from cmbforge.simulations.weighting.wiener import WienerFilter
 
@@ -69,7 +69,8 @@ class Ksw(ClassicalEstimator):
 
     Unless the sky is whole, its transform exact and the instrument known, simulated skies of its
     own set the linear term, the slope and the error bar. An inexact transform needs the linear
-    term as a mask does, since its aliasing is uneven over the sky.
+    term as a mask does, since its aliasing is uneven over the sky. On lensed skies it subtracts
+    the ISW-lensing term.
     """
 
     @classmethod
@@ -92,6 +93,9 @@ class Ksw(ClassicalEstimator):
             self._unfiltering = 1 + np.float32(white / np.where(smooth > 0, smooth, np.inf))
             affordable = FILTER_SECONDS / (self.filter.steps * self.filter.step_seconds)
             self.capacity = max(FEWEST_MAPS, int(round(affordable, -3)))
+        if lens := lens_of(simulator.sky):
+            scalars = len(lens.added_power)
+            noise = noise[:scalars] + lens.added_power * channel.transfer[:scalars] ** 2
         self.ksw = KSW.build(self.tables, channel.transfer, noise)
         self.covariance = self.ksw.covariance
         factors = uncertain_factors(simulator.instrument)
@@ -101,8 +105,12 @@ class Ksw(ClassicalEstimator):
             self.caveat = f"Its error bar is an average over the priors of {', '.join(factors)}."
         is_plain = is_isotropic(instrument) and has_gaussian_noise(instrument) and not factors
         inexact = not is_plain or instrument.nside > LARGEST_EXACT_NSIDE
-        own = replace(simulator, sky=FnlSky(self.tables))
+        own = replace(simulator, sky=FnlSky(self.tables, lens=lens))
         pairs = self._pairs(own, CALIBRATION_SKIES if inexact else SLOPE_SKIES)
+        if lens:
+            twins = self._pairs(replace(own, sky=FnlSky(self.tables)), SLOPE_SKIES)
+            both = zip(pairs[: len(twins)], twins, strict=True)
+            self.ksw = self.ksw.with_lensing_term((a, b) for (a, _), (b, _) in both)
         if inexact:
             self._calibrate(pairs)
         slopes = [self.ksw.slopes(*pair) for pair in pairs[-SLOPE_SKIES // SKIES_AT_ONCE :]]

@@ -60,7 +60,8 @@ class Outlook:
         maps = [
             SplitLayout.of(experiment, name, experiment.sky.traits.is_linear) for name in SPLITS
         ]
-        drawing, summary = drawing_seconds(maps[0]), self._plan.seconds if self._plan else 0.0
+        drawing = drawing_seconds(maps[0]) + experiment.sky.extra_seconds
+        summary = self._plan.seconds if self._plan else 0.0
         examples, checked = sample_sizes(self._values)
         checked = min(checked, experiment.data.train + experiment.data.val)
         alone = (adapt_count(self._values) + 3 * examples) * (summary + drawing)

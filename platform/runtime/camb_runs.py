@@ -8,7 +8,7 @@ from cmbforge.platform.runtime.cache import CambCache
 from cmbforge.platform.runtime.mapping import goes_to_ray
 from cmbforge.platform.runtime.progress import Bar, progress
 from cmbforge.simulations.conventions import Array
-from cmbforge.simulations.spectra import cosmology
+from cmbforge.simulations.spectra import cosmology, lensing
 from cmbforge.simulations.spectra.emulator import Mapper
 
 RUN_SECONDS = 0.5  # on one core
@@ -40,7 +40,7 @@ class CambRuns(ExitStack):
 
     @cached_property
     def _kept(self) -> CambCache:
-        return CambCache(cosmology)
+        return CambCache(cosmology, lensing)
 
     @cached_property
     def _bar(self) -> Bar:

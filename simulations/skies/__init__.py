@@ -28,6 +28,8 @@ class SkyTraits:
     """Whether it is linear in its estimated parameters, and gives `Signal.response`."""
     has_classes: bool = False
     """Whether its one parameter is a label, so that it is a `LabelledSky`."""
+    is_gaussian: bool = True
+    """Whether its spectra, if it `HasSpectra`, describe it in full."""
     has_dipole: bool = True
     """Whether it may have a monopole and a dipole, which the CMB's own skies do not."""
 
@@ -67,7 +69,7 @@ class Sky(Protocol):
 
 @runtime_checkable
 class HasSpectra(Protocol):
-    """A sky that its spectra describe in full, and which therefore has an exact likelihood."""
+    """A sky with known spectra. If it `is_gaussian`, they give its exact likelihood."""
 
     def spectra(self, parameters: Parameters) -> Array:
         """C_ℓ in µK² between the harmonic fields, `(sample, lmax + 1, field, field)`."""

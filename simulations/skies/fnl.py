@@ -6,6 +6,7 @@ from typing import ClassVar, Protocol, runtime_checkable
 import numpy as np
 
 from cmbforge.simulations.conventions import Array
+from cmbforge.simulations.lensing.lens import Lens
 from cmbforge.simulations.nongaussian.generator import draw_local_pairs
 from cmbforge.simulations.nongaussian.templates import Templates
 from cmbforge.simulations.priors import Parameters
@@ -19,6 +20,11 @@ class HasBispectrum(Protocol):
 
     def bispectrum(self) -> Templates:
         """The spectra, and the bispectra at amplitudes of 1, the estimated ones first."""
+
+
+def lens_of(sky: HasBispectrum) -> Lens | None:
+    """What lenses its skies map by map, which a sky says by an attribute `lens`."""
+    return getattr(sky, "lens", None)
 
 
 def estimates_amplitudes(sky: object, parameters: list[str]) -> bool:
@@ -39,6 +45,8 @@ class FnlSky:
     tables: Templates
     estimated: int | None = field(default=None, kw_only=True)
     """How many of the first amplitudes are estimated, if the others are nuisances."""
+    lens: Lens | None = field(default=None, kw_only=True)
+    """If there is one, a^G and each a^NG of a sky go through the same potential."""
 
     def bispectrum(self) -> Templates:
         """As `HasBispectrum.bispectrum`."""
@@ -52,6 +60,11 @@ class FnlSky:
         """The skies at their amplitudes, with the a^NG of the estimated ones as the response."""
         gaussian, local = self.pairs(ids, rng=rng)
         responses = self.tables.responses(gaussian, local)
+        if lens := self.lens:
+            missing = lens.of_fields(lens.spectra.lensed - lens.spectra.remapped)
+            for sky, own in zip(gaussian, responses, strict=True):
+                remapped = lens.remap(sky, own, rng=rng)
+                sky[:], own[:] = remapped[0] + lens.remainder(missing, rng=rng), remapped[1:]
         amplitudes = np.column_stack([parameters[name] for name in self.tables.names])
         response = without_lone_axis(responses[:, : self.estimated])
         return Signal(moved(gaussian, responses, amplitudes), response)

@@ -161,6 +161,27 @@ def lensing_b_spectra(
     return spectra
 
 
+def lensed_run(cosmology: Cosmology, lmax: int, values: Mapping[str, float], hold: Hold) -> Any:
+    """CAMB's results for scalar modes, as `cmb_spectra` has them with `lensing`."""
+    import camb
+
+    with camb_parameters(_held(cosmology, {**values, "r": 0.0}, hold)) as parameters:
+        _set_accuracy(parameters, lmax, lensing=True)
+        return camb.get_results(parameters)
+
+
+def lensing_reach(lmax: int) -> int:
+    """The last multipole of E and of the potential that lensed spectra up to `lmax` draw on."""
+    return max(2500, lmax + 1500)
+
+
+def covariance_of(columns: Array) -> Array:
+    """From CAMB's columns TT, EE, BB and TE to `(ℓ, 3, 3)`."""
+    spectra: Array = columns[:, :3, None] * np.eye(3)
+    spectra[:, 0, 1] = spectra[:, 1, 0] = columns[:, 3]
+    return spectra
+
+
 def _held(cosmology: Cosmology, values: Mapping[str, float], hold: Hold) -> dict[str, float]:
     settings = _with_values(cosmology, values)
     if hold == "As_exp_minus_2tau":
@@ -170,12 +191,9 @@ def _held(cosmology: Cosmology, values: Mapping[str, float], hold: Hold) -> dict
 
 
 def _covariance(columns: Array, settings: Mapping[str, float]) -> Array:
-    """From CAMB's columns TT, EE, BB and TE."""
     if not np.isfinite(columns).all():
         raise _unsolvable(settings, "its spectra are not finite")
-    spectra: Array = columns[:, :3, None] * np.eye(3)
-    spectra[:, 0, 1] = spectra[:, 1, 0] = columns[:, 3]
-    return spectra
+    return covariance_of(columns)
 
 
 def _with_values(cosmology: Cosmology, values: Mapping[str, float]) -> dict[str, float]:
@@ -258,7 +276,7 @@ def _set_accuracy(parameters: Any, lmax: int, lensing: bool) -> None:
     parameters.DoLensing = lensing
     if lensing:
         # Lensing draws on E and the potential at far higher ℓ, and on smaller lenses as ℓ grows.
-        reach, lenses = max(2500, lmax + 1500), max(1, round((lmax / 1000) ** 1.5))
+        reach, lenses = lensing_reach(lmax), max(1, round((lmax / 1000) ** 1.5))
         parameters.set_for_lmax(reach, lens_potential_accuracy=lenses)
     else:
         parameters.NonLinear = "NonLinear_none"

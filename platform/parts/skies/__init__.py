@@ -54,6 +54,11 @@ class SkySettings(Section):
         """Whether its skies come from files, which another store may divide differently."""
         return False
 
+    @property
+    def extra_seconds(self) -> float:
+        """Roughly what one core takes over each sky, beyond the transforms to maps."""
+        return 0.0
+
     @cached_property
     def traits(self) -> SkyTraits:
         """What the model says of itself. Unless `recall` has been called, it imports the class."""

@@ -7,14 +7,16 @@ from typing import Annotated
 import numpy as np
 
 from cmbforge.platform.files.tables import read_spectra
+from cmbforge.platform.parts.lensing import LensableSettings
 from cmbforge.platform.parts.settings import Lower, SpectrumFile
-from cmbforge.platform.parts.skies import Errors, SkySettings
+from cmbforge.platform.parts.skies import Errors
 from cmbforge.platform.parts.tables import Tables, keep, keep_group
 from cmbforge.platform.runtime.camb_runs import CambRuns
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.polarisation import LARGEST_TURN
 from cmbforge.simulations.skies.cmb import BirefringentSky, CmbSky
+from cmbforge.simulations.skies.lensed import LensedCmbSky
 from cmbforge.simulations.spectra.cosmology import (
     VARIABLE_PARAMETERS,
     Hold,
@@ -26,16 +28,16 @@ from cmbforge.simulations.spectra.cosmology import (
 from cmbforge.simulations.spectra.emulator import Mapper, SpectrumEmulator
 from cmbforge.simulations.spectra.error_bars import ErrorBars
 from cmbforge.simulations.spectra.fitting import fit_emulator
+from cmbforge.simulations.spectra.lensing import packed_errors
 
 Ranges = dict[str, tuple[float, float]]
 
 
-class CmbSettings(SkySettings):
+class CmbSettings(LensableSettings):
     """Spectra from CAMB, or from a table."""
 
     cosmology: Annotated[str, Lower] | dict[str, float] = "planck2018"
     hold: Hold = "As"
-    lensing: bool = False
     spectrum: SpectrumFile | None = None
 
     def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> CmbSky:
@@ -50,11 +52,14 @@ class CmbSettings(SkySettings):
             return self._emulated(tables, runs, cache(errors))
 
     def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
         for key in self.changed("cosmology", "lensing", "hold") if self.spectrum else ():
             yield key, "for a sky from a table; remove it."
 
     @property
     def _class(self) -> type[CmbSky]:
+        if self.is_remapped and not self.spectrum:
+            return LensedCmbSky
         return BirefringentSky if "birefringence" in self.priors | self.nuisance else CmbSky
 
     @property
@@ -76,6 +81,8 @@ class CmbSettings(SkySettings):
             raise InputError("a_lens multiplies the lensing B: set sky.fields to QU or TQU.")
         if "birefringence" in bounds and self.fields == "T":
             raise InputError("birefringence turns Q and U: set sky.fields to QU or TQU.")
+        if "birefringence" in bounds and self.is_remapped:
+            raise InputError("birefringence turns Gaussian skies alone: set sky.lensing to true.")
         if np.abs(bounds.get("birefringence", 0)).max() > LARGEST_TURN:
             raise InputError(
                 f"birefringence is in degrees: keep its prior within ±{LARGEST_TURN}. {cure}"
@@ -112,7 +119,10 @@ class CmbSettings(SkySettings):
         # Up to release 0.3, the group `emulator` held the tensors even under a prior on r.
         apart = "r" in varied and "emulator/terms" not in tables
         spectra = camb(
-            cmb_spectra, lensing=self.lensing, lensing_b="a_lens" not in bounds, tensors=not apart
+            cmb_spectra,
+            lensing=bool(self.lensing),
+            lensing_b="a_lens" not in bounds,
+            tensors=not apart,
         )
         group, ranges = ("scalars", scalar) if apart else ("emulator", varied)
         theory = emulator(group, spectra, ranges, overall)
@@ -121,6 +131,10 @@ class CmbSettings(SkySettings):
             lensing_b = emulator("lensing_b", camb(lensing_b_spectra), scalar, of_lensing)
         if apart:
             tensors = emulator("tensors", camb(tensor_spectra), varied, of_tensors)
+        if self.is_remapped:
+            run = self._lensing_run(self.cosmology, self.hold)
+            lensing = emulator("lensing", run, scalar, lambda: packed_errors(overall(), self.reach))
+            return LensedCmbSky(self.fields, theory, lensing_b, tensors, lensing=lensing)
         return self._class(self.fields, theory, lensing_b, tensors)
 
     def _tabulated(self, table: SpectrumFile) -> Array:

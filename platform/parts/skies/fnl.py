@@ -5,13 +5,17 @@ from functools import partial
 from typing import Annotated
 
 from cmbforge.platform.files.elsner_wandelt import FilesSky, list_pairs
+from cmbforge.platform.parts.lensing import LensableSettings
 from cmbforge.platform.parts.settings import Lower
-from cmbforge.platform.parts.skies import Errors, SkySettings
-from cmbforge.platform.parts.tables import Tables, keep_group
+from cmbforge.platform.parts.skies import Errors
+from cmbforge.platform.parts.tables import Tables, keep, keep_group
 from cmbforge.platform.runtime.cache import CambCache
+from cmbforge.platform.runtime.camb_runs import CambRuns
 from cmbforge.platform.runtime.progress import progress
 from cmbforge.simulations import harmonics
+from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.lensing.lens import Lens
 from cmbforge.simulations.nongaussian import (
     cubic,
     fisher,
@@ -30,6 +34,7 @@ from cmbforge.simulations.skies.fnl import FnlSky
 from cmbforge.simulations.spectra import cosmology
 from cmbforge.simulations.spectra.cosmology import check_priors
 from cmbforge.simulations.spectra.emulator import Mapper
+from cmbforge.simulations.spectra.lensing import LensingSpectra
 
 _CODE = (
     *(cosmology, harmonics, transfer, fisher, selection),
@@ -37,7 +42,7 @@ _CODE = (
 )
 
 
-class FnlSettings(SkySettings):
+class FnlSettings(LensableSettings):
     """Generated, or read from the folder `path` of Elsner and Wandelt's files."""
 
     cosmology: Annotated[str, Lower] | dict[str, float] = "planck2018"
@@ -47,11 +52,18 @@ class FnlSettings(SkySettings):
 
     def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> FnlSky:
         templates, estimated = self._templates(tables, count), len(self.priors)
+        lens = None
+        if self.is_remapped:
+            packed = keep(tables, "lensing", partial(self._lensing_spectra, map))
+            lens = Lens(LensingSpectra.unpack(packed, self.band_limit), self.fields)
         if self.path:
-            return FilesSky(templates, self.path, self.fields, estimated=estimated)
-        return FnlSky(templates, estimated=estimated)
+            return FilesSky(templates, self.path, self.fields, estimated=estimated, lens=lens)
+        return FnlSky(templates, estimated=estimated, lens=lens)
 
     def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.lensing is True:
+            yield "lensing", "for f_NL skies unless it is maps; set that, or remove it."
         for name in sorted((self.shapes or {}).keys() - self.priors.keys() - self.nuisance.keys()):
             yield f"shapes.{name}", "without a prior on that amplitude; give it one, or remove it."
 
@@ -69,6 +81,10 @@ class FnlSettings(SkySettings):
             return RadialTables.from_arrays(keep_group(tables, "radial", compute))
         compute = partial(self._cached, count, partial(ShapeTables.compute, *arguments, chosen), 2)
         return ShapeTables.from_arrays(list(chosen), keep_group(tables, "shapes", compute))
+
+    def _lensing_spectra(self, map: Mapper) -> Array:
+        with CambRuns(map, partial(check_priors, self.cosmology, {})) as runs:
+            return runs.spectra(self._lensing_run(self.cosmology, "As"), [{}])[0]
 
     def _own_shapes(self) -> dict[str, Shape]:
         own = {}
