@@ -8,8 +8,8 @@ import numpy as np
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.harmonics import mix
-from cmbforge.simulations.nongaussian.grid import GaussLegendreGrid
 from cmbforge.simulations.nongaussian.large_grid import LargeGrid, batches, product_grid
+from cmbforge.simulations.nongaussian.trimmed_grid import TrimmedGrid
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class CubicForms:
     def __call__(self, coefficients: Array) -> Array:
         """From `(sample, field, mode)` to T, `(sample, shape)`."""
         integrals = np.empty((len(coefficients), len(self.triples)))
-        solid_angles = self._grid.weights
+        solid_angles = self._grid.weights.astype(float)
         for batch, maps in self._maps(coefficients):
             for term, (x, y, z) in enumerate(self.triples):
-                integrals[batch, term] = (maps[x] * maps[y] * maps[z]).astype(float) @ solid_angles
+                integrals[batch, term] = (maps[:, x] * maps[:, y] * maps[:, z]) @ solid_angles
         values: Array = integrals @ self.weights.T
         return values
 
@@ -55,24 +55,24 @@ class CubicForms:
         count, fields, modes = coefficients.shape
         gradient = np.empty((count, len(self.weights), fields, modes), np.float32)
         for batch, maps in self._maps(coefficients):
-            products = np.empty((len(pairs), *maps.shape[1:]), np.float32)
-            for product, (x, y) in zip(products, pairs, strict=True):
-                np.multiply(maps[x], maps[y], out=product)
-            analysed = self._grid.analyse(products.reshape(-1, maps.shape[-1]).T)
-            analysed = analysed.reshape(modes, len(pairs), -1).mT
+            products = np.empty((len(maps), len(pairs), maps.shape[-1]), np.float32)
+            for pair, (x, y) in enumerate(pairs):
+                np.multiply(maps[:, x], maps[:, y], out=products[:, pair])
+            analysed = self._grid.analyse(products.reshape(-1, maps.shape[-1]))
+            analysed = analysed.reshape(modes, -1, len(pairs))
             mixed = mix(matrices.reshape(len(matrices), -1, len(pairs)), analysed)
             gradient[batch] = mixed.transpose(1, 2, 0).reshape(-1, *gradient.shape[1:])
         return gradient
 
     @property
-    def _grid(self) -> GaussLegendreGrid | LargeGrid:
+    def _grid(self) -> TrimmedGrid | LargeGrid:
         lmax = len(self.filters) - 1
         return product_grid(lmax, 3 * lmax)
 
     def _maps(self, coefficients: Array) -> Iterator[tuple[slice, Array]]:
-        """`(filter, sample, point)`, for one run of samples after another."""
+        """`(sample, filter, point)`, for one run of samples after another."""
         grid, filters = self._grid, self.filters.shape[1]
         for batch in batches(len(coefficients), filters * len(grid.weights)):
             filtered = mix(self.filters, coefficients[batch].transpose(2, 0, 1))
             maps = grid.synthesise(filtered.reshape(len(filtered), -1))
-            yield batch, np.ascontiguousarray(maps.reshape(len(maps), -1, filters).T)
+            yield batch, maps.reshape(-1, filters, maps.shape[1])

@@ -6,7 +6,7 @@ import numpy as np
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.harmonics import mix, to_healpy
-from cmbforge.simulations.nongaussian.large_grid import batches, product_grid
+from cmbforge.simulations.nongaussian.large_grid import batches, product_grid, square
 from cmbforge.simulations.nongaussian.tables import RadialTables
 from cmbforge.simulations.nongaussian.templates import Templates
 from cmbforge.simulations.samples import without_lone_axis
@@ -70,18 +70,20 @@ def draw_local_pairs(
 
     Φ is squared on a grid that is exact to `degree`. The default, 3 lmax, leaves no aliasing.
     """
-    grid = product_grid(tables.lmax, 3 * tables.lmax if degree is None else degree)
+    degree = 3 * tables.lmax if degree is None else degree
+    grid = product_grid(tables.lmax, degree)
     modes, (_, fields, shells) = (tables.lmax + 1) ** 2, tables.shell_weights.shape
     shape = (n, fields + tables.fields.endswith("QU"), modes)
     gaussian, non_gaussian = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
-    for batch in batches(n, shells * len(grid.weights)):
+    # A seed's skies depend on these batches, and so on the size of the untrimmed grid.
+    for batch in batches(n, shells * 8 * (degree // 4 + 1) ** 2):
         count = batch.stop - batch.start
         white = rng.standard_normal((modes, count, shells), dtype=np.float32)
         potential = mix(tables.shell_roots, white)
         white = rng.standard_normal((modes, count, fields), dtype=np.float32)
         linear = mix(tables.shell_weights, potential) + mix(tables.residual_roots, white)
 
-        squared = grid.square(potential.reshape(modes, -1)).reshape(potential.shape)
+        squared = square(grid, potential.reshape(modes, -1)).reshape(potential.shape)
         gaussian[batch, :fields] = linear.transpose(1, 2, 0)
         non_gaussian[batch, :fields] = mix(tables.square_weights, squared).transpose(1, 2, 0)
     return gaussian, non_gaussian

@@ -16,7 +16,6 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
 
 MAX_TABLE_LMAX = 512  # the tables grow as ℓ³, and take 0.4 GB here
-_POINTS_IN_CACHE = 2**17
 
 
 class GaussLegendreGrid(NamedTuple):
@@ -63,24 +62,6 @@ class GaussLegendreGrid(NamedTuple):
         coefficients: Batch = slots.reshape(-1, source.shape[1])[self.slots]
         return coefficients
 
-    def square(self, coefficients: Array) -> Array:
-        """`analyse(synthesise(coefficients) ** 2)` for numpy, a few rings at a time, in cache."""
-        slots = coefficients.take(self.modes, axis=0)
-        rings = self.legendre @ slots
-        latitudes, batch = rings.shape[-2:]
-        step = max(1, _POINTS_IN_CACHE // (8 * latitudes * batch))
-        columns = rings.reshape(*rings.shape[:4], -1)
-        for start in range(0, latitudes, step):
-            block = columns[..., start * batch : (start + step) * batch]
-            classes = self.fourier @ block
-            maps = self.signs @ classes.reshape(8, -1)
-            np.matmul(self.signs, np.square(maps, out=maps), out=classes.reshape(8, -1))
-            np.matmul(self.fourier.mT, classes, out=block)
-        columns *= np.repeat(self.weights[:latitudes], batch)
-        np.matmul(self.legendre.mT, rings, out=slots)
-        squared: Array = slots.reshape(-1, batch).take(self.slots, axis=0)
-        return squared
-
     def _on_rings(self, rings: Any) -> Any:
         classes = self.fourier @ rings.reshape(*rings.shape[:4], -1)
         return (self.signs @ classes.reshape(8, -1)).reshape(-1, rings.shape[-1])
@@ -96,7 +77,6 @@ def gauss_legendre_grid(lmax: int, degree: int | None = None) -> GaussLegendreGr
         )
     count = (3 * lmax if degree is None else degree) // 4 + 1  # of θ and of φ, in one octant
     cosines, ring_weights = (values[count:] for values in roots_legendre(2 * count))
-    longitudes = (np.arange(count) + 0.5) * np.pi / (2 * count)
 
     half = np.arange(lmax // 2 + 1)
     either = np.arange(2)
@@ -115,11 +95,16 @@ def gauss_legendre_grid(lmax: int, degree: int | None = None) -> GaussLegendreGr
         # Subnormal numbers, from near the poles, would slow the matrix products many times over.
         legendre[..., ring, :] = np.where((ell <= lmax) & (np.abs(values) > 1e-12), values, 0)
 
-    orders = m.reshape(2, 1, 1, -1)
-    phases = orders * longitudes[:, None]
-    fourier = np.concatenate([np.cos(phases), -np.sin(phases)], axis=1)
-    fourier *= np.where(orders > 0, np.sqrt(2), 1)
-
+    fourier = octant_fourier(count, len(half))
     weights = np.tile(ring_weights * np.pi / (2 * count), 8 * count)
     floats = (array.astype(np.float32) for array in (fourier, hadamard(8), weights))
     return GaussLegendreGrid(modes, slots, legendre, *floats)
+
+
+def octant_fourier(longitudes: int, orders: int) -> Array:
+    """Real Fourier functions on a quarter of a ring, `(parity of m, cosine or sine, φ, m // 2)`."""
+    m = 2 * np.arange(orders) + np.arange(2)[:, None, None, None]
+    phases = m * (np.arange(longitudes)[:, None] + 0.5) * np.pi / (2 * longitudes)
+    fourier = np.concatenate([np.cos(phases), -np.sin(phases)], axis=1)
+    fourier *= np.where(m > 0, np.sqrt(2), 1)
+    return fourier.astype(np.float32)

@@ -51,11 +51,11 @@ class FnlSettings(LensableSettings):
     """The user's own, by the name of the amplitude. A term is its weight and its three powers."""
 
     def build(self, tables: Tables, map: Mapper, count: int, errors: Errors) -> FnlSky:
-        templates, estimated = self._templates(tables, count), len(self.priors)
         lens = None
         if self.is_remapped:
             packed = keep(tables, "lensing", partial(self._lensing_spectra, map))
             lens = Lens(LensingSpectra.unpack(packed, self.band_limit), self.fields)
+        templates, estimated = self._templates(tables, count), len(self.priors)
         if self.path:
             return FilesSky(templates, self.path, self.fields, estimated=estimated, lens=lens)
         return FnlSky(templates, estimated=estimated, lens=lens)

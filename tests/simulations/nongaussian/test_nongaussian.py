@@ -10,7 +10,7 @@ from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.harmonics import cross_spectra
 from cmbforge.simulations.nongaussian.generator import draw_pairs
 from cmbforge.simulations.nongaussian.grid import GaussLegendreGrid, gauss_legendre_grid
-from cmbforge.simulations.nongaussian.large_grid import LargeGrid
+from cmbforge.simulations.nongaussian.large_grid import LargeGrid, product_grid, square
 from cmbforge.simulations.nongaussian.tables import RadialTables
 from cmbforge.simulations.nongaussian.transfer import spherical_bessels
 from cmbforge.simulations.spectra.cosmology import cmb_spectra
@@ -32,10 +32,18 @@ def test_the_grid_inverts_and_squares_as_ducc0_does_on_a_finer_one(lmax):
     coefficients = np.random.default_rng(lmax).standard_normal(((lmax + 1) ** 2, 3), np.float32)
     grid = gauss_legendre_grid(lmax)
     maps = grid.synthesise(coefficients)
-    exact = LargeGrid(lmax, 5 * lmax).square(coefficients)
+    exact = square(LargeGrid(lmax, 5 * lmax), coefficients)
     np.testing.assert_allclose(grid.analyse(maps), coefficients, atol=1e-5)
-    np.testing.assert_allclose(grid.square(coefficients), exact, atol=1e-4 * exact.std())
+    trimmed = square(product_grid(lmax, 3 * lmax), coefficients)
+    np.testing.assert_allclose(trimmed, exact, atol=1e-4 * exact.std())
     np.testing.assert_allclose(grid.analyse(maps**2), exact, atol=1e-4 * exact.std())
+
+
+def test_a_grid_that_is_trimmed_near_the_poles_still_squares_exactly(rng):
+    coefficients, grid = rng.standard_normal((96**2, 2), np.float32), product_grid(95, 285)
+    exact = square(LargeGrid(95, 285), coefficients)
+    assert len(grid.weights) < len(gauss_legendre_grid(95, 285).weights)
+    np.testing.assert_allclose(square(grid, coefficients), exact, atol=1e-4 * exact.std())
 
 
 def test_the_grid_carries_gradients_in_torch():

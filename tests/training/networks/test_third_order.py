@@ -39,6 +39,15 @@ def test_a_feature_is_the_sky_integral_of_three_filtered_maps(channels, linear_t
     np.testing.assert_allclose(found, expected, atol=2e-3 * np.abs(expected).max())
 
 
+def test_the_responses_to_several_parameters_pass_a_fixed_stage_together(rng):
+    maps, response = rng.standard_normal((2, 8, 2, 1, 50), dtype=np.float32)
+    samples = Samples(maps[:, 0], np.zeros((8, 2)), np.arange(8), response)
+    priors = Priors({"x": (-0.01, 0.01), "y": (-0.002, 0.004)})
+    line = FixedStage(torch.square, priors, torch.device("cpu"))(samples)
+    exact = (maps[:, 0] + 0.01 * response[:, 0] - 0.002 * response[:, 1]) ** 2
+    assert np.std(line.at(np.array([0.01, -0.002])).maps - exact) < 0.02 * np.std(line.maps - exact)
+
+
 @pytest.mark.parametrize(("width", "suits"), [(0.01, True), (3, False)])
 def test_a_response_passes_a_fixed_stage_only_where_it_stays_straight(width, suits, rng):
     maps, response = rng.standard_normal((2, 32, 1, 50), dtype=np.float32)
