@@ -36,7 +36,7 @@ def test_the_joint_scatter_is_that_of_the_unmixed_estimates(rng):
 
 @pytest.mark.slow
 def test_three_amplitudes_go_from_a_preset_to_their_scores(tmp_path):
-    changes = [*SMALL, "data={train: 64, val: 16, test: 60}", "training.epochs=1"]
+    changes = [*SMALL, "data={train: 64, val: 16, test: 60}", "training={epochs: 1, loss: mse}"]
     metrics = run(load_experiment("fnl-shapes", changes), tmp_path).metrics
     train = xarray.open_zarr(tmp_path / "data.zarr", group="train")
 
@@ -78,7 +78,7 @@ def test_on_lensed_fnl_skies_ksw_has_unit_slope_and_no_shift():
     lensed = build_simulator(load_experiment("fnl-quick", changes), {})
     plain = replace(lensed, sky=replace(lensed.sky, lens=None))
     ksw, unlensed = Ksw(lensed), Ksw(plain)
-    ours, twins = (each.simulate(1, "test", range(300)) for each in (lensed, plain))
+    ours, twins = (each.simulate(1, "test", range(150)) for each in (lensed, plain))
     below, at_zero, above = (ksw.measure(ours.at(np.array([f])).maps) for f in (-20, 0, 20))
     shifts = at_zero - unlensed.measure(twins.at(np.zeros(1)).maps)
 

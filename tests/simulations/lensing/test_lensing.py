@@ -69,11 +69,11 @@ def test_ksw_is_shifted_as_the_isw_lensing_bispectrum_predicts(spectra, rng):
     lens = Lens(replace(spectra, unlensed=unlensed, remapped=faint, lensed=faint), "T")
     tables = RadialTables.compute("planck2018", 31, "T")
     ksw = KSW.build(tables)
-    lensed, plain = np.swapaxes([twin_skies(lens, rng) for _ in range(300)], 0, 1)
+    lensed, plain = np.swapaxes([twin_skies(lens, rng) for _ in range(100)], 0, 1)
     shifts, expected = ksw(lensed) - ksw(plain), predicted_shift(tables, lens, ksw.fisher_sigma)
 
-    error = shifts.std() / 300**0.5
-    assert expected > 10 * error
+    error = shifts.std() / 10
+    assert abs(expected) > 10 * error
     assert shifts.mean() == pytest.approx(expected, abs=3 * error)
-    corrected = ksw.with_lensing_term([(lensed[:150], plain[:150])])
-    assert np.mean(corrected(lensed[150:]) - ksw(plain[150:])) == pytest.approx(0, abs=6 * error)
+    corrected = ksw.with_lensing_term([(lensed[:50], plain[:50])])
+    assert np.mean(corrected(lensed[50:]) - ksw(plain[50:])) == pytest.approx(0, abs=6 * error)

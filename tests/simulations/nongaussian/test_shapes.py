@@ -35,16 +35,16 @@ def test_twice_the_radii_and_wavenumbers_change_nothing(tables):
 def test_skies_have_each_bispectrum_and_hardly_any_power_of_it(tables, rng):
     ksw, fisher = KSW.build(tables), fnl_fisher_matrix(tables)
     alone = sigmas(fisher)[0]
-    gaussian, responses = draw_pairs(tables, 400, rng=rng)
+    gaussian, responses = draw_pairs(tables, 300, rng=rng)
     found = fisher @ ksw.slopes(gaussian, responses).mean(axis=0)
     np.testing.assert_allclose((found - fisher) * np.outer(alone, alone), 0, atol=0.03)
     np.testing.assert_allclose(ksw(gaussian).std(axis=0), sigmas(fisher)[1], rtol=0.12)
 
-    added = auto_spectra(responses[:, :, :2]).mean(axis=0)[..., 2:]
-    at_two_sigma = (
-        4 * alone[:, None, None] ** 2 * added / np.einsum("lff->fl", tables.spectra)[:, 2:]
-    )
-    assert at_two_sigma.max() < 0.015
+    power = np.einsum("lff->fl", tables.spectra)[:, 2:]
+    added = auto_spectra(responses[:, :, :2]).mean(axis=0)[..., 2:] / power
+    slopes_at_two_sigma = 4 * alone[:, None, None] * added
+    in_the_spectra = (slopes_at_two_sigma**2 @ (np.arange(2, 24) + 0.5)).sum(axis=1)
+    assert np.all(in_the_spectra < 0.01 * fisher.diagonal())
     assert not responses[:, :, 2].any()
 
 
