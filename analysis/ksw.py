@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from cmbforge.analysis.bispectrum import whitened_bispectra
+from cmbforge.analysis.bounds.fisher import marginal_sigma
+from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array, lmax_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.nongaussian.cubic import CubicForms
@@ -39,8 +41,14 @@ class KSW:
     def build(
         cls, tables: Templates, transfer: Array | None = None, noise: Array | None = None
     ) -> Self:
-        """Prune the radii and refit their weights. The arguments are `fnl_fisher_matrix`'s."""
+        """Prune the radii and refit their weights. The arguments are `fnl_fisher_matrix`'s.
+
+        Raises:
+            Withheld: If the Fisher matrix is singular.
+        """
         whitening, bispectra = whitened_bispectra(tables, transfer, noise)
+        if np.isinf(marginal_sigma(bispectra.fisher())).any():
+            raise Withheld("these multipoles cannot tell the shapes apart")
         cubic, response = bispectra.pruned(_LOST_INFORMATION)
         linear = np.zeros((len(response), whitening.shape[1], len(whitening) ** 2))
         return cls(cubic.after(whitening), linear, response, np.linalg.inv(bispectra.fisher()))

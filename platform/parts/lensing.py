@@ -36,9 +36,11 @@ class LensableSettings(SkySettings):
 
     @property
     def extra_seconds(self) -> float:
+        if not self.is_remapped:
+            return 0.0
         points = grid_degree(self.band_limit, self.reach, self.fields) ** 2 / 2
         maps = len(self.fields) * (1 + self.traits.is_linear * len(self.parameters))
-        return self.is_remapped * SECONDS_PER_POINT * points * (1 + maps)
+        return SECONDS_PER_POINT * points * (1 + maps)
 
     def _lensing_run(self, cosmology: Cosmology, hold: Hold) -> partial[Array]:
         """From the parameters' values to `packed_lensing_spectra`."""

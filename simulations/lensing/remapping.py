@@ -57,7 +57,7 @@ class Deflection:
         return np.reshape(maps, (-1, *self.shape))
 
     def __call__(self, unlensed: Array, lmax: int) -> Array:
-        """From T, E or both, `(field, mode)`, to lensed T, E and B up to `lmax`, in float32."""
+        """From T, E or both, `(field, mode)`, to lensed T, E and B from ℓ = 2 to `lmax`."""
         from ducc0.sht import adjoint_synthesis_2d
 
         weighted = self.maps(unlensed) * self._solid_angles
@@ -67,4 +67,6 @@ class Deflection:
             for spin, part in zip((0, 2), parts, strict=True)
             if len(part)
         ]
-        return from_healpy(np.concatenate(alms))
+        lensed = from_healpy(np.concatenate(alms))
+        lensed[:, :4] = 0  # as in all of the CMB's own skies
+        return lensed

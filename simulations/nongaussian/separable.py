@@ -56,7 +56,9 @@ class RadialSums:
         strengths, axes = np.linalg.eigh(self.fisher())
         real = strengths > 1e-9 * strengths.max()
         targets = (axes[:, real] / np.sqrt(strengths[real])).T @ overlaps
-        kept = select_greedily(covariance[None], targets[None], lost)
+        kept = sizes.argmax(keepdims=True)  # any one term will do for bispectra of zero
+        if real.any():
+            kept = select_greedily(covariance[None], targets[None], lost)
         weights = np.linalg.solve(covariance[np.ix_(kept, kept)], overlaps[:, kept].T).T
 
         count = self.legs.shape[-1]

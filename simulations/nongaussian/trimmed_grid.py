@@ -9,8 +9,8 @@ from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.nongaussian.grid import GaussLegendreGrid, octant_fourier
 
 _NEGLIGIBLE = 1e-7  # of a Legendre function, whose peak is near 1
-_ORDERS_IN_BLOCK, _RINGS_IN_BAND = 16, 48
-_POINTS_IN_CACHE = 2**16
+_ORDERS_IN_BLOCK, _RINGS_IN_BAND = 8, 48
+_POINTS_IN_CACHE = 2**18
 
 
 class _Band(NamedTuple):

@@ -26,7 +26,7 @@ def test_a_weak_lens_adds_the_product_of_the_gradients(rng):
     )
     expected = from_healpy(hp.map2alm(np.sum(np.multiply(of_sky, of_potential), axis=0), 12))
     above, below = (Deflection(e * potential, 40, "T")(sky[None], 12)[0] for e in (1e-3, -1e-3))
-    np.testing.assert_allclose((above - below) / 2e-3, expected, atol=0.01 * expected.std())
+    np.testing.assert_allclose((above - below)[4:] / 2e-3, expected[4:], atol=0.01 * expected.std())
 
 
 def test_lensed_polarisation_turns_with_the_sky(rng):
