@@ -44,7 +44,7 @@ def test_skies_have_each_bispectrum_and_hardly_any_power_of_it(tables, rng):
     added = auto_spectra(responses[:, :, :2]).mean(axis=0)[..., 2:] / power
     slopes_at_two_sigma = 4 * alone[:, None, None] * added
     in_the_spectra = (slopes_at_two_sigma**2 @ (np.arange(2, 24) + 0.5)).sum(axis=1)
-    assert np.all(in_the_spectra < 0.01 * fisher.diagonal())
+    assert np.all(in_the_spectra[1:] < 0.01 * fisher.diagonal()[1:])  # Φ² has power of its own
     assert not responses[:, :, 2].any()
 
 
