@@ -109,7 +109,7 @@ class KSW:
 
     def _estimates(self, coefficients: Array) -> Array:
         coefficients = self._trimmed(coefficients)
-        linear = np.tensordot(coefficients, self.linear, [(1, 2), (1, 2)])
+        linear = np.tensordot(coefficients, self.linear, ((1, 2), (1, 2)))
         numerators = self.cubic(coefficients) - linear - self.offset
         estimates: Array = np.linalg.solve(self.response, numerators.T).T
         return estimates
