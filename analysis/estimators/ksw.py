@@ -24,6 +24,7 @@ from cmbforge.simulations.conventions import CALIBRATION_SEED, Array, multipoles
 from cmbforge.simulations.instrument.observing import Factor, Instrument
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.simulations.least_squares import LARGEST_EXACT_NSIDE, analyse
+from cmbforge.simulations.priors import Priors
 from cmbforge.simulations.samples import without_lone_axis
 from cmbforge.simulations.simulator import Simulator
 from cmbforge.simulations.skies.fnl import FnlSky, HasBispectrum, estimates_amplitudes, lens_of
@@ -44,11 +45,26 @@ class KswScatter:
     """That of `KSW.slopes`, `(shape,) * 4`. Through it the scatter grows with |f_NL|."""
     best_fit = False
 
-    def covariance(self, amplitudes: Array) -> Array:
-        """From `(..., shape)` to `(..., shape, shape)`."""
-        growth = np.einsum("iajb,...a,...b->...ij", self.of_slopes, amplitudes, amplitudes)
-        covariance: Array = self.at_zero + growth
+    def covariance(self, amplitudes: Array, doubt: Array | float = 0.0) -> Array:
+        """`(..., shape, shape)`, at amplitudes `(..., shape)` whose own covariance is `doubt`."""
+        moments = amplitudes[..., :, None] * amplitudes[..., None, :] + doubt
+        covariance: Array = self.at_zero + np.einsum("iajb,...ab->...ij", self.of_slopes, moments)
         return covariance
+
+    def error_bars(self, estimates: Array, priors: Priors) -> Array:
+        """The scatter where the amplitudes are likely to be, from and to `(sample, shape)`.
+
+        A lone estimate stands for its amplitude. Several stray far along their degeneracy, where
+        the scatter grows fastest, so they are first joined with the priors' centre and variance.
+        """
+        covariance = self.covariance(estimates)
+        if len(priors) > 1:
+            variance = np.diag(priors.sigma**2)
+            gain = variance @ np.linalg.inv(variance + self.covariance(priors.centre, variance))
+            likely = priors.centre + (estimates - priors.centre) @ gain.T
+            covariance = self.covariance(likely, variance - gain @ variance)
+        sigma: Array = np.sqrt(covariance.diagonal(0, 1, 2))
+        return sigma
 
     def at(self, points: Array) -> LogLikelihood:
         """As `Likelihood.at`, for estimates `(sample, shape)`."""
@@ -136,7 +152,7 @@ class Ksw(ClassicalEstimator):
         unbiased = measurements.reshape(len(measurements), -1)
         if self.sampler:
             return self.sampler(unbiased)
-        sigma = np.sqrt(self.scatter.covariance(unbiased).diagonal(0, 1, 2))
+        sigma = self.scatter.error_bars(unbiased, self.priors)
         return normal_estimates(unbiased, sigma, self.covariance / np.outer(self.sigma, self.sigma))
 
     def _require_slight(self, instrument: Instrument, factor: Factor) -> None:

@@ -45,6 +45,7 @@ def test_three_amplitudes_go_from_a_preset_to_their_scores(tmp_path):
         assert metrics["estimators"]["ksw"][name]["rmse"] == pytest.approx(
             metrics["fisher_sigma"][name], rel=0.3
         )
+        assert 0.5 < metrics["estimators"]["ksw"][name]["coverage_68"] < 0.85
         assert "scatter_over_slope" in metrics["estimators"]["network"][name]
 
 
