@@ -1,11 +1,11 @@
-# Local, equilateral and orthogonal f_NL together, at nside 32 with no beam or noise
+# Local, equilateral and orthogonal f_NL together, at nside 16 with no beam or noise
 seed: 1
 sky:
   model: fnl
   fields: T
-  nside: 32
+  nside: 16
   cosmology: wmap5
-  priors: {fnl: [-400, 400], fnl_equilateral: [-2400, 2400], fnl_orthogonal: [-1400, 1400]}
-data: {train: 12000, val: 1000, test: 2000}
+  priors: {fnl: [-600, 600], fnl_equilateral: [-2400, 2400], fnl_orthogonal: [-2400, 2400]}
+data: {train: 10000, val: 1000, test: 2000}
 model: {name: harmonic, filters: 0, triples: 16, width: 32, depth: 1}
-training: {epochs: 200, batch_size: 256, learning_rate: 0.01}
+training: {epochs: 50, batch_size: 256, learning_rate: 0.01}
