@@ -7,9 +7,9 @@ from typing import Annotated
 import numpy as np
 
 from cmbforge.platform.files.tables import read_spectra
-from cmbforge.platform.parts.lensing import LensableSettings
 from cmbforge.platform.parts.settings import Lower, SpectrumFile
 from cmbforge.platform.parts.skies import Errors
+from cmbforge.platform.parts.skies.lensable import LensableSettings
 from cmbforge.platform.parts.tables import Tables, keep, keep_group
 from cmbforge.platform.runtime.camb_runs import CambRuns
 from cmbforge.simulations.conventions import Array

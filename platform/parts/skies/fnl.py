@@ -5,9 +5,9 @@ from functools import partial
 from typing import Annotated
 
 from cmbforge.platform.files.elsner_wandelt import FilesSky, list_pairs
-from cmbforge.platform.parts.lensing import LensableSettings
 from cmbforge.platform.parts.settings import Lower
 from cmbforge.platform.parts.skies import Errors
+from cmbforge.platform.parts.skies.lensable import LensableSettings
 from cmbforge.platform.parts.tables import Tables, keep, keep_group
 from cmbforge.platform.runtime.cache import CambCache
 from cmbforge.platform.runtime.camb_runs import CambRuns
