@@ -4,9 +4,9 @@ import numpy as np
 
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.errors import InputError
+from cmbforge.simulations.nongaussian.protocol import BispectrumTables
 from cmbforge.simulations.nongaussian.separable import RadialSums
 from cmbforge.simulations.nongaussian.tables import RadialTables
-from cmbforge.simulations.nongaussian.templates import Templates
 
 
 def reduced_bispectrum(tables: RadialTables, ell_1: int, ell_2: int, ell_3: int) -> Array:
@@ -16,7 +16,7 @@ def reduced_bispectrum(tables: RadialTables, ell_1: int, ell_2: int, ell_3: int)
 
 
 def fnl_fisher_matrix(
-    tables: Templates, transfer: Array | None = None, noise: Array | None = None
+    tables: BispectrumTables, transfer: Array | None = None, noise: Array | None = None
 ) -> Array:
     """The information on the amplitudes near 0, `(shape, shape)`, on the full, unlensed sky.
 
@@ -40,7 +40,7 @@ def fnl_fisher_sigma(
 
 
 def whitened_bispectra(
-    tables: Templates, transfer: Array | None, noise: Array | None
+    tables: BispectrumTables, transfer: Array | None, noise: Array | None
 ) -> tuple[Array, RadialSums]:
     """The matrices `(ℓ, field, field)` that whiten observed coefficients, and the bispectra then.
 
@@ -59,7 +59,7 @@ def whitened_bispectra(
     return whitening, tables.bispectra.through(whitening * beam.mT)
 
 
-def _by_multipole(tables: Templates, values: Array | float, what: str) -> Array:
+def _by_multipole(tables: BispectrumTables, values: Array | float, what: str) -> Array:
     """A beam or noise spectrum as `(ℓ, field, 1)`."""
     size, fields, _ = tables.spectra.shape
     rows = np.atleast_2d(values if np.ndim(values) else np.full(size, values))

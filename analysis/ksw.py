@@ -12,7 +12,7 @@ from cmbforge.analysis.withheld import Withheld
 from cmbforge.simulations.conventions import Array, lmax_of
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.nongaussian.cubic import CubicForms
-from cmbforge.simulations.nongaussian.templates import Templates
+from cmbforge.simulations.nongaussian.protocol import BispectrumTables
 from cmbforge.simulations.samples import without_lone_axis
 
 _LOST_INFORMATION = 1e-3  # the share of 1/σ² that pruning the radii may cost
@@ -39,7 +39,7 @@ class KSW:
 
     @classmethod
     def build(
-        cls, tables: Templates, transfer: Array | None = None, noise: Array | None = None
+        cls, tables: BispectrumTables, transfer: Array | None = None, noise: Array | None = None
     ) -> Self:
         """Prune the radii and refit their weights. The arguments are `fnl_fisher_matrix`'s.
 

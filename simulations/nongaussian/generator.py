@@ -7,8 +7,8 @@ import numpy as np
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.harmonics import mix, to_healpy
 from cmbforge.simulations.nongaussian.large_grid import batches, product_grid, square
+from cmbforge.simulations.nongaussian.protocol import BispectrumTables
 from cmbforge.simulations.nongaussian.tables import RadialTables
-from cmbforge.simulations.nongaussian.templates import Templates
 from cmbforge.simulations.samples import without_lone_axis
 from cmbforge.simulations.spectra.cosmology import Cosmology, resolve_cosmology
 
@@ -48,7 +48,7 @@ def fnl_pairs(
 
 
 def draw_pairs(
-    tables: Templates, n: int, *, rng: np.random.Generator, degree: int | None = None
+    tables: BispectrumTables, n: int, *, rng: np.random.Generator, degree: int | None = None
 ) -> tuple[Array, Array]:
     """a^G and a^NG in µK, each float32 `(n, field, mode)`. For QU and TQU the last field is B = 0.
 

@@ -27,7 +27,7 @@ _CYCLES = 100  # k (r − horizon) at which a wavenumber no longer counts outsid
 
 @dataclass(frozen=True)
 class ShapeTables:
-    """`Templates` for any shapes.
+    """`BispectrumTables` for any shapes.
 
     A shape's squeezed limit is drawn as Φ², like the local shape. The rest of it is drawn after
     Smith & Zaldarriaga (2011), as a^NG = C ∂T/∂a / 3 with T = Σ b (C⁻¹ a^G)³ / 6. For the squeezed
@@ -95,16 +95,16 @@ class ShapeTables:
 
     @property
     def spectra(self) -> Array:
-        """As `Templates.spectra`."""
+        """As `BispectrumTables.spectra`."""
         return self.local.spectra
 
     @property
     def lmax(self) -> int:
-        """As `Templates.lmax`."""
+        """As `BispectrumTables.lmax`."""
         return self.local.lmax
 
     def responses(self, gaussian: Array, local: Array) -> Array:
-        """As `Templates.responses`."""
+        """As `BispectrumTables.responses`."""
         responses = self.squeezed.astype(np.float32)[:, None, None] * local[:, None]
         fields = self.spectra.shape[-1]
         gradient = self.remainders.gradient(gaussian[:, :fields])

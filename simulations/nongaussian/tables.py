@@ -22,7 +22,7 @@ _ALPHA_BETA_BETA = np.array([[0, 1, 1]])
 
 @dataclass(frozen=True)
 class RadialTables:
-    """The `Templates` of the local shape alone. Lengths are in Mpc.
+    """The `BispectrumTables` of the local shape alone. Lengths are in Mpc.
 
     With g_ℓ(k) the transfer function in µK, α_ℓ(r) = (2/π) ∫ k² g_ℓ j_ℓ(kr) dk, and β_ℓ(r) has a
     further factor P_Φ(k). The field axis holds T, E, or both: scalar modes make no B.
@@ -47,22 +47,22 @@ class RadialTables:
 
     @property
     def names(self) -> list[str]:
-        """As `Templates.names`."""
+        """As `BispectrumTables.names`."""
         return ["fnl"]
 
     @property
     def bispectra(self) -> RadialSums:
-        """As `Templates.bispectra`."""
+        """As `BispectrumTables.bispectra`."""
         legs = np.stack([self.alpha, self.beta], axis=2)
         return RadialSums(legs, _ALPHA_BETA_BETA, self.volumes[None, None])
 
     @property
     def local(self) -> Self:
-        """As `Templates.local`."""
+        """As `BispectrumTables.local`."""
         return self
 
     def responses(self, gaussian: Array, local: Array) -> Array:
-        """As `Templates.responses`."""
+        """As `BispectrumTables.responses`."""
         return local[:, None]
 
     @classmethod

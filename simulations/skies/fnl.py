@@ -8,7 +8,7 @@ import numpy as np
 from cmbforge.simulations.conventions import Array
 from cmbforge.simulations.lensing.lens import Lens
 from cmbforge.simulations.nongaussian.generator import draw_local_pairs
-from cmbforge.simulations.nongaussian.templates import Templates
+from cmbforge.simulations.nongaussian.protocol import BispectrumTables
 from cmbforge.simulations.priors import Parameters
 from cmbforge.simulations.samples import moved, without_lone_axis
 from cmbforge.simulations.skies import Signal
@@ -18,7 +18,7 @@ from cmbforge.simulations.skies import Signal
 class HasBispectrum(Protocol):
     """A sky whose parameters scale primordial bispectra: it has KSW and a Fisher bound."""
 
-    def bispectrum(self) -> Templates:
+    def bispectrum(self) -> BispectrumTables:
         """The spectra, and the bispectra at amplitudes of 1, the estimated ones first."""
 
 
@@ -42,13 +42,13 @@ class FnlSky:
     is_linear: ClassVar = True
     has_dipole: ClassVar = False
 
-    tables: Templates
+    tables: BispectrumTables
     estimated: int | None = field(default=None, kw_only=True)
     """How many of the first amplitudes are estimated, if the others are nuisances."""
     lens: Lens | None = field(default=None, kw_only=True)
     """If there is one, a^G and each a^NG of a sky go through the same potential."""
 
-    def bispectrum(self) -> Templates:
+    def bispectrum(self) -> BispectrumTables:
         """As `HasBispectrum.bispectrum`."""
         return self.tables
 

@@ -26,10 +26,10 @@ from cmbforge.simulations.nongaussian import (
     transfer,
 )
 from cmbforge.simulations.nongaussian import tables as radial_tables
+from cmbforge.simulations.nongaussian.protocol import BispectrumTables
 from cmbforge.simulations.nongaussian.shape_tables import ShapeTables
 from cmbforge.simulations.nongaussian.shapes import SHAPES, Shape
 from cmbforge.simulations.nongaussian.tables import RadialTables
-from cmbforge.simulations.nongaussian.templates import Templates
 from cmbforge.simulations.skies.fnl import FnlSky
 from cmbforge.simulations.spectra import cosmology
 from cmbforge.simulations.spectra.cosmology import check_priors
@@ -71,7 +71,7 @@ class FnlSettings(LensableSettings):
     def reuses_files(self) -> bool:
         return self.path is not None
 
-    def _templates(self, tables: Tables, count: int) -> Templates:
+    def _templates(self, tables: Tables, count: int) -> BispectrumTables:
         known = SHAPES | self._own_shapes()
         self._require_among(known)
         chosen = {name: known[name] for name in [*self.priors, *self.nuisance]}

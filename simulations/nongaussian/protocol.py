@@ -7,7 +7,7 @@ from cmbforge.simulations.nongaussian.separable import RadialSums
 from cmbforge.simulations.nongaussian.tables import RadialTables
 
 
-class Templates(Protocol):
+class BispectrumTables(Protocol):
     """`RadialTables` for the local shape alone, or `ShapeTables` for any."""
 
     @property
