@@ -140,7 +140,7 @@ def any_variant(components: Components | None, skies: Samples, rng: np.random.Ge
     """One of the variants that `Pairing` made of each sky, with its parameters."""
     assert skies.products is not None
     count, variants, _ = skies.products.shape
-    chosen, parameters = rng.integers(variants, size=count), skies.parameters
+    chosen, parameters = np.asarray(rng.integers(variants, size=count)), skies.parameters
     if components:
         parameters = components.parameters[_points(components, skies.sky, chosen)]
     return Samples(skies.products[np.arange(count), chosen], parameters, skies.sky)

@@ -80,7 +80,7 @@ def test_a_page_runs(page, folder, monkeypatch):
         if " ".join(words).startswith(ELSEWHERE):
             continue
         small = [f"--set={setting}" for setting in SMALL] * (words[0] in TAKE_AN_EXPERIMENT)
-        small += ["--set=model.lmin=2"] * ("r-clean" in words)
+        small += ["--set=model.lmin=2"] * bool({"r-clean", "r-ground"} & set(words))
         arguments = [*words, *small, *EXTRAS.get(words[0], [])]
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
         assert result.exit_code == 0 and result.stdout, (words, result.output)

@@ -47,8 +47,8 @@ def cleaned_figure(
         top.plot(ell, _d_ell(ell, model[column, ell]), color=GUIDE, label="model")
         for number, (name, part) in enumerate(parts.items() if field == "B" else (), 1):
             top.plot(ell, _d_ell(ell, part[ell]), "--", color=colour(number), label=name)
-        bars = (_d_ell(centres, own[column]) for own in (powers, errors))
-        top.errorbar(centres, *bars, fmt="o", markersize=3, color=colour(0), label="cleaned")
+        values, bars = (_d_ell(centres, own[column]) for own in (powers, errors))
+        top.errorbar(centres, values, bars, fmt="o", markersize=3, color=colour(0), label="cleaned")
         top.set(ylabel=f"$D_ℓ^{{{field}{field}}}$ [µK²]")
         top.tick_params(labelbottom=False)
         legend(top)

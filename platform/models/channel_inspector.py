@@ -1,7 +1,7 @@
 """The check for strange maps of a network that cleans, which is fitted to its summaries."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -64,7 +64,7 @@ class ChannelInspector:
         test, spectrum = ChannelFit.fit(batches(train, skies), batches(val, HELD_OUT)), None
         if isinstance(sky, HasSpectra):
             own = first_samples(train, CALIBRATING)
-            known = Samples.join([Samples(**vars(each) | {"products": None}) for each in own])
+            known = Samples.join([replace(each, products=None) for each in own])
             values = experiment.priors.named(known.parameters)
             if known.nuisances is not None:  # of which the sky's come first
                 values |= dict(zip(experiment.sky_nuisances, known.nuisances.T, strict=False))

@@ -37,7 +37,7 @@ from cmbforge.training.estimator import Design, NeuralEstimator
 from cmbforge.training.networks import Cleans
 from cmbforge.training.posteriors import DENSITIES
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 DESCRIPTION = "model.json"
 WEIGHTS = "weights.safetensors"
 TABLES = "tables.safetensors"

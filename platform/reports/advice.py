@@ -7,9 +7,10 @@ import numpy as np
 
 from cmbforge.analysis.scoring.comparison import Evaluation
 from cmbforge.platform.experiment.schema import Experiment
-from cmbforge.training.networks import Weighted
+from cmbforge.training.networks import Cleans, Weighted
 
 OVERFITTING = 0.1  # the validation loss's excess: in nats for a posterior, and else as a share
+BEHIND_A_GALAXY = "The network is far from the forecast. Behind a Galaxy, try model.name=cleaning."
 WIDE_PRIOR = 10  # its σ over the limit's error
 
 
@@ -25,6 +26,9 @@ def advice(
     """
     if not (distance := evaluation.distance) or not distance.far:
         return None
+    if evaluation.bound and not evaluation.bound.is_strict:
+        # A forecast for one typical Galaxy says little of the error over all of the prior's.
+        return None if isinstance(network, Cleans) else BEHIND_A_GALAXY
     far = f"The network is far from the limit in {', '.join(distance.far)}"
     if not isinstance(network, Weighted):
         triples = ", with model.triples above 0" if evaluation.at_centre else ""

@@ -18,7 +18,7 @@ from cmbforge.platform.store.layout import SplitLayout
 from cmbforge.simulations.conventions import SPLITS, Array, Split
 from cmbforge.simulations.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ROOT_FILE = "zarr.json"
 DATA_SECTIONS = ("seed", "sky", "instrument", "data")
 """The sections of an experiment that its maps depend on."""

@@ -61,10 +61,10 @@ class Galaxy(Foreground):
     def _emitter(
         self, amplitude: Prior, slope: tuple[float, float], e_to_b: tuple[float, float]
     ) -> Priors:
-        intensity = {"t_to_e": LogUniform(10, 300), "te": (-0.1, 0.6)} if "T" in self.fields else {}
+        intensity = Priors({"t_to_e": LogUniform(10, 300), "te": (-0.1, 0.6)})
         shape = {"ripple": (0, 0.3), "clumping": (0.1, 0.9), "disc": (0.2, 1.4)}
         spectrum = Priors({"amplitude": amplitude, "slope": slope, "e_to_b": e_to_b})
-        return spectrum | Priors(shape) | Priors(intensity)
+        return spectrum | Priors(shape) | (intensity if "T" in self.fields else Priors())
 
     def draw(self, nuisances: Parameters, beams: Beams, *, rng: np.random.Generator) -> Array:
         dust, synchrotron = (_named(nuisances, prefix) for prefix in ("dust_", "synchrotron_"))

@@ -60,7 +60,7 @@ def _local_rms(maps: Array) -> Array:
     lmax = 2 * nside_of(maps)
     smoothing = gaussian_beam(BRIGHTNESS_ARCMIN, lmax)[0, multipoles(lmax)]
     smooth = synthesise(pseudo_coefficients(power, lmax) * smoothing, nside_of(maps))[0, 0]
-    return np.sqrt(smooth.clip(FAINTEST * np.median(power) + 1e-30), dtype=np.float32)
+    return np.asarray(np.sqrt(smooth.clip(FAINTEST * np.median(power) + 1e-30)), np.float32)
 
 
 def _power_law(measured: Array, resolution: Array) -> Array:

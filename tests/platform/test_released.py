@@ -80,6 +80,12 @@ def test_a_run_keeps_its_store_and_its_answers(runs, name):
 
 def test_a_moved_run_goes_on_until_one_of_its_files_is_edited(runs, files_of):
     before = files_of(runs / "simulated" / "data.zarr")
+    with pytest.raises(InputError, match="was template, now traced"):
+        run("simulated.yaml", "simulated")
+    settings = runs / "simulated.yaml"  # and the step that the changelog gives
+    settings.write_text(
+        settings.read_text().replace("[{path: dust", "[{model: template, path: dust")
+    )
     run("simulated.yaml", "simulated")
     assert files_of(runs / "simulated" / "data.zarr") == before
     hp.write_map("mask.fits", 1.0 * (np.arange(48) > 7), overwrite=True)

@@ -14,7 +14,7 @@ from cmbforge.simulations.conventions import Fields
 from cmbforge.simulations.errors import InputError
 from cmbforge.simulations.instrument.survey import Survey
 from cmbforge.training.networks import SummaryPlan
-from cmbforge.training.networks.cleaning.combinations import Combinations
+from cmbforge.training.networks.cleaning.combinations import LearnedCombinations
 from cmbforge.training.networks.cleaning.factors import BandFactors
 from cmbforge.training.networks.cleaning.shared_weighting import SharedWeighting
 from cmbforge.training.networks.harmonic import Harmonic, checked_lmax
@@ -70,7 +70,7 @@ class Cleaning(nn.Module):
         self.factors = BandFactors(
             band_edges(lmin, lmax), len(fields), count // splits, splits, joint
         )
-        self.combinations = Combinations(self.factors, combinations, width)
+        self.combinations = LearnedCombinations(self.factors, combinations, width)
         self.head = Perceptron(self.combinations.features, outputs, width, depth)
         self.summary_settings: Mapping[str, Any] = {"multipoles": [lmin, lmax], "steps": steps}
 

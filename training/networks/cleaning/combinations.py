@@ -17,9 +17,10 @@ LEAST_SPREAD = 0.3
 FAINTEST = 1e-3  # of the noise, so that a power has a logarithm
 
 
-class Combinations(nn.Module):
+class LearnedCombinations(nn.Module):
     """From summaries to `(batch, features)`, by `count` combinations of each field and band."""
 
+    factors: BandFactors
     centre: Tensor
     spread: Tensor
 
