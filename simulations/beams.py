@@ -55,10 +55,9 @@ class Beams:
         """From each channel's unbeamed `(sample, channel, field, cell)` to what `see_each` gives.
 
         The analysis is the plain adjoint. It alters the smallest scales by a few percent, but
-        alike in every channel.
+        alike in every channel. Even with no beam the result has the sky's band limit, at which a
+        bright plane rings.
         """
-        if all(np.all(each == 1) for each in self.transfers):
-            return maps.reshape(len(maps), -1, maps.shape[-1])
         lmax = min(self.lmax, 3 * self.nside - 1)
         coefficients = adjoint(maps.reshape(-1, *maps.shape[2:]), lmax) * cell_area(self.nside)
         each = self._damped(list(coefficients.reshape(*maps.shape[:3], -1).swapaxes(0, 1)))

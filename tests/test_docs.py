@@ -52,6 +52,8 @@ def folder(tmp_path_factory):
     hp.write_map(folder / "dust_100GHz.fits", np.tile(np.exp(-5 * latitude), (3, 1)))
     for name in ("smica.fits", "smica_nside_16.fits", "smica_nside_128.fits"):
         hp.write_map(folder / name, rng.standard_normal(192))
+    for ghz in (23, 27, 39, 93, 145, 225, 280, 353):
+        hp.write_map(folder / f"{ghz:03}.fits", rng.standard_normal((3, 192)))
     (folder / "end_to_end").mkdir()
     rows = ["file,ell_p"]
     for number in range(14):

@@ -6,6 +6,7 @@ sky:
   fields: QU
   nside: 16
   cosmology: planck2018
+  lensing: true
   hold: As_exp_minus_2tau
   priors: {tau: [0.03, 0.09], r: [0, 0.01]}
 instrument:
@@ -27,6 +28,6 @@ instrument:
     - {frequency_ghz: 402, noise: {uk_arcmin: 47.45}}
   mask: {galactic_cut_deg: 23.5}
   foregrounds: [{model: galaxy}]
-data: {train: 16000, val: 2000, test: 3000, keep: summaries}
+data: {train: 12000, val: 1500, test: 1500, keep: summaries}
 model: {name: cleaning}
 training: {epochs: 30, batch_size: 256, learning_rate: 0.004, weight_decay: 0.2}

@@ -67,6 +67,10 @@ class Galaxy(Foreground):
         return spectrum | Priors(shape) | (intensity if "T" in self.fields else Priors())
 
     def draw(self, nuisances: Parameters, beams: Beams, *, rng: np.random.Generator) -> Array:
+        return beams.smooth(self.emission(nuisances, beams, rng=rng))
+
+    def emission(self, nuisances: Parameters, beams: Beams, *, rng: np.random.Generator) -> Array:
+        """What `draw` gives before the beams, `(sample, channel, field, cell)` in µK_CMB."""
         dust, synchrotron = (_named(nuisances, prefix) for prefix in ("dust_", "synchrotron_"))
         count, lmax = beams.count, min(beams.lmax, 3 * self.nside - 1)
         shape = (count, self.layers + 1, len(self.fields), (lmax + 1) ** 2)
@@ -85,7 +89,7 @@ class Galaxy(Foreground):
         of_synchrotron = self._patterns(white[:, -1:], clouds[1], np.ones(1), synchrotron, rng)
         emission = DUST.spread(of_dust, dust, beams.bands, rng)
         emission += SYNCHROTRON.spread(of_synchrotron, synchrotron, beams.bands, rng)
-        return beams.smooth(emission)
+        return emission
 
     def _patterns(
         self, white: Array, cloud: Array, shares: Array, own: Parameters, rng: np.random.Generator

@@ -97,3 +97,11 @@ def test_it_trains_on_a_users_own_arrays(skies, tmp_path):
     model = cmbforge.fit(maps, parameters, experiment=EXPERIMENT | settings, **FACTS)
     model.save(tmp_path)
     assert len(refusals(cmbforge.load_model(tmp_path), 30 * maps[:3])) == 3
+
+
+@pytest.mark.parametrize("preset", ["r-ground", "r-space"])
+def test_a_preset_for_r_has_the_lensing_b_that_a_real_sky_has(preset):
+    simulator = build_simulator(cmbforge.load_experiment(preset, ["sky.nside=4"]))
+    values = {"tau": 0.054, "r": 0.0, "a_lens": 1.0}
+    spectra = simulator.sky.spectra({name: np.array([own]) for name, own in values.items()})
+    assert spectra[0, 10, -1, -1] == pytest.approx(1.9e-6, rel=0.15)  # as 5 µK·arcmin of noise

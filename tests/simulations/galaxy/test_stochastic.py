@@ -27,7 +27,7 @@ def draw(ghz, values, count=8, fields="QU", mask=WHOLE, layers=3, fwhm=0):
     beam = gaussian_beam(fwhm, LMAX)[[int(field != "T") for field in fields]]
     bands = [own if isinstance(own, Band) else Band.narrow(own) for own in ghz]
     beams = Beams(NSIDE, count, [beam] * len(ghz), [None] * len(ghz), bands)
-    maps = galaxy.draw(named, beams, rng=np.random.default_rng(3))
+    maps = (galaxy.draw if fwhm else galaxy.emission)(named, beams, rng=np.random.default_rng(3))
     return maps.reshape(count, len(ghz), len(fields), -1)
 
 
