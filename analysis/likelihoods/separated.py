@@ -50,7 +50,7 @@ class SeparatedLikelihood:
             points: Their true values, `(sky, unknown)`.
         """
         misfits, slopes = self._linearised(statistics, points)
-        rows, ratios = linear_fit(-np.matvec(slopes, misfits), slopes @ slopes.mT, self.spectra)
+        rows, ratios = linear_fit(np.matvec(slopes, -misfits), slopes @ slopes.mT, self.spectra)
         by_slot = np.mean((rows @ slopes) ** 2, axis=0).clip(1e-300)
         same_field = np.equal.outer(self.response.fields, self.response.fields)
         shares = by_slot @ same_field / by_slot.sum(axis=1, keepdims=True)
@@ -72,7 +72,7 @@ class SeparatedLikelihood:
     def expansion(self, statistics: Array, points: Array) -> tuple[Array, Array]:
         """As `Expandable.expansion`."""
         misfits, slopes = self._linearised(statistics, points)
-        return -np.matvec(slopes, misfits), slopes @ slopes.mT
+        return np.matvec(slopes, -misfits), slopes @ slopes.mT
 
     def _linearised(self, statistics: Array, points: Array) -> tuple[Array, Array]:
         """Each sky's whitened misfit at its own point, `(sample, slot)`, and how that changes with
