@@ -85,11 +85,11 @@ def recorded_experiment(settings: Settings, traits: Mapping[str, Any] | None) ->
 
 def as_recorded(settings: Settings) -> Settings:
     """Those that cmbforge wrote. Format 1 names no model for a foreground: each was a template."""
-    instrument = settings.get("instrument")
-    if not isinstance(instrument, dict) or not instrument.get("foregrounds"):
-        return settings
-    named = [{"model": "template", **each} for each in instrument["foregrounds"]]
-    return settings | {"instrument": instrument | {"foregrounds": named}}
+    match settings:
+        case {"instrument": {"foregrounds": list(given)} as instrument}:
+            named = [{"model": "template"} | own if isinstance(own, dict) else own for own in given]
+            return settings | {"instrument": dict(instrument, foregrounds=named)}
+    return settings
 
 
 def experiment_yaml(experiment: Experiment) -> str:

@@ -24,7 +24,7 @@ FLOOR = 1e-20  # added to the profiles, because subnormal numbers are slow to mu
 
 
 @dataclass(frozen=True)
-class OrderBand:
+class LegendreBand:
     """Neighbouring orders m, whose sums over ℓ are one batched product."""
 
     orders: slice
@@ -41,7 +41,7 @@ class SpinTables:
     """
 
     fields: slice
-    bands: tuple[OrderBand, ...]
+    bands: tuple[LegendreBand, ...]
     sources: Array  # (slot,): the index of its coefficient in the flattened (mode, field)
     signs: Array  # (slot, 1): zero for padding
     copies: Array  # (copy, mode, field): the slots of each coefficient
@@ -107,7 +107,7 @@ def _spin_tables(
         profiles, sources, signs = terms_of(orders, lmax, colatitude[rings], dtype)
         profiles += FLOOR
         slots = slice(slot_count, slot_count + sources.size)
-        bands.append(OrderBand(slice(first, first + len(orders)), rings, slots, profiles))
+        bands.append(LegendreBand(slice(first, first + len(orders)), rings, slots, profiles))
         all_sources.append(np.where(signs, sources, 0).ravel())
         all_signs.append(signs.reshape(-1, 1).astype(dtype))
         slot_count = slots.stop
