@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cmbforge.training.networks.cleaning.factors import BandFactors
+from cmbforge.training.networks.harmonic.perceptron import gated_step
 
 POOLS = 3  # weighted means over the bands
 READINGS = 4  # numbers that each band hands to the head, beside its powers
@@ -103,6 +104,4 @@ class _Gated(nn.Module):
         self.gate, self.mix = nn.Linear(width, 2 * width), nn.Linear(width, width)
 
     def forward(self, hidden: Tensor) -> Tensor:
-        opening, value = self.gate(hidden).chunk(2, dim=-1)
-        mixed: Tensor = hidden + self.mix(functional.silu(opening) * value)
-        return mixed
+        return gated_step(hidden, self.gate, self.mix)

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from cmbforge.simulations.conventions import Fields, multipoles
 from cmbforge.simulations.instrument.survey import Survey
-from cmbforge.training.networks.harmonic.dense import DenseWeighting, suits_dense
-from cmbforge.training.networks.harmonic.iterative import IterativeWeighting
+from cmbforge.training.networks.harmonic import choose_weighting
 
 
 class SharedWeighting(nn.Module):
@@ -26,9 +25,7 @@ class SharedWeighting(nn.Module):
     ) -> None:
         super().__init__()
         self.fields, self.lmax = fields, lmax
-        sizes = nside, lmax, fields, 1
-        is_dense = steps is None and suits_dense(nside, lmax, fields)
-        self.filter = DenseWeighting(*sizes) if is_dense else IterativeWeighting(*sizes, steps)
+        self.filter = choose_weighting(nside, lmax, fields, 1, steps)
         self.register_buffer("unbeaming", torch.ones(channels * len(fields), lmax + 1))
 
     def complete(self, survey: Survey) -> Survey:

@@ -74,11 +74,7 @@ class Harmonic(nn.Module):
         ):
             raise InputError("Give the network a positive width, and filters or triples above 0.")
         self.lmax, self.weightings = lmax, weightings
-        sizes = nside, lmax, fields, channels // len(fields)
-        is_dense = steps is None and suits_dense(nside, lmax, fields)
-        self.weighting: Weighting = (
-            DenseWeighting(*sizes) if is_dense else IterativeWeighting(*sizes, steps)
-        )
+        self.weighting = choose_weighting(nside, lmax, fields, channels // len(fields), steps)
         self.register_load_state_dict_pre_hook(_as_it_was_saved)  # type: ignore[no-untyped-call]
         self.smallest_batch = self.weighting.smallest_batch
         self.whitening = Whitening(channels, lmax, lmin)
@@ -209,6 +205,15 @@ class Harmonic(nn.Module):
 
     def _batch(self, maps: Tensor) -> int:
         return max(self.smallest_batch, ADAPT_BATCH_CELLS // maps[0].numel())
+
+
+def choose_weighting(
+    nside: int, lmax: int, fields: Fields, channels: int, steps: int | None
+) -> Weighting:
+    """A matrix where that is affordable and no `steps` are asked for, or else iterations."""
+    if steps is None and suits_dense(nside, lmax, fields):
+        return DenseWeighting(nside, lmax, fields, channels)
+    return IterativeWeighting(nside, lmax, fields, channels, steps)
 
 
 def checked_lmax(nside: int, lmin: int, lmax: int | None, steps: int | None) -> int:

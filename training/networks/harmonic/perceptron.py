@@ -39,10 +39,16 @@ class Perceptron(nn.Module):
         """From `(batch, feature)` to `(batch, output)`."""
         hidden = self.first(self.standardise(features) * self.volume)
         for gate, mix in zip(self.gates, self.mixes, strict=True):
-            opening, value = gate(hidden).chunk(2, dim=1)
-            hidden = hidden + mix(functional.silu(opening) * value)
+            hidden = gated_step(hidden, gate, mix)
         outputs: Tensor = self.last(hidden)
         return outputs
+
+
+def gated_step(hidden: Tensor, gate: nn.Module, mix: nn.Module) -> Tensor:
+    """One residual block on `(..., width)`. `gate` doubles the width, and `mix` keeps it."""
+    opening, value = gate(hidden).chunk(2, dim=-1)
+    mixed: Tensor = hidden + mix(functional.silu(opening) * value)
+    return mixed
 
 
 class Standardise(nn.Module):
